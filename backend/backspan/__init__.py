@@ -1,0 +1,18 @@
+"""Backspan: find the line of your code that makes the gradient expensive."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from backspan.api import profile
+
+__version__ = "0.1.0"
+__all__ = ["__version__", "profile"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because the API imports torch and the server and the CLI must run without it.
+    if name == "profile":
+        from backspan.api import profile
+
+        return profile
+    raise AttributeError(f"module 'backspan' has no attribute {name!r}")

@@ -1,0 +1,44 @@
+"""Runs the analysis of one recording, from events to charges."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from backspan.analysis.charges import Ledger, charge_device, charge_host
+from backspan.analysis.labels import Labels, carried_labels, own_labels
+from backspan.analysis.phases import PhaseLine, find_phases
+from backspan.analysis.structure import Structure, find_structure
+from backspan.recording import NONE, Recording
+
+_STEPS_DIFFER = (
+    "The steps ran different ops, so lines could not be carried to the profiled steps. The times come from the "
+    "detail steps, which line tracing slows on the host; raise the detail count to average more of them."
+)
+
+
+@dataclass
+class Attribution:
+    # The steps whose times are reported.
+    structure: Structure
+    # The traced steps, which may be the same ones.
+    detail: Structure | None
+    labels: Labels
+    phases: PhaseLine
+    clock: Literal["host", "device"]
+    ledger: Ledger
+    warnings: list[str]
+
+
+def attribute(recording: Recording) -> Attribution:
+    structure = find_structure(recording)
+    warnings = list(structure.recording.warnings)
+    detail = find_structure(recording.detail) if recording.detail else structure if recording.marks else None
+    labels = carried_labels(structure, detail) if detail and detail is not structure else own_labels(structure)
+    if labels is None:
+        assert detail is not None
+        structure, labels = detail, own_labels(detail)
+        warnings.append(_STEPS_DIFFER)
+    in_module = labels.module != NONE if detail else None
+    phases = find_phases(structure.recording, structure.links, structure.activities, in_module)
+    if structure.recording.events.on_device.any():
+        return Attribution(structure, detail, labels, phases, "device", charge_device(structure, phases), warnings)
+    return Attribution(structure, detail, labels, phases, "host", charge_host(structure, phases), warnings)

@@ -1,0 +1,54 @@
+"""Which events contain which."""
+
+import numpy as np
+
+from backspan.recording import NONE, Events, Ints, Mask, pick
+
+
+class Forest:
+    """The nesting, lane by lane, of the `members` among the events. Partly overlapping events are siblings."""
+
+    def __init__(self, events: Events, members: Mask) -> None:
+        self._events = events
+        self._rows = rows = np.flatnonzero(members)
+        self.members = members
+        self.parent: Ints = np.full(len(events), NONE)
+        self.parent[rows[1:]] = np.where(events.lane[rows[1:]] == events.lane[rows[:-1]], rows[:-1], NONE)
+        # Each event starts with its predecessor as a guess, and follows guesses until one contains it.
+        while len(rows := rows[self.parent[rows] != NONE]):
+            guess_end_ns = events.end_ns[self.parent[rows]]
+            rows = rows[guess_end_ns < events.end_ns[rows]]
+            self.parent[rows] = self.parent[self.parent[rows]]
+
+    def nearest(self, wanted: Mask) -> Ints:
+        """For each event: itself if wanted, else its nearest wanted ancestor."""
+        found = np.where(wanted, np.arange(len(wanted)), self.parent)
+        rows = np.arange(len(wanted))
+        while len(rows := rows[~pick(wanted, found[rows], True)]):
+            found[rows] = found[found[rows]]
+        return found
+
+    def outermost(self, wanted: Mask) -> Ints:
+        """For each event: the outermost wanted one among itself and its ancestors."""
+        return self.nearest(wanted & (pick(self.nearest(wanted), self.parent) == NONE))
+
+    def depth(self) -> Ints:
+        depth, above = (self.parent != NONE).astype(np.int64), self.parent
+        while (above != NONE).any():
+            depth, above = depth + pick(depth, above, 0), pick(above, above)
+        return depth
+
+    def at(self, lane: Ints | int, time_ns: Ints) -> Ints:
+        """The innermost member that is running at each time on its lane."""
+        events = self._events
+        lanes = np.broadcast_to(lane, time_ns.shape)
+        member_lane = events.lane[self._rows]
+        found = np.full(len(time_ns), NONE)
+        for one in np.intersect1d(lanes, member_lane):
+            rows, asked = self._rows[member_lane == one], lanes == one
+            found[asked] = pick(rows, np.searchsorted(events.start_ns[rows], time_ns[asked], "right") - 1)
+        open_ = np.arange(len(time_ns))
+        while len(open_ := open_[found[open_] != NONE]):
+            open_ = open_[events.end_ns[found[open_]] <= time_ns[open_]]
+            found[open_] = self.parent[found[open_]]
+        return found

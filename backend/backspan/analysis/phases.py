@@ -1,0 +1,115 @@
+"""Divides the host's time into data, forward, backward, optimizer and other."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from backspan.analysis.intervals import Intervals
+from backspan.analysis.links import Links
+from backspan.recording import NONE, Ints, Kind, Mask, Recording, pick
+from backspan.run_format import LOADER_FETCH_PREFIX, OPTIMIZER_STEP_PREFIX
+
+
+class Phase(IntEnum):
+    DATA = 0
+    FORWARD = 1
+    BACKWARD = 2
+    OPTIMIZER = 3
+    OTHER = 4
+
+
+PHASE_NAMES = [phase.name.lower() for phase in Phase]
+# The ranges that torch itself records. They are phases, and no part of the user's ranges.
+PHASE_RANGES = (LOADER_FETCH_PREFIX, OPTIMIZER_STEP_PREFIX, "Optimizer.zero_grad#")
+
+
+@dataclass(frozen=True)
+class Activities:
+    """The stretches of time that the trace marks itself."""
+
+    data: Intervals
+    backward: Intervals
+    optimizer: Intervals
+    # Optimizer steps that run a closure, and so contain forward and backward passes.
+    closures: Intervals
+
+
+@dataclass(frozen=True)
+class PhaseLine:
+    """From each start on, until the next, the host was in this phase."""
+
+    start_ns: Ints
+    phase: Ints
+
+    def at(self, time_ns: Ints) -> Ints:
+        return pick(self.phase, np.searchsorted(self.start_ns, time_ns, "right") - 1, Phase.OTHER)
+
+
+def find_activities(recording: Recording, links: Links) -> Activities:
+    events = recording.events
+    # A loader that a background thread drains does not hold up the step.
+    is_range = (events.kind == Kind.RANGE) & (events.lane == recording.steps.lane)
+    data = is_range & recording.named(lambda name: name.startswith(LOADER_FETCH_PREFIX))
+    optimizer = is_range & ~data & recording.named(lambda name: name.startswith(PHASE_RANGES))
+    backward = _backward_passes(recording, links)
+    has_closure = np.searchsorted(backward.start_ns, events.start_ns) < np.searchsorted(backward.start_ns, events.end_ns)
+    return Activities(
+        Intervals.of(events, data),
+        backward,
+        Intervals.of(events, optimizer & ~has_closure),
+        Intervals.of(events, optimizer & has_closure),
+    )
+
+
+def _backward_passes(recording: Recording, links: Links) -> Intervals:
+    """The recorded calls of the engine; in a stock trace, each run of nodes that nothing else interrupts."""
+    events = recording.events
+    is_pass = events.kind == Kind.BACKWARD_PASS
+    if is_pass.any():
+        return Intervals.of(events, is_pass | links.is_node)
+    nodes = Intervals.of(events, links.is_node)
+    other = (events.kind == Kind.OP) & (events.lane == recording.steps.lane) & (links.node == NONE)
+    breaks_ns = np.sort(np.concatenate([events.start_ns[other], recording.steps.end_ns]))
+    joined = np.searchsorted(breaks_ns, nodes.end_ns[:-1]) == np.searchsorted(breaks_ns, nodes.start_ns[1:], "right")
+    end_ns = nodes.end_ns.copy()
+    end_ns[:-1][joined] = nodes.start_ns[1:][joined]
+    return Intervals.union(nodes.start_ns, end_ns)
+
+
+def find_phases(recording: Recording, links: Links, activities: Activities, in_module: Mask | None) -> PhaseLine:
+    """`in_module` marks the ops that ran inside a module, where that is known."""
+    layers = [
+        (Phase.OPTIMIZER, activities.closures),
+        (Phase.FORWARD, _forward_passes(recording, links, activities, in_module)),
+        (Phase.OPTIMIZER, activities.optimizer),
+        (Phase.DATA, activities.data),
+        (Phase.BACKWARD, activities.backward),
+    ]
+    start_ns = np.unique(np.concatenate([[0], *(intervals.edges_ns for _, intervals in layers)]))
+    phase = np.full(len(start_ns), Phase.OTHER.value)
+    for value, intervals in layers:
+        phase[intervals.cover(start_ns)] = value
+    changes = np.append(True, np.diff(phase) != 0)
+    return PhaseLine(start_ns[changes], phase[changes])
+
+
+def _forward_passes(recording: Recording, links: Links, activities: Activities, in_module: Mask | None) -> Intervals:
+    """From a model's first op to the backward pass that follows in the same step, or else to its last op."""
+    events, steps, backward = recording.events, recording.steps, activities.backward
+    is_op = (events.kind == Kind.OP) & (links.node == NONE) & (events.lane == steps.lane)
+    for taken in (activities.data, activities.optimizer, backward):
+        is_op &= ~taken.cover(events.start_ns)
+    is_model = is_op & (links.is_maker if in_module is None else links.is_maker | in_module)
+    if not is_model.any():
+        is_model = is_op
+    rows = np.unique(links.ops.outermost(is_op)[is_model])
+    if not len(rows):
+        return Intervals(rows, rows)
+    start_ns = events.start_ns[rows]
+    fences_ns = np.unique(np.concatenate([backward.start_ns, steps.start_ns, steps.end_ns]))
+    stretch = np.searchsorted(fences_ns, start_ns, "right")
+    first = np.flatnonzero(np.append(True, np.diff(stretch) != 0))
+    last_end_ns = np.maximum.reduceat(events.end_ns[rows], first)
+    fence_ns = np.append(fences_ns, NONE)[stretch[first]]
+    return Intervals.union(start_ns[first], np.where(np.isin(fence_ns, backward.start_ns), fence_ns, last_end_ns))

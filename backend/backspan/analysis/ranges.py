@@ -1,0 +1,35 @@
+"""The user's `record_function` ranges, as a tree of paths."""
+
+import numpy as np
+
+from backspan.analysis.nesting import Forest
+from backspan.analysis.phases import PHASE_RANGES
+from backspan.recording import NONE, Ints, Kind, Recording, pick
+
+
+class Ranges:
+    def __init__(self, recording: Recording) -> None:
+        events = recording.events
+        is_users = (events.kind == Kind.RANGE) & ~recording.named(lambda name: name.startswith(PHASE_RANGES))
+        self._forest = Forest(events, is_users)
+        self._step_lane = recording.steps.lane
+        index: dict[tuple[str, ...], int] = {}
+        # The names from the outermost range inwards, and for each range event its place in that list.
+        self.paths: list[tuple[str, ...]] = []
+        self.path: Ints = np.full(len(events), NONE)
+        for row in np.flatnonzero(is_users):
+            parent = self._forest.parent[row]
+            path = (*(self.paths[self.path[parent]] if parent != NONE else ()), recording.names[events.name[row]])
+            if path not in index:
+                index[path] = len(self.paths)
+                self.paths.append(path)
+            self.path[row] = index[path]
+
+    def on_lane(self, lane: Ints, time_ns: Ints) -> Ints:
+        """The innermost range event on each lane."""
+        return self._forest.at(lane, time_ns)
+
+    def path_at(self, lane: Ints, time_ns: Ints) -> Ints:
+        """The path of the innermost range on the lane, or else of that which the steps' thread is in."""
+        own = self.on_lane(lane, time_ns)
+        return pick(self.path, np.where(own != NONE, own, self._forest.at(self._step_lane, time_ns)))

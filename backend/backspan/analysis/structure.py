@@ -1,0 +1,32 @@
+"""What a recording shows before any label is known: its links, steps and activities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backspan.analysis.links import Links, link
+from backspan.analysis.phases import Activities, find_activities
+from backspan.analysis.steps import with_steps
+from backspan.recording import NONE, Kind, Mask, Recording, pick
+
+
+@dataclass
+class Structure:
+    recording: Recording
+    links: Links
+    activities: Activities
+    # The ops that carry a label of their own: those that Python called, and those that made a node.
+    is_unit: Mask
+
+
+def find_structure(recording: Recording) -> Structure:
+    links = link(recording)
+    recording = with_steps(recording, links)
+    activities = find_activities(recording, links)
+    events = recording.events
+    # What lies directly inside a custom Function or a compiled region was called from Python.
+    inside_aten = pick(recording.named(lambda name: name.startswith("aten::")), links.ops.parent, False)
+    is_unit = (events.kind == Kind.OP) & (links.owner != NONE) & ~inside_aten
+    is_unit &= np.where(links.node == NONE, ~activities.backward.cover(events.start_ns), links.is_recomputed)
+    is_unit &= ~(activities.data.cover(events.start_ns) | activities.optimizer.cover(events.start_ns))
+    return Structure(recording, links, activities, is_unit | links.is_maker)

@@ -1,0 +1,69 @@
+"""Chooses, from however far a capture got, the takes that go into the run file."""
+
+from dataclasses import dataclass, field
+
+from backspan.capture.discovery import Discovery
+from backspan.capture.options import Options, SignalKind
+from backspan.capture.schedule import Schedule
+from backspan.capture.take import Take
+from backspan.capture.warmup import Warmup
+
+_NAMES = {
+    "loader": "loader fetch",
+    "module": "module call",
+    "backward": "backward pass",
+    "optimizer": "optimizer step",
+    "step": "call of step()",
+}
+
+
+@dataclass
+class Harvest:
+    """`profiled` ran with no Python tracing and gives the times; `detail` gives the labels. One may be missing."""
+
+    profiled: Take | None
+    detail: Take | None
+    step_on: SignalKind | None
+    unprofiled_us: list[float] = field(default_factory=list)
+    # The sequence number at the end of each step.
+    sequences: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def harvest(
+    schedule: Schedule | None, warmup: Warmup, discovery: Discovery, options: Options, ending: str
+) -> Harvest | None:
+    ends = discovery.step_ends()
+    result = Harvest(None, None, ends[0].kind if ends else None, sequences=[end.sequence for end in ends])
+    if schedule:
+        result.profiled = schedule.profiled.usable if schedule.profiled else None
+        result.detail = schedule.detail.usable if schedule.detail else None
+        result.unprofiled_us = schedule.unprofiled.steps_us if schedule.unprofiled else []
+        result.sequences = schedule.sequences
+    cold = False
+    if result.detail is None and (fallback := warmup.best_take(ends)):
+        result.detail, cold = fallback
+    if result.profiled is None and result.detail is None:
+        return None
+    if not (schedule and schedule.done):
+        result.warnings.append(_ended_early(result, options, ending, cold))
+    if options.step_on is None and result.step_on in ("loader", "module"):
+        result.warnings.append(
+            f"No backward pass was seen, so each {_NAMES[result.step_on]} counts as a step. "
+            "If training starts later in the script, use --step-on optimizer."
+        )
+    return result
+
+
+def _ended_early(result: Harvest, options: Options, ending: str, cold: bool) -> str:
+    count = len(result.sequences)
+    if count:
+        text = f"{ending} after {count} step{'s' if count > 1 else ''}, before the capture was complete."
+    else:
+        text = f"{ending} with no {_NAMES[options.step_on] if options.step_on else 'step'}, so it counts as one step."
+    if result.profiled is None:
+        text += " The times come from " + (
+            "its first step, which includes one-off costs," if cold else "warm-up steps,"
+        )
+        text += " recorded on the host only and slowed by line tracing."
+    return f"{text} Let it run longer, or lower the warmup, baseline and steps counts."

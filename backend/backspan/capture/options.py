@@ -1,0 +1,65 @@
+"""What to capture. Importable without torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from backspan.errors import InputError
+
+# What can end a step, from the weakest evidence to the strongest. `step` is an explicit call.
+SignalKind = Literal["loader", "module", "backward", "optimizer", "step"]
+StepOn = Literal["loader", "module", "backward", "optimizer"]
+
+DEFAULT_STEPS = 5
+DEFAULT_DETAIL = 2
+
+
+@dataclass(frozen=True)
+class Options:
+    """How many steps each stage takes. `None` means the default, or fewer where the graph is huge."""
+
+    warmup: int = 3
+    baseline: int = 5
+    steps: int | None = None
+    detail: int | None = None
+    step_on: SignalKind | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("warmup", 0), ("baseline", 0), ("steps", 1), ("detail", 1)):
+            count = getattr(self, name)
+            if count is not None and count < least:
+                raise InputError(f"{name} must be at least {least}, not {count}.")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The program to run: a script, a module, or a script's function that returns a workload."""
+
+    kind: Literal["script", "module", "function"]
+    source: str
+    function: str = ""
+    args: list[str] = field(default_factory=list)
+
+    @classmethod
+    def parse(cls, text: str, args: list[str], *, is_module: bool = False) -> "Target":
+        if is_module:
+            return cls("module", text, args=args)
+        path, _, function = text.rpartition(":")
+        if path.endswith(".py") and function.isidentifier():
+            return cls("function", path, function, args)
+        return cls("script", text, args=args)
+
+    @property
+    def text(self) -> str:
+        """The form that `parse` reads."""
+        return f"{self.source}:{self.function}" if self.function else self.source
+
+    @property
+    def command(self) -> list[str]:
+        return [*(["-m"] if self.kind == "module" else []), self.text, *self.args]
+
+    @property
+    def default_name(self) -> str:
+        if self.kind == "module":
+            return self.source
+        stem = self.source.rstrip("/").rpartition("/")[2].removesuffix(".py")
+        return f"{stem}.{self.function}" if self.function else stem

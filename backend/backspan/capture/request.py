@@ -1,0 +1,44 @@
+"""The two files through which a launcher and the captured process talk. Importable without torch."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from backspan.capture.options import Options, Target
+
+
+@dataclass(frozen=True)
+class Request:
+    target: Target
+    options: Options
+    out: str
+    seed: int | None = 0
+
+    def write(self, folder: Path) -> None:
+        (folder / "request.json").write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Request":
+        fields = json.loads((folder / "request.json").read_text())
+        return cls(Target(**fields["target"]), Options(**fields["options"]), fields["out"], fields["seed"])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`failed` is the script's own error; `refused` means that there was nothing to profile."""
+
+    status: Literal["done", "failed", "refused"]
+    message: str = ""
+    traceback: str = ""
+    wrote_run: bool = False
+
+    def write(self, folder: Path) -> None:
+        partial = folder / "outcome.partial"
+        partial.write_text(json.dumps(asdict(self)))
+        partial.replace(folder / "outcome.json")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Outcome | None":
+        path = folder / "outcome.json"
+        return cls(**json.loads(path.read_text())) if path.exists() else None

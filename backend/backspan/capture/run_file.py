@@ -1,0 +1,106 @@
+"""Writes a run file. docs/formats.md describes the layout."""
+
+import json
+import os
+import tempfile
+import zipfile
+from dataclasses import asdict
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from backspan import __version__
+from backspan.capture import environment
+from backspan.capture.harvest import Harvest
+from backspan.capture.labels import Labels
+from backspan.capture.provenance import Subject, find_checkout
+from backspan.capture.take import Take
+from backspan.capture.user_code import UserFiles
+from backspan.run_format import FORMAT, MANIFEST, VERSION
+
+
+def write_run_file(
+    out: Path, harvest: Harvest, subject: Subject, labels: Labels, files: UserFiles, aliases: dict[str, str]
+) -> None:
+    checkout = find_checkout(subject.home)
+    here = Path.cwd().resolve()
+    root = checkout.root if checkout else here if subject.home.is_relative_to(here) and here.name else subject.home
+    table, sources = _label_table(labels, harvest.detail.marks if harvest.detail else [], files, root)
+    table["ranges"] = {alias: _printable(name) for name, alias in aliases.items()}
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".backspan-") as scratch:
+        partial = Path(scratch, "run")
+        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+
+            def add_take(name: str, take: Take | None) -> dict[str, Any] | None:
+                if take is None:
+                    return None
+                trace = Path(scratch, f"{name}.json")
+                take.export(trace)
+                archive.write(trace, f"rank0/{name}.json")
+                trace.unlink()
+                return {"trace": f"rank0/{name}.json", "steps": take.steps}
+
+            rank = {
+                "rank": 0,
+                "profiled": add_take("profiled", harvest.profiled),
+                "detail": add_take("detail", harvest.detail),
+                "labels": "rank0/labels.json",
+                "unprofiled_us": harvest.unprofiled_us,
+                "sequences": harvest.sequences,
+            }
+            archive.writestr("rank0/labels.json", json.dumps(table))
+            members = {name: f"sources/{index}.txt" for index, name in enumerate(sources)}
+            for name, member in members.items():
+                archive.writestr(member, _printable(sources[name]))
+            manifest = {
+                "format": FORMAT,
+                "version": VERSION,
+                "created": datetime.now(timezone.utc).isoformat(),
+                "name": _printable(subject.name),
+                "command": [_printable(word) for word in subject.command],
+                "step_on": harvest.step_on,
+                "hardware": environment.hardware(),
+                "environment": {**environment.software(), "backspan": __version__},
+                "git": {"commit": checkout.commit, "dirty": checkout.dirty} if checkout else None,
+                "ranks": [rank],
+                "sources": members,
+                "warnings": harvest.warnings,
+            }
+            archive.writestr(MANIFEST, json.dumps(manifest, indent=1))
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(out)
+
+
+def _label_table(
+    labels: Labels, marks: list[int], files: UserFiles, root: Path
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The labels that `marks` use, renumbered, and the text of the files that they point to."""
+    names = labels.module_names()
+    modules = list(dict.fromkeys(names.values()))
+    module_index = {name: index for index, name in enumerate(modules)}
+    used = set(marks)
+    rows: list[dict[str, Any]] = []
+    renumbered: dict[int, int] = {}
+    sources: dict[str, str] = {}
+    for (site, module_id), label in labels.ids.items():
+        if label not in used:
+            continue
+        renumbered[label] = len(rows)
+        rows.append({"module": module_index[names[module_id]] if module_id in names else None})
+        if site is not None:
+            path = Path(site.filename).resolve() if Path(site.filename).exists() else Path(site.filename)
+            name = _printable((path.relative_to(root) if path.is_relative_to(root) else path).as_posix())
+            sources[name] = files.texts[site.filename]
+            rows[-1].update(file=name, line=site.line, function=site.function)
+    table = {
+        "labels": rows,
+        "modules": [asdict(name) for name in modules],
+        "marks": [renumbered.get(label, -1) for label in marks],
+    }
+    return table, sources
+
+
+def _printable(text: str) -> str:
+    """File names and arguments that were not UTF-8 hold lone surrogates, which no JSON reader takes."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,73 @@
+"""Takes a loop whose rhythm is known through the unprofiled, profiled and detail stages."""
+
+import threading
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Options
+from backspan.capture.ranges import Ranges
+from backspan.capture.stages import Profiled, Stage, Unprofiled
+from backspan.capture.take import Take
+from backspan.capture.tracer import Tracer
+
+# Autograd nodes that one take holds by default. Each makes about ten events and 3 kB of JSON.
+_NODES_PER_TAKE = 60_000
+
+
+class Schedule:
+    def __init__(
+        self, options: Options, ranges: Ranges, make_tracer: Callable[[Take], Tracer], warmed: list[int]
+    ) -> None:
+        """`warmed` holds the thread's sequence number at the end of each step so far."""
+        self.sequences = list(warmed)
+        self.unprofiled: Unprofiled | None = None
+        self.profiled: Profiled | None = None
+        self.detail: Profiled | None = None
+        self.done = False
+        self.thread = threading.get_ident()
+        self._options = options
+        self._ranges = ranges
+        self._make_tracer = make_tracer
+        self._plan = self._stages(max(options.warmup - len(warmed), 0))
+        self._stage: Stage | None = None
+
+    @property
+    def tracer(self) -> Tracer | None:
+        return self.detail.tracer if self.detail and self._stage is self.detail else None
+
+    def step_ended(self, sequence: int) -> None:
+        self.sequences.append(sequence)
+        if self._stage is None or self._stage.step_ended():
+            self.advance()
+
+    def advance(self) -> None:
+        self.interrupt()
+        self._stage = next(self._plan, None)
+        self.done = self._stage is None
+        if self._stage:
+            self._stage.begin()
+
+    def interrupt(self) -> None:
+        """End the stage with the steps that it has; the next one begins when a step ends."""
+        stage, self._stage = self._stage, None
+        if stage:
+            stage.end()
+
+    def _stages(self, warmup_left: int) -> Iterator[Stage]:
+        options = self._options
+        if warmup_left + options.baseline:
+            self.unprofiled = Unprofiled(warmup_left, options.baseline)
+            yield self.unprofiled
+        nodes = [end - start for start, end in pairwise(self.sequences)]
+        affordable = max(_NODES_PER_TAKE // max(nodes[-1] if nodes else 0, 1), 1)
+        steps = options.steps or max(min(DEFAULT_STEPS, affordable), 2)
+        while not (self.profiled and self.profiled.usable):
+            self.profiled = Profiled(Take(self._ranges, device=True), int(affordable > 2), steps)
+            yield self.profiled
+        # Steps of different sizes will not align, and then the detail steps are the ones reported.
+        varies = len({end - start for start, end in pairwise(self.sequences)}) > 1
+        detail = options.detail or min(max(steps, DEFAULT_DETAIL) if varies else DEFAULT_DETAIL, affordable)
+        while not (self.detail and self.detail.usable):
+            take = Take(self._ranges, device=True, shapes=True, memory=True)
+            self.detail = Profiled(take, 0, detail, self._make_tracer(take))
+            yield self.detail

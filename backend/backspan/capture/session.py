@@ -1,0 +1,213 @@
+"""One capture: listens to the program's signals, finds its step, runs the schedule and writes the run file."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+
+from backspan.capture import threads
+from backspan.capture.discovery import STRENGTH, Discovery, Rhythm, Signal
+from backspan.capture.harvest import Harvest, harvest
+from backspan.capture.labels import Labels
+from backspan.capture.options import Options, SignalKind
+from backspan.capture.provenance import Subject
+from backspan.capture.run_file import write_run_file
+from backspan.capture.schedule import Schedule
+from backspan.capture.take import Take
+from backspan.capture.torch_internals import enable_recording, never_compiled, sequence_number
+from backspan.capture.tracer import Tracer
+from backspan.capture.user_code import UserFiles
+from backspan.capture.warmup import Warmup
+from backspan.capture.watch import Watch
+
+# A loop with no backward pass may be an evaluation before training, so the script gets this long to show more.
+_LINGER_S = 10.0
+
+
+class Session:
+    running: ClassVar[Session | None] = None
+
+    def __init__(self, options: Options, subject: Subject, out: Path, on_enough: Callable[[], None] | None = None):
+        # After `close`, one of these two is set.
+        self.written: Path | None = None
+        self.problem: str | None = None
+        self._options = options
+        self._subject = subject
+        self._out = out
+        self._on_enough = on_enough
+        self._labels = Labels()
+        self._files = UserFiles(subject.home)
+        self._watch = Watch(self, self._files)
+        self._closed = False
+        self._yielding = False
+        self._ever_yielded = False
+        self._earlier: Harvest | None = None
+        self._start_over()
+
+    def start(self) -> None:
+        Session.running = self
+        self._watch.install()
+        threads.before_start.append(self._thread_starts)
+        threads.before_end.append(self._stop_recording)
+        self._yielding = self._ever_yielded = torch.autograd._profiler_enabled()
+        self._warmup.wake()
+
+    def close(self, ending: str) -> None:
+        """Stop, and write the run file from whatever was recorded. `ending` says why, should it be too little."""
+        if self._closed:
+            return
+        self._detach()
+        self._warmup.finish()
+        if self._schedule:
+            self._schedule.interrupt()
+        result = self._harvest(ending) or self._earlier
+        if result is None:
+            self.problem = (
+                "The program ran its own torch profiler during every step, and two profilers cannot nest. "
+                "Switch it off, or open its trace with `backspan report`."
+                if self._ever_yielded
+                else f"{ending} before it ran any PyTorch operation."
+            )
+            return
+        try:
+            write_run_file(self._out, result, self._subject, self._labels, self._files, self._watch.ranges.aliases)
+            self.written = self._out
+        except OSError as error:
+            self.problem = f"Could not write {self._out}: {error.strerror or error}."
+
+    @never_compiled
+    def signal(self, kind: SignalKind, key: Hashable, graph: weakref.ref[object] | None = None) -> None:
+        if self._closed or self._watch.nested or _capturing_cuda_graph():
+            return
+        signal = Signal(kind, key, sequence_number(), graph)
+        if self._rhythm and self._options.step_on is None and STRENGTH[kind] > STRENGTH[self._rhythm.kind]:
+            self._abandon_rhythm()
+        if self._rhythm is None:
+            self._discover(signal)
+        elif self._schedule and self._rhythm.ends_step(signal) and not self._yielding:
+            if not self._schedule.done:
+                self._schedule.step_ended(signal.sequence)
+            if self._schedule.done:
+                self._stop_if_certain(self._rhythm)
+
+    def backward_begins(self) -> None:
+        if self._rhythm is None and not self._closed:
+            self._warmup.wake()
+
+    def fetching(self, active: bool) -> None:
+        tracer = self._schedule.tracer if self._schedule else self._warmup.tracer
+        if tracer and tracer.take.thread == threading.get_ident():
+            tracer.muted = active
+
+    def other_profiler(self, active: bool) -> None:
+        self._yielding = active
+        self._ever_yielded = True
+        if active:
+            self._stop_recording()
+
+    def _start_over(self) -> None:
+        self._discovery = Discovery(self._options.step_on, self._watch.optimizer_keys)
+        self._warmup = Warmup(self._begin_warmup_take, self._module_returned, opens_at_once=self._on_enough is None)
+        self._rhythm: Rhythm | None = None
+        self._schedule: Schedule | None = None
+        self._linger_until: float | None = None
+
+    def _abandon_rhythm(self) -> None:
+        """A stronger signal shows that the loop seen so far was not the training step."""
+        assert self._schedule is not None
+        self._schedule.interrupt()
+        self._earlier = self._harvest("The loop ended") or self._earlier
+        self._start_over()
+        self._warmup.wake()
+
+    def _discover(self, signal: Signal) -> None:
+        self._warmup.note(signal)
+        if not self._discovery.add(signal) or self._yielding:
+            return
+        rhythm = self._discovery.rhythm()
+        if rhythm is None:
+            return
+        ends = self._discovery.step_ends()
+        # A second traced step is a far better fallback than the first, which pays for lazy initialisation.
+        if len(ends) < min(self._options.warmup, 2):
+            return
+        self._warmup.finish()
+        if rhythm.kind == "module":
+            for key in {end.key for end in self._discovery.signals} if rhythm.takes_any_key else {rhythm.key}:
+                assert isinstance(key, int)
+                self._watch.follow_module(self._labels.modules[key])
+        self._rhythm = rhythm
+        self._schedule = Schedule(self._options, self._watch.ranges, self._make_tracer, [end.sequence for end in ends])
+        self._schedule.advance()
+
+    def _stop_if_certain(self, rhythm: Rhythm) -> None:
+        more_may_come = rhythm.kind in ("loader", "module") or (
+            rhythm.kind == "backward" and self._watch.optimizer_keys()
+        )
+        if more_may_come and self._options.step_on is None:
+            self._linger_until = self._linger_until or time.monotonic() + _LINGER_S
+            if time.monotonic() < self._linger_until:
+                return
+        self.close("The loop ended")
+        if self._on_enough:
+            self._on_enough()
+
+    def _harvest(self, ending: str) -> Harvest | None:
+        return harvest(self._schedule, self._warmup, self._discovery, self._options, ending)
+
+    def _make_tracer(self, take: Take) -> Tracer:
+        return Tracer(take, self._labels, self._files)
+
+    def _begin_warmup_take(self) -> Tracer | None:
+        if self._yielding or self._watch.nested:
+            return None
+        take = Take(self._watch.ranges, shapes=True)
+        take.start()
+        return self._make_tracer(take)
+
+    def _module_returned(self, module: torch.nn.Module, graph: weakref.ref[object] | None) -> None:
+        self.signal("module", id(module), graph)
+
+    def _thread_starts(self) -> None:
+        """The new thread may be the one that trains, and it could not stop this thread's profiler."""
+        tracer = self._warmup.tracer
+        if tracer and not tracer.in_module and not self._watch.nested:
+            self._warmup.sleep()
+
+    def _stop_recording(self) -> None:
+        self._warmup.sleep()
+        if self._schedule and self._schedule.thread == threading.get_ident():
+            self._schedule.interrupt()
+
+    def _detach(self) -> None:
+        self._closed = True
+        Session.running = None
+        self._watch.uninstall()
+        threads.before_start.remove(self._thread_starts)
+        threads.before_end.remove(self._stop_recording)
+
+
+def _capturing_cuda_graph() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def _leave_forked_child_alone() -> None:
+    """A loader's worker inherits the tracer and the profiler, which would slow it for the rest of its life."""
+    session = Session.running
+    if session is not None:
+        session._detach()
+        session._warmup.abandon()
+        sys.settrace(None)
+        enable_recording(False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_forked_child_alone)

@@ -1,0 +1,73 @@
+"""The stages that follow the warm-up. Each begins at the end of a step and is told of every later one."""
+
+from typing import Protocol
+
+from backspan.capture.clock import StepClock
+from backspan.capture.take import Take
+from backspan.capture.tracer import Tracer
+
+
+class Stage(Protocol):
+    def begin(self) -> None: ...
+
+    def step_ended(self) -> bool:
+        """Count a step, and say whether the stage has enough."""
+
+    def end(self) -> None: ...
+
+
+class Unprofiled:
+    """Times steps with no profiler, after letting `skip` pass."""
+
+    def __init__(self, skip: int, count: int) -> None:
+        self.steps_us: list[float] = []
+        self._skip = skip
+        self._left = skip + count
+        self._clock = StepClock()
+
+    def begin(self) -> None:
+        self._clock.tick()
+
+    def step_ended(self) -> bool:
+        self._clock.tick()
+        self._left -= 1
+        return self._left <= 0
+
+    def end(self) -> None:
+        self.steps_us = self._clock.steps_us()[self._skip :]
+
+
+class Profiled:
+    """Records steps, of which the first `skip` pay for the profiler's start and do not count."""
+
+    def __init__(self, take: Take, skip: int, count: int, tracer: Tracer | None = None) -> None:
+        self.take = take
+        self.tracer = tracer
+        self._skip = skip
+        self._count = count
+
+    def begin(self) -> None:
+        self.take.start()
+        if self.tracer:
+            self.tracer.start()
+        self._last_mark = self._mark()
+
+    def step_ended(self) -> bool:
+        start, self._last_mark = self._last_mark, self._mark()
+        if self._skip:
+            self._skip -= 1
+        else:
+            self.take.steps.append((start, self._last_mark))
+        return len(self.take.steps) >= self._count
+
+    def end(self) -> None:
+        if self.tracer:
+            self.tracer.stop()
+        self.take.stop()
+
+    @property
+    def usable(self) -> Take | None:
+        return self.take if self.take.complete and self.take.steps else None
+
+    def _mark(self) -> int:
+        return self.tracer.mark() if self.tracer else self.take.mark()

@@ -1,0 +1,68 @@
+"""One recording by torch's profiler, with numbered marks that carry labels and delimit steps."""
+
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch.profiler import ProfilerActivity
+
+from backspan.capture.clock import synchronize
+from backspan.capture.labels import NO_LABEL
+from backspan.capture.ranges import Ranges
+from backspan.capture.torch_internals import fast_range
+from backspan.run_format import MARK_PREFIX
+
+
+@dataclass
+class Take:
+    ranges: Ranges
+    device: bool = False
+    shapes: bool = False
+    memory: bool = False
+    # The label in force from each mark on.
+    marks: list[int] = field(default_factory=list)
+    # The first and last mark of each step that counts.
+    steps: list[tuple[int, int]] = field(default_factory=list)
+    running: bool = False
+    complete: bool = False
+
+    def start(self) -> None:
+        activities = [ProfilerActivity.CPU]
+        if self.device and torch.cuda.is_initialized():
+            # ROCm builds use the name CUDA too. Work queued earlier would have no launch in the trace.
+            activities.append(ProfilerActivity.CUDA)
+            synchronize()
+        self._profiler = torch.profiler.profile(
+            activities=activities, record_shapes=self.shapes, profile_memory=self.memory
+        )
+        self.thread = threading.get_ident()
+        with self.ranges.lifted(recording=True):
+            self._profiler.start()
+        self.running = True
+
+    def mark(self, label: int = NO_LABEL) -> int:
+        index = len(self.marks)
+        self.marks.append(label)
+        with fast_range(f"{MARK_PREFIX}{index}"):
+            pass
+        return index
+
+    def stop(self) -> None:
+        """End the recording. Only its own thread can: from any other it is given up."""
+        was_running, self.running = self.running, False
+        if was_running and self.thread == threading.get_ident():
+            with self.ranges.lifted(recording=False):
+                if self.device:
+                    synchronize()
+                self._profiler.stop()
+            self.complete = True
+
+    def has_ops(self) -> bool:
+        recorded = self._profiler.profiler
+        return recorded is not None and any(
+            event.name().startswith("aten::") for event in recorded.kineto_results.events()  # type: ignore[union-attr]
+        )
+
+    def export(self, path: Path) -> None:
+        self._profiler.export_chrome_trace(str(path))

@@ -1,0 +1,88 @@
+"""Runs a script, a module or a workload function the way `python` would."""
+
+import importlib.util
+import runpy
+import sys
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from backspan.capture.options import Target
+from backspan.errors import InputError
+
+
+def prepare(target: Target) -> Path:
+    """Set `sys.argv` and `sys.path` for the target, and return the folder that holds its code."""
+    sys.argv = [target.source, *target.args]
+    if target.kind != "module":
+        path = Path(target.source).resolve()
+        sys.path.insert(0, str(path if path.is_dir() else path.parent))
+        return Path(sys.path[0])
+    sys.path.insert(0, str(Path.cwd()))
+    # Only the top package is looked up: a dotted name would import, and so run, its parents.
+    top = target.source.partition(".")[0]
+    spec = importlib.util.find_spec(top) if top else None
+    if spec is None:
+        raise InputError(f"No module named {target.source!r} in {sys.executable}.")
+    return Path(next(iter(spec.submodule_search_locations or []), Path.cwd())).resolve()
+
+
+def run(target: Target, end_step: Callable[[], None]) -> None:
+    path = Path(target.source).absolute()
+    if target.kind == "module":
+        runpy.run_module(target.source, run_name="__main__", alter_sys=True)
+    elif target.kind == "function":
+        _run_workload(_execute(path, "__workload__"), target, end_step)
+    else:
+        _execute(path / "__main__.py" if path.is_dir() else path, "__main__")
+
+
+def _execute(path: Path, name: str) -> ModuleType:
+    # Unlike with runpy, the module stays in sys.modules for threads that outlive its last line.
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    module.__loader__ = SourceFileLoader(name, str(path))
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+def _run_workload(module: ModuleType, target: Target, end_step: Callable[[], None]) -> None:
+    """Differentiate the function that the target returns until the capture stops the process."""
+    import torch
+
+    make = getattr(module, target.function, None)
+    if not callable(make):
+        raise InputError(f"{target.source} has no function named {target.function!r}.")
+    workload = make()
+    if not (isinstance(workload, tuple) and len(workload) == 2 and callable(workload[0])):
+        raise InputError(f"{target.text} must return a function and the tuple of its arguments.")
+    function, arguments = workload
+    if not isinstance(arguments, tuple | list):
+        raise InputError(f"{target.text} must return its arguments as a tuple, not {type(arguments).__name__}.")
+    inputs = [tensor.requires_grad_() for tensor in _float_tensors(arguments)]
+    if not inputs:
+        raise InputError(f"{target.text} returned no floating-point tensor to differentiate by.")
+    weights: list[torch.Tensor] = []
+    while True:
+        outputs = [tensor for tensor in _float_tensors(function(*arguments)) if tensor.requires_grad]
+        if not outputs:
+            raise InputError(f"The result of the function from {target.text} does not depend on its arguments.")
+        if [weight.shape for weight in weights] != [output.shape for output in outputs]:
+            weights = [torch.ones_like(output) for output in outputs]
+        torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
+        del outputs
+        end_step()
+
+
+def _float_tensors(value: Any) -> list[Any]:
+    import torch
+
+    if isinstance(value, torch.Tensor):
+        return [value] if value.is_floating_point() or value.is_complex() else []
+    if isinstance(value, torch.nn.Module):
+        value = [parameter for parameter in value.parameters() if parameter.requires_grad]
+    elif isinstance(value, dict):
+        value = list(value.values())
+    return [tensor for item in value for tensor in _float_tensors(item)] if isinstance(value, tuple | list) else []

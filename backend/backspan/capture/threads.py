@@ -1,0 +1,44 @@
+"""Observes the start and end of threads. A torch profiler can only be stopped by the thread that started it."""
+
+import threading
+from collections.abc import Callable
+
+# Called on the starting thread before a new thread runs, and on a thread as it ends.
+before_start: list[Callable[[], None]] = []
+before_end: list[Callable[[], None]] = []
+
+
+def observe(on_error: Callable[[BaseException], None]) -> None:
+    """Install the hooks for the rest of this process. `on_error` gets what ends a thread that is no daemon."""
+    start = threading.Thread.start
+
+    def observed_start(thread: threading.Thread) -> None:
+        run = thread.run
+
+        def observed_run() -> None:
+            try:
+                run()
+            except Exception as error:
+                if not thread.daemon:
+                    on_error(error)
+                raise
+            finally:
+                del thread.run
+                for callback in before_end:
+                    callback()
+
+        for callback in before_start:
+            callback()
+        thread.run = observed_run  # type: ignore[method-assign]
+        start(thread)
+
+    threading.Thread.start = observed_start  # type: ignore[method-assign, assignment]
+
+
+def wait_for_others() -> bool:
+    """Wait, as the interpreter does at exit, for pools and for threads that are no daemons. False if interrupted."""
+    try:
+        threading._shutdown()  # type: ignore[attr-defined]
+    except KeyboardInterrupt:
+        return False
+    return True

@@ -1,0 +1,56 @@
+"""Every private part of torch that capture relies on, with a clear failure where one is missing."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import CodeType
+from typing import Any, TypeVar
+
+import torch
+
+from backspan.errors import InputError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _private(path: str) -> Any:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        raise InputError(f"Backspan cannot profile with torch {torch.__version__}: it has no torch.{path}.") from None
+
+
+# The number that this thread's next autograd node will take.
+sequence_number: Callable[[], int] = _private("_C._autograd._get_sequence_nr")
+# A profiler range that costs a tenth of `record_function`.
+fast_range: Callable[[str], AbstractContextManager[None]] = _private("_C._profiler._RecordFunctionFast")
+# Switches this thread's profiler callbacks on or off.
+enable_recording: Callable[[bool], None] = _private("autograd._enable_record_function")
+MODULE_CALL: CodeType = _private("nn.Module._call_impl").__code__
+
+# The owner and name of each function that capture wraps.
+RUN_BACKWARD = (torch.autograd, _private("autograd._engine_run_backward").__name__)
+PREPARE_PROFILER = (torch.autograd.profiler.profile, _private("autograd.profiler.profile._prepare_trace").__name__)
+
+
+def _hide_from_compiler(function: _Function, *, callees_too: bool) -> _Function:
+    frames = _private("_C._dynamo.eval_frame")
+    if hasattr(frames, "set_code_exec_strategy"):
+        action = frames._FrameAction
+        strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees_too else action.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
+    else:
+        with contextlib.suppress(AttributeError):
+            frames.skip_code(function.__code__)
+    return function
+
+
+def not_compiled(function: _Function) -> _Function:
+    """Keep torch.compile from compiling a wrapper. What the wrapper calls is compiled as before."""
+    return _hide_from_compiler(function, callees_too=False)
+
+
+def never_compiled(function: _Function) -> _Function:
+    """Keep torch.compile from compiling a callback or anything that it calls."""
+    return _hide_from_compiler(function, callees_too=True)

@@ -1,0 +1,157 @@
+"""Wraps the few torch functions that reveal a training loop's rhythm, and reports their calls as signals."""
+
+import contextlib
+import functools
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from types import FrameType
+from typing import Any, Protocol
+
+import torch
+from torch.autograd.profiler import record_function
+
+from backspan.capture import torch_internals
+from backspan.capture.options import SignalKind
+from backspan.capture.ranges import Ranges
+from backspan.capture.torch_internals import fast_range, never_compiled, not_compiled, sequence_number
+from backspan.capture.user_code import UserFiles
+from backspan.run_format import BACKWARD_PASS, GRAPH_MAKING_BACKWARD_PASS, LOADER_FETCH_PREFIX, OPTIMIZER_STEP_PREFIX
+
+
+class Listener(Protocol):
+    def signal(self, kind: SignalKind, key: Hashable) -> None: ...
+    def backward_begins(self) -> None: ...
+    def fetching(self, active: bool) -> None: ...
+    def other_profiler(self, active: bool) -> None: ...
+
+
+class _Depths(threading.local):
+    backward = 0
+    optimizer = 0
+    fetch = 0
+    sequence_after_backward = -1
+
+
+class Watch:
+    def __init__(self, listener: Listener, files: UserFiles) -> None:
+        self.ranges = Ranges(self._range_entered, self._range_left)
+        self._listener = listener
+        self._files = files
+        self._optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        self._depths = _Depths()
+        self._undo = contextlib.ExitStack()
+
+    @property
+    def nested(self) -> bool:
+        """Whether this thread is inside a backward pass or a fetch, where no step can end."""
+        return bool(self._depths.backward or self._depths.fetch) or torch._C._current_graph_task_id() != -1
+
+    def optimizer_keys(self) -> set[Hashable]:
+        return {_optimizer_key(optimizer) for optimizer in self._optimizers}
+
+    def install(self) -> None:
+        self._wrap(*torch_internals.RUN_BACKWARD, self._run_backward)
+        self._wrap(*torch_internals.PREPARE_PROFILER, self._prepare_profiler)
+        self._wrap(torch.autograd.profiler.profile, "__exit__", self._exit_profiler)
+        self._wrap(torch.optim.Optimizer, "__init__", self._init_optimizer)
+        for name, replacement in self.ranges.replacements.items():
+            self._replace(record_function, name, replacement)
+
+    def uninstall(self) -> None:
+        self._undo.close()
+
+    def follow_module(self, module: torch.nn.Module) -> None:
+        """Signal each return of one module. A forward hook would switch off some of torch's fast paths."""
+        call = module._call_impl
+
+        @not_compiled
+        def call_and_signal(*args: Any, **kwargs: Any) -> Any:
+            output = call(*args, **kwargs)
+            if not torch.compiler.is_compiling():
+                self._listener.signal("module", id(module))
+            return output
+
+        vars(module)["_call_impl"] = call_and_signal
+        self._undo.callback(vars(module).pop, "_call_impl", None)
+
+    def _replace(self, owner: object, name: str, replacement: object) -> None:
+        self._undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, replacement)
+
+    def _wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        @not_compiled
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return around(original, *args, **kwargs)
+
+        self._replace(owner, name, wrapper)
+
+    @not_compiled
+    def _run_backward(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self.nested:
+            return run(*args, **kwargs)
+        key = self._begin_backward()
+        create_graph = args[3] if len(args) > 3 else kwargs.get("create_graph")
+        self._depths.backward += 1
+        try:
+            with fast_range(GRAPH_MAKING_BACKWARD_PASS if create_graph else BACKWARD_PASS):
+                result = run(*args, **kwargs)
+        finally:
+            self._depths.backward -= 1
+        self._depths.sequence_after_backward = sequence_number()
+        self._listener.signal("backward", key)
+        return result
+
+    @never_compiled
+    def _begin_backward(self) -> Hashable:
+        """Identify a backward call by its line, and by whether a forward pass came since the last one."""
+        self._listener.backward_begins()
+        frame = sys._getframe(1)
+        while frame.f_back is not None and not self._files[frame.f_code.co_filename]:
+            frame = frame.f_back
+        return frame.f_code.co_filename, frame.f_lineno, sequence_number() != self._depths.sequence_after_backward
+
+    def _init_optimizer(self, init: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        init(optimizer, *args, **kwargs)
+        self._optimizers.add(optimizer)
+
+    def _prepare_profiler(self, prepare: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if not self.ranges.switching:
+            self._listener.other_profiler(True)
+        prepare(*args, **kwargs)
+
+    def _exit_profiler(self, leave: Callable[..., Any], *args: Any) -> Any:
+        result = leave(*args)
+        if not self.ranges.switching:
+            self._listener.other_profiler(False)
+        return result
+
+    def _range_entered(self, name: str, frame: FrameType) -> None:
+        if name.startswith(OPTIMIZER_STEP_PREFIX):
+            self._depths.optimizer += 1
+        elif name.startswith(LOADER_FETCH_PREFIX):
+            iterator = frame.f_locals.get("self")
+            self._listener.signal("loader", id(getattr(iterator, "_dataset", None)))
+            self._depths.fetch += 1
+            self._listener.fetching(True)
+
+    def _range_left(self, name: str, frame: FrameType, normally: bool) -> None:
+        if name.startswith(OPTIMIZER_STEP_PREFIX):
+            self._depths.optimizer -= 1
+            if normally and not self._depths.optimizer:
+                self._listener.signal("optimizer", _optimizer_key(frame.f_locals.get("self")))
+        elif name.startswith(LOADER_FETCH_PREFIX):
+            self._depths.fetch -= 1
+            self._listener.fetching(bool(self._depths.fetch))
+
+
+def _optimizer_key(optimizer: Any) -> Hashable:
+    """Its first parameter: the same for a wrapper, and for an optimizer that is made anew in each step."""
+    for group in getattr(optimizer, "param_groups", ()):
+        for parameter in group["params"]:
+            return id(parameter)
+    return None

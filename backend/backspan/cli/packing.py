@@ -1,0 +1,72 @@
+"""Packs a job's code into a zip archive."""
+
+import io
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from backspan.errors import InputError
+from backspan.job_code import MAX_CODE_BYTES
+
+_Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+def pack_file(path: Path) -> bytes:
+    return _pack(path.parent, [path])
+
+
+def pack_folder(root: Path) -> bytes:
+    """Leaves out what git would ignore, git's own data, virtual environments, caches and run files."""
+    above = list(root.parents)
+    top = next((index for index, folder in enumerate([root, *above]) if (folder / ".git").exists()), 0)
+    rules = [rule for folder in reversed(above[:top]) for rule in _rules_in(folder)]
+    return _pack(root, list(_files(root, root, rules)))
+
+
+def _rules_in(folder: Path) -> _Rules:
+    files = [path for path in (folder / ".git/info/exclude", folder / ".gitignore") if path.is_file()]
+    return [(folder, GitIgnoreSpec.from_lines(path.read_text("utf-8-sig", "replace").splitlines())) for path in files]
+
+
+def _is_ignored(path: Path, rules: _Rules) -> bool:
+    if path.name in (".git", "__pycache__") or path.suffix == ".backspan" or (path / "pyvenv.cfg").is_file():
+        return True
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + ("/" if path.is_dir() else "")).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _files(root: Path, folder: Path, inherited: _Rules) -> Iterator[Path]:
+    rules = inherited + _rules_in(folder)
+    for path in sorted(folder.iterdir()):
+        if _is_ignored(path, rules):
+            continue
+        if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(root)):
+            print(f"Left out {path.relative_to(root)}: it links to a folder or outside this one.", file=sys.stderr)
+        elif path.is_dir():
+            yield from _files(root, path, rules)
+        elif path.is_file():
+            yield path
+
+
+def _pack(root: Path, files: list[Path]) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        sizes = {path: path.stat().st_size for path in files}
+        if sum(sizes.values()) > MAX_CODE_BYTES:
+            largest = max(sizes, key=sizes.__getitem__)
+            raise InputError(
+                f"{root} holds {sum(sizes.values()) >> 20} MiB, and a job takes {MAX_CODE_BYTES >> 20}. The largest "
+                f"file is {largest.relative_to(root)}. List data and checkpoints in .gitignore."
+            )
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+            for path in files:
+                archive.write(path, path.relative_to(root).as_posix())
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    return buffer.getvalue()

@@ -1,0 +1,68 @@
+"""Arguments and options that several commands share."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Target
+from backspan.errors import InputError
+
+DEFAULT_PORT = 8000
+DEFAULT_SERVER = f"http://127.0.0.1:{DEFAULT_PORT}"
+
+
+class StepChoice(str, Enum):
+    optimizer = "optimizer"
+    backward = "backward"
+    loader = "loader"
+    module = "module"
+
+
+Script = Annotated[str, typer.Argument(metavar="SCRIPT", help="A script, FILE:FUNCTION, or with -m a module.")]
+ScriptArgs = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to the script.")]
+IsModule = Annotated[bool, typer.Option("-m", help="SCRIPT names a module, as with `python -m`.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document; all else goes to standard error.")]
+
+_STEPS = "Steps"
+Warmup = Annotated[int, typer.Option(min=0, help="Steps to skip first.", rich_help_panel=_STEPS)]
+Baseline = Annotated[int, typer.Option(min=0, help="Steps to time with no profiler.", rich_help_panel=_STEPS)]
+Steps = Annotated[
+    int | None,
+    typer.Option(
+        min=1, help="Steps to profile.", show_default=f"{DEFAULT_STEPS}; fewer for huge graphs", rich_help_panel=_STEPS
+    ),
+]
+Detail = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        help="Steps to trace for lines, modules, shapes and memory.",
+        show_default=str(DEFAULT_DETAIL),
+        rich_help_panel=_STEPS,
+    ),
+]
+StepOn = Annotated[
+    StepChoice | None, typer.Option(help="What ends a step.", show_default="found by watching", rich_help_panel=_STEPS)
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed for random, NumPy and torch, set before the script.")]
+NoSeed = Annotated[bool, typer.Option("--no-seed", help="Leave the random generators alone.")]
+
+Server = Annotated[str, typer.Option(envvar="BACKSPAN_SERVER", metavar="URL", help="The service's address.")]
+Token = Annotated[
+    str | None, typer.Option(envvar="BACKSPAN_TOKEN", help="Needed for a service on another machine or account.")
+]
+Project = Annotated[str, typer.Option(help="The project that the run belongs to.")]
+Name = Annotated[str | None, typer.Option(help="The run's name.")]
+Tags = Annotated[list[str] | None, typer.Option("--tag", help="A tag for the run. Can be repeated.")]
+Notes = Annotated[str, typer.Option(help="Notes on the run.", show_default=False)]
+
+
+def existing_target(script: str, args: list[str] | None, is_module: bool, base: Path = Path()) -> Target:
+    """Parse SCRIPT, and check that a file which it names exists, relative to `base`."""
+    target = Target.parse(script, args or [], is_module=is_module)
+    path = base / target.source
+    if not is_module and not (path / "__main__.py" if path.is_dir() else path).is_file():
+        raise InputError(f"{path} is a folder with no __main__.py." if path.is_dir() else f"There is no file {path}.")
+    return target

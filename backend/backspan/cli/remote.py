@@ -1,0 +1,191 @@
+"""The commands that talk to a service."""
+
+import base64
+import hashlib
+import json
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from backspan.capture.options import Options, Target
+from backspan.capture.provenance import find_checkout
+from backspan.cli import parameters as p
+from backspan.errors import InputError
+
+if TYPE_CHECKING:
+    from backspan.client import Client
+
+
+def submit(
+    script: p.Script,
+    args: p.ScriptArgs = None,
+    is_module: p.IsModule = False,
+    folder: Annotated[
+        Path | None,
+        typer.Option(help="Send this folder, less what .gitignore names, and run in it.", show_default="the script alone"),
+    ] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable. Can be repeated.")] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Stop the job after this long.")] = 600,
+    wait: Annotated[bool, typer.Option("--wait", help="Show the log, then the report. Ctrl-C cancels.")] = False,
+    as_json: p.AsJson = False,
+    server: p.Server = p.DEFAULT_SERVER,
+    token: p.Token = None,
+    project: p.Project = "default",
+    name: p.Name = None,
+    tags: p.Tags = None,
+    notes: p.Notes = "",
+    seed: p.Seed = 0,
+    no_seed: p.NoSeed = False,
+    warmup: p.Warmup = Options.warmup,
+    baseline: p.Baseline = Options.baseline,
+    steps: p.Steps = None,
+    detail: p.Detail = None,
+    step_on: p.StepOn = None,
+) -> None:
+    """Profile a script on a worker."""
+    from backspan.client import Client
+
+    client = Client(server, token)
+    job = client.post(
+        "/jobs",
+        {
+            **_code(script, args, is_module, folder),
+            "env": _variables(env or []),
+            "timeout_s": timeout,
+            "project": project,
+            "name": name,
+            "tags": tags or [],
+            "notes": notes,
+            "capture": {
+                "seed": None if no_seed else seed,
+                "warmup": warmup,
+                "baseline": baseline,
+                "steps": steps,
+                "detail": detail,
+                "step_on": step_on.value if step_on else None,
+            },
+        },
+    )
+    print(f"Job: {client.url}/jobs/{job['id']}", file=sys.stderr if as_json or wait else sys.stdout)
+    if wait:
+        _report_job(client, job["id"], as_json)
+    elif as_json:
+        print(json.dumps(job))
+
+
+def push(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Run files or torch.profiler traces.")],
+    server: p.Server = p.DEFAULT_SERVER,
+    token: p.Token = None,
+    project: p.Project = "default",
+    name: p.Name = None,
+    tags: p.Tags = None,
+    notes: p.Notes = "",
+    commit: Annotated[str | None, typer.Option(help="The git commit, for a trace that does not say.")] = None,
+    wait: Annotated[bool, typer.Option(help="Wait until the server has read each file.")] = True,
+    as_json: p.AsJson = False,
+) -> None:
+    """Upload run files or traces. Pushing a file again with the same options makes no second run."""
+    from backspan.client import Client
+
+    if missing := [path for path in files if not path.is_file()]:
+        raise InputError(f"There is no file {missing[0]}.")
+    client = Client(server, token)
+    given = {"project": project, "name": name, "tag": tags, "notes": notes, "git_commit": commit}
+    runs, problems = [], []
+    for path in files:
+        params = {key: value for key, value in {**given, "filename": path.name}.items() if value}
+        try:
+            run_id = client.upload("/runs", path, params=params, headers={"Idempotency-Key": _digest(path, params)})
+            runs.append(client.wait_for_run(run_id, lambda: not wait))
+        except (InputError, OSError) as error:
+            problems.append(f"{path}: {error}")
+            continue
+        if runs[-1]["status"] == "failed":
+            problems.append(f"{path}: {runs[-1]['error']}")
+        else:
+            print(f"{path}: {client.url}/runs/{run_id}", file=sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(runs))
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def follow_job(client: "Client", job_id: str, *, show_log: bool) -> Any:
+    """Return the job once it has ended."""
+    cursor = 0
+    while True:
+        job = client.get(f"/jobs/{job_id}")
+        while show_log and (log := client.get(f"/jobs/{job_id}/log", after=cursor))["cursor"] != cursor:
+            cursor = log["cursor"]
+            print(log["text"], end="", file=sys.stderr, flush=True)
+        if job["status"] not in ("queued", "running"):
+            return job
+        time.sleep(0.5)
+
+
+def _report_job(client: "Client", job_id: str, as_json: bool) -> None:
+    import msgspec
+
+    from backspan.analysis.schema import Report
+    from backspan.cli.render import print_reports
+
+    try:
+        job = follow_job(client, job_id, show_log=True)
+    except KeyboardInterrupt:
+        client.post(f"/jobs/{job_id}/cancel")
+        job = follow_job(client, job_id, show_log=False)
+    if job["status"] != "succeeded":
+        print(f"backspan: {job['error']}", file=sys.stderr)
+        raise typer.Exit(1)
+    print_reports([(job["name"], msgspec.convert(client.get(f"/runs/{job['run_id']}/report"), Report))], as_json)
+    print(f"Run: {client.url}/runs/{job['run_id']}", file=sys.stderr)
+
+
+def _code(script: str, args: list[str] | None, is_module: bool, folder: Path | None) -> dict[str, object]:
+    """The part of a job that says what to run."""
+    from backspan.cli.packing import pack_file, pack_folder
+
+    if folder is not None and not folder.is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    # The script may be named from here or from the folder.
+    in_folder = folder is not None and (folder / Target.parse(script, []).source).exists()
+    base = folder if folder is not None and in_folder else Path()
+    target = p.existing_target(script, args, is_module, base)
+    path = (base / target.source).absolute()
+    if is_module:
+        folder = folder or Path()
+    elif path.is_dir():
+        folder, path = folder or path, path / "__main__.py"
+    root = (folder or path.parent).resolve()
+    if not is_module:
+        path = path.parent.resolve() / path.name
+        if not path.is_relative_to(root):
+            raise InputError(f"{target.source} is not inside the folder {folder}.")
+        target = replace(target, source=path.relative_to(root).as_posix())
+    checkout = find_checkout(root)
+    return {
+        "archive": base64.b64encode(pack_folder(root) if folder else pack_file(path)).decode(),
+        "target": target.text,
+        "is_module": is_module,
+        "args": target.args,
+        "git_commit": checkout.commit if checkout else None,
+    }
+
+
+def _variables(assignments: list[str]) -> dict[str, str]:
+    if bad := [text for text in assignments if "=" not in text]:
+        raise InputError(f"--env takes NAME=VALUE, not {bad[0]!r}.")
+    return {name: value for name, _, value in (text.partition("=") for text in assignments)}
+
+
+def _digest(path: Path, params: object) -> str:
+    digest = hashlib.sha256(json.dumps(params, sort_keys=True).encode())
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()

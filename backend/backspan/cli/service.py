@@ -1,0 +1,74 @@
+"""The commands that run the service."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backspan.cli.parameters import DEFAULT_PORT
+from backspan.errors import InputError
+
+Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback requires login.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")]
+DataDir = Annotated[
+    Path | None, typer.Option(help="Where the database and files are kept.", show_default="your user data folder")
+]
+
+
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = DEFAULT_PORT,
+    data_dir: DataDir = None,
+    require_login: Annotated[
+        bool, typer.Option("--require-login", help="Ask for the token for reading and uploading too.")
+    ] = False,
+    allowed_host: Annotated[
+        list[str] | None, typer.Option(help="A further name by which the service is reached. Can be repeated.")
+    ] = None,
+    worker: Annotated[bool, typer.Option(help="Run submitted jobs on this machine.")] = True,
+) -> None:
+    """Start the dashboard, the API and one local worker."""
+    from backspan.cli.embedded import run_service
+
+    if worker and importlib.util.find_spec("torch") is None:
+        print("PyTorch is not installed, so jobs will fail; uploads work. To fix: pip install torch", file=sys.stderr)
+    given = {"data_dir": data_dir, "require_login": require_login, "allowed_hosts": allowed_host}
+    run_service(host, port, {name: value for name, value in given.items() if value}, with_worker=worker)
+
+
+def demo(
+    host: Host = "127.0.0.1",
+    port: Port = DEFAULT_PORT,
+    data_dir: DataDir = None,
+    browser: Annotated[bool, typer.Option(help="Open the dashboard, when run from a terminal.")] = True,
+) -> None:
+    """Start the dashboard and profile the bundled examples as real jobs."""
+    if importlib.util.find_spec("torch") is None:
+        raise InputError(
+            "The demo profiles real training scripts, and PyTorch is not installed. "
+            f"Install it with: {sys.executable} -m pip install torch"
+        )
+    import webbrowser
+
+    from backspan.cli.embedded import run_service
+    from backspan.cli.remote import follow_job
+    from backspan.client import Client
+    from backspan.examples import list_examples
+
+    def submit_examples(client: Client, link: str) -> None:
+        common = {"project": "demo", "tags": ["example"]}
+        jobs = [
+            client.post("/jobs", {**common, "name": one.name, "target": one.file, "script": one.script, "args": one.args})
+            for one in list_examples()
+        ]
+        print(f"Profiling {len(jobs)} examples. Their runs appear in the dashboard as they finish.", flush=True)
+        if browser and sys.stdout.isatty():
+            webbrowser.open(link)
+        for queued in jobs:
+            job = follow_job(client, queued["id"], show_log=False)
+            result = f"{client.url}/runs/{job['run_id']}" if job["status"] == "succeeded" else job["error"]
+            print(f"  {job['name']}: {result}", flush=True)
+
+    run_service(host, port, {"data_dir": data_dir} if data_dir else {}, with_worker=True, when_ready=submit_examples)

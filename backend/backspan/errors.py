@@ -1,0 +1,5 @@
+"""The error whose message is meant for the user."""
+
+
+class InputError(Exception):
+    """Bad input or usage. The message names the cause and is shown with no traceback."""

@@ -1,0 +1,154 @@
+"""Imports Backspan's own run files. docs/formats.md describes the layout."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+import numpy as np
+
+from backspan import run_format
+from backspan.errors import InputError
+from backspan.importers.kineto import read_trace
+from backspan.importers.source import Source
+from backspan.recording import GRAPH_MAKING_PASS, NONE, Ints, Kind, Marks, ModuleName, Origin, Recording, Site, Steps, pick
+
+_Model = TypeVar("_Model")
+_Index = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_PASS_NAMES = {run_format.BACKWARD_PASS: "backward", run_format.GRAPH_MAKING_BACKWARD_PASS: GRAPH_MAKING_PASS}
+
+
+class _Header(msgspec.Struct):
+    format: str = ""
+    version: int = 0
+
+
+class _Take(msgspec.Struct):
+    trace: str
+    steps: Annotated[list[tuple[_Index, _Index]], msgspec.Meta(min_length=1)]
+
+
+class _Rank(msgspec.Struct):
+    profiled: _Take | None
+    detail: _Take | None
+    labels: str
+    unprofiled_us: list[float]
+    sequences: list[_Index]
+
+
+class _Git(msgspec.Struct):
+    commit: str | None
+    dirty: bool
+
+
+class _Manifest(msgspec.Struct):
+    name: str
+    command: list[str]
+    step_on: str | None
+    hardware: str
+    environment: dict[str, str]
+    git: _Git | None
+    ranks: Annotated[list[_Rank], msgspec.Meta(min_length=1, max_length=1)]
+    sources: dict[str, str]
+    warnings: list[str]
+
+
+class _Label(msgspec.Struct):
+    module: _Index | None
+    file: str | None = None
+    line: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    function: str = ""
+
+
+class _Labels(msgspec.Struct):
+    labels: list[_Label]
+    modules: list[ModuleName]
+    marks: list[Annotated[int, msgspec.Meta(ge=-1, lt=2**62)]]
+    ranges: dict[str, str]
+
+
+def detect(source: Source) -> bool:
+    return source.has_member(run_format.MANIFEST)
+
+
+def read(source: Source) -> Recording:
+    header = _member(source, run_format.MANIFEST, _Header)
+    if header.format != run_format.FORMAT:
+        raise InputError("This zip archive is not a Backspan run file.")
+    if header.version > run_format.VERSION:
+        raise InputError(
+            f"The run file has format version {header.version}, and this Backspan reads up to "
+            f"{run_format.VERSION}. Upgrade Backspan."
+        )
+    manifest = _member(source, run_format.MANIFEST, _Manifest)
+    rank = manifest.ranks[0]
+    labels = _member(source, rank.labels, _Labels)
+    takes = [_read_take(source, take, labels, take is rank.detail) for take in (rank.profiled, rank.detail) if take]
+    if not takes:
+        raise InputError("The run file is damaged: it lists no trace.")
+    for take in takes:
+        take.step_sequences = np.array(rank.sequences, np.int64)
+    recording = takes[0]
+    recording.detail = takes[1] if len(takes) > 1 else None
+    recording.unprofiled_us = rank.unprofiled_us
+    recording.warnings += manifest.warnings
+    recording.sources = {
+        name: source.member(member).decode(errors="replace") for name, member in manifest.sources.items()
+    }
+    git = manifest.git
+    recording.origin = Origin(
+        name=manifest.name,
+        command=manifest.command,
+        hardware=manifest.hardware,
+        environment=manifest.environment,
+        git_commit=git.commit if git else None,
+        git_dirty=git.dirty if git else None,
+        step_on=manifest.step_on,
+    )
+    return recording
+
+
+def _member(source: Source, name: str, model: type[_Model]) -> _Model:
+    try:
+        return msgspec.json.decode(source.member(name), type=model)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"The run file's {name} is damaged: {error}.") from error
+
+
+def _read_take(source: Source, take: _Take, labels: _Labels, traced: bool) -> Recording:
+    recording = read_trace(source.member(take.trace))
+    events = recording.events
+    numbers = [name.removeprefix(run_format.MARK_PREFIX) if name.startswith(run_format.MARK_PREFIX) else "" for name in recording.names]
+    number = np.array([int(text) if text.isdecimal() and len(text) < 12 else NONE for text in numbers])[events.name]
+    marks = events.select(number >= 0)
+    needed = max(len(labels.marks) if traced else 0, max(map(max, take.steps)) + 1)
+    if len(marks) < needed or not np.array_equal(np.sort(number[number >= 0]), np.arange(len(marks))):
+        raise InputError(f"The run file is damaged: {take.trace} lacks some of its marks.")
+    time_ns = marks.start_ns[np.argsort(number[number >= 0])]
+    first, last = np.array(take.steps).T
+    if np.any(np.diff(time_ns) < 0) or np.any(last <= first) or np.any(first[1:] < last[:-1]):
+        raise InputError(f"The run file is damaged: the steps of {take.trace} are out of order.")
+    recording.steps = Steps(time_ns[first], time_ns[last], int(marks.lane[0]))
+    if traced:
+        recording.marks = _marks(time_ns[: len(labels.marks)], labels)
+    events.kind[recording.named(_PASS_NAMES.__contains__)] = Kind.BACKWARD_PASS
+    recording.events = events.select(number < 0)
+    if not len(recording.events):
+        raise InputError("No PyTorch operation ran in the recorded steps.")
+    kept, recording.events.name = np.unique(recording.events.name, return_inverse=True)
+    real_names = {**labels.ranges, **_PASS_NAMES}
+    recording.names = [real_names.get(recording.names[index], recording.names[index]) for index in kept]
+    return recording
+
+
+def _marks(time_ns: Ints, labels: _Labels) -> Marks:
+    # One row for a line, though a lambda on it is another function.
+    sites: dict[tuple[str, int], Site] = {}
+    for label in labels.labels:
+        if label.file is not None and (not label.function.startswith("<lambda") or (label.file, label.line) not in sites):
+            sites[label.file, label.line] = Site(label.file, label.line, label.function)
+    index = {key: position for position, key in enumerate(sites)}
+    site = np.array([index.get((label.file or "", label.line), NONE) for label in labels.labels], np.int64)
+    module = np.array([NONE if label.module is None else label.module for label in labels.labels], np.int64)
+    marks = np.array(labels.marks, np.int64)
+    if marks.max(initial=NONE) >= len(site) or module.max(initial=NONE) >= len(labels.modules):
+        raise InputError("The run file is damaged: its marks point to labels that it does not have.")
+    return Marks(time_ns, pick(site, marks), pick(module, marks), list(sites.values()), labels.modules)

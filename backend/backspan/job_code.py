@@ -1,0 +1,44 @@
+"""The zip archive that carries a job's code. The server checks it and a worker unpacks it."""
+
+import io
+import zipfile
+import zlib
+from pathlib import Path, PurePosixPath
+
+from backspan.errors import InputError
+
+MAX_CODE_BYTES = 100 << 20
+_MAX_FILES = 50_000
+
+
+def single_file(name: str, text: str) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, text)
+    return buffer.getvalue()
+
+
+def list_files(content: bytes) -> list[str]:
+    """The archive's files. Raises InputError if it is damaged or too large, or would write outside its folder."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = archive.infolist()
+            if len(members) > _MAX_FILES or sum(member.file_size for member in members) > MAX_CODE_BYTES:
+                raise InputError(f"A job takes at most {_MAX_FILES:,} files and {MAX_CODE_BYTES >> 20} MiB.")
+            for member in members:
+                path = PurePosixPath(member.filename)
+                if path.is_absolute() or ".." in path.parts:
+                    raise InputError(f"The path {member.filename!r} points outside the job's folder.")
+            if damaged := archive.testzip():
+                raise InputError(f"The archive's {damaged!r} is damaged.")
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError) as error:
+        raise InputError(f"The archive is not a readable zip file: {error}.") from error
+    return [member.filename for member in members if not member.is_dir()]
+
+
+def unpack(content: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for member in archive.infolist():
+            path = Path(archive.extract(member, folder))
+            if member.external_attr >> 16 & 0o100:
+                path.chmod(0o755)

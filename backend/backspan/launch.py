@@ -1,0 +1,38 @@
+"""Starts a captured process and reads how it ended. The CLI and the workers share it."""
+
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from backspan.capture.request import Outcome, Request
+from backspan.errors import InputError
+
+_BOOT = Path(__file__).resolve().parent / "capture" / "boot.py"
+
+
+def capture_command(request: Request, folder: Path, python: str | None = None) -> list[str]:
+    """Write the request into the scratch `folder`, and return the command that carries it out."""
+    interpreter = shutil.which(python) if python else sys.executable
+    if interpreter is None:
+        raise InputError(f"The interpreter {python!r} does not exist or is not executable.")
+    request.write(folder)
+    return [interpreter, str(_BOOT), str(folder)]
+
+
+def capture_environment() -> dict[str, str]:
+    """This process's environment, less Backspan's own settings, which may hold a token."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("BACKSPAN_")}
+    # Kineto otherwise logs every start and stop into the script's output.
+    return {"KINETO_LOG_LEVEL": "6", "PYTHONUNBUFFERED": "1", **inherited}
+
+
+def read_outcome(folder: Path, returncode: int) -> Outcome:
+    """The outcome that the process recorded, or what its exit status says where it recorded none."""
+    if outcome := Outcome.read(folder):
+        return outcome
+    if returncode >= 0:
+        return Outcome("failed", f"The script's process exited with status {returncode} before a run was written.")
+    hint = " The system may have run out of memory." if returncode == -signal.SIGKILL else ""
+    return Outcome("failed", f"The script was killed by signal {-returncode} ({signal.strsignal(-returncode)}).{hint}")

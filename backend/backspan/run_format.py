@@ -1,0 +1,14 @@
+"""Names that the writer and the reader of a run file share. docs/formats.md describes the layout."""
+
+FORMAT = "backspan-run"
+VERSION = 1
+MANIFEST = "manifest.json"
+
+MARK_PREFIX = "backspan:mark:"
+RANGE_PREFIX = "backspan:range:"
+BACKWARD_PASS = "backspan:backward"
+GRAPH_MAKING_BACKWARD_PASS = "backspan:backward:create_graph"
+
+# Ranges that torch itself records.
+OPTIMIZER_STEP_PREFIX = "Optimizer.step#"
+LOADER_FETCH_PREFIX = "enumerate(DataLoader)"

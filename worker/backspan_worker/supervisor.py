@@ -1,0 +1,94 @@
+"""Takes one job from its claim to its result."""
+
+import json
+import logging
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from backspan import job_code, launch
+from backspan.capture.options import Options, Target
+from backspan.capture.request import Request
+from backspan.client import Client, ServerError
+from backspan_worker import guardian
+from backspan_worker.lease import Lease
+
+_log = logging.getLogger(__name__)
+_RUN_FILE = "result.backspan"
+
+
+def run_job(client: Client, job_id: str, stop: threading.Event) -> None:
+    """Run the job if it can still be claimed. If `stop` is set meanwhile, hand it back for another attempt."""
+    try:
+        claim = client.post(f"/jobs/{job_id}/claim", {"worker": socket.gethostname()})
+    except ServerError as error:
+        if error.status in (404, 409):
+            return
+        raise
+    with Lease(client, claim["attempt"], claim["lease_s"]) as lease:
+        try:
+            with tempfile.TemporaryDirectory(prefix="backspan-job-", ignore_cleanup_errors=True) as scratch:
+                result = _attempt(client, claim, lease, Path(scratch).resolve(), stop)
+        except ServerError as error:
+            result = {"status": "lost" if error.may_pass else "failed", "error": str(error)}
+        except OSError as error:
+            _log.exception("Job %s could not be run", job_id)
+            result = {"status": "failed", "error": f"The worker could not run the job: {error}"}
+    if not lease.lost:
+        client.post(f"/attempts/{claim['attempt']}/finish", result)
+
+
+def _attempt(client: Client, claim: Any, lease: Lease, scratch: Path, stop: threading.Event) -> dict[str, Any]:
+    attempt = f"/attempts/{claim['attempt']}"
+    job_code.unpack(client.request("GET", f"{attempt}/code").content, scratch / guardian.CODE)
+    if interruption := _execute(claim, lease, scratch, stop):
+        return interruption
+    returncode = scratch / guardian.RETURNCODE
+    if not returncode.exists():
+        return {"status": "failed", "error": "The job's process could not be started or watched. See the log."}
+    outcome = launch.read_outcome(scratch, int(returncode.read_text()))
+    if outcome.status != "done":
+        return {"status": "failed", "error": outcome.message, "traceback": outcome.traceback or None}
+    # Waiting keeps the server's work on this run from disturbing the next job's timings.
+    run = client.wait_for_run(client.upload(f"{attempt}/run", scratch / _RUN_FILE), lambda: stop.is_set() or lease.lost)
+    if run["status"] == "failed":
+        return {"status": "failed", "error": run["error"]}
+    return {"status": "succeeded"}
+
+
+def _execute(claim: Any, lease: Lease, scratch: Path, stop: threading.Event) -> dict[str, Any] | None:
+    """Run the script to its end, or return why it was stopped."""
+    capture = dict(claim["capture"])
+    seed = capture.pop("seed")
+    target = Target.parse(claim["target"], claim["args"], is_module=claim["is_module"])
+    command = launch.capture_command(Request(target, Options(**capture), str(scratch / _RUN_FILE), seed), scratch)
+    (scratch / guardian.ENVIRONMENT).write_text(json.dumps({**launch.capture_environment(), **claim["env"]}))
+    deadline = time.monotonic() + claim["timeout_s"]
+    interruption = None
+    with subprocess.Popen(
+        [sys.executable, "-m", guardian.__name__, str(scratch), *command],
+        cwd=scratch,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        assert process.stdout is not None
+        reader = threading.Thread(target=lease.log.read_from, args=[process.stdout.fileno()], daemon=True)
+        reader.start()
+        while process.poll() is None and interruption is None:
+            if stop.wait(0.1) or lease.lost:
+                interruption = {"status": "lost", "error": "The worker was stopped."}
+            elif lease.cancelled:
+                interruption = {"status": "cancelled"}
+            elif time.monotonic() > deadline:
+                interruption = {"status": "timed_out", "error": f"The job ran past its timeout of {claim['timeout_s']:g} s."}
+        process.terminate()
+        process.wait()
+        reader.join(5)
+    return interruption
