@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from backspan.version import __version__
+
 if TYPE_CHECKING:
     from backspan.api import profile
 
-__version__ = "0.1.0"
 __all__ = ["__version__", "profile"]
 
 

@@ -24,8 +24,8 @@ def capture_command(request: Request, folder: Path, python: str | None = None) -
 def capture_environment() -> dict[str, str]:
     """This process's environment, less Backspan's own settings, which may hold a token."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("BACKSPAN_")}
-    # Kineto otherwise logs every start and stop into the script's output.
-    return {"KINETO_LOG_LEVEL": "6", "PYTHONUNBUFFERED": "1", **inherited}
+    # The profiler otherwise logs its starts and stops, and frees of older memory, into the script's output.
+    return {"KINETO_LOG_LEVEL": "6", "TORCH_CPP_LOG_LEVEL": "ERROR", "PYTHONUNBUFFERED": "1", **inherited}
 
 
 def read_outcome(folder: Path, returncode: int) -> Outcome:

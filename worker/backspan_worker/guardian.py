@@ -27,7 +27,9 @@ def guard(scratch: Path, command: list[str]) -> None:
     stop: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stop.append(number))
     environment = json.loads((scratch / ENVIRONMENT).read_text())
-    job = subprocess.Popen(command, cwd=scratch / CODE, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
+    job = subprocess.Popen(
+        command, cwd=scratch / CODE, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+    )
     orphaned = False
     while job.poll() is None and not stop and not orphaned:
         orphaned = bool(select.select([sys.stdin], [], [], 0.1)[0])

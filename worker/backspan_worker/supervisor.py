@@ -40,7 +40,7 @@ def run_job(client: Client, job_id: str, stop: threading.Event) -> None:
             _log.exception("Job %s could not be run", job_id)
             result = {"status": "failed", "error": f"The worker could not run the job: {error}"}
     if not lease.lost:
-        client.post(f"/attempts/{claim['attempt']}/finish", result)
+        client.request("POST", f"/attempts/{claim['attempt']}/finish", json=result)
 
 
 def _attempt(client: Client, claim: Any, lease: Lease, scratch: Path, stop: threading.Event) -> dict[str, Any]:
@@ -87,7 +87,10 @@ def _execute(claim: Any, lease: Lease, scratch: Path, stop: threading.Event) -> 
             elif lease.cancelled:
                 interruption = {"status": "cancelled"}
             elif time.monotonic() > deadline:
-                interruption = {"status": "timed_out", "error": f"The job ran past its timeout of {claim['timeout_s']:g} s."}
+                interruption = {
+                    "status": "timed_out",
+                    "error": f"The job ran past its timeout of {claim['timeout_s']:g} s.",
+                }
         process.terminate()
         process.wait()
         reader.join(5)

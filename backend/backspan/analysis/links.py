@@ -35,7 +35,9 @@ def link(recording: Recording) -> Links:
         is_node &= (events.forward_thread != 0) | (events.sequence == NONE)
     node = ops.nearest(is_node)
     # The node itself, inside its wrapper, and any node that it calls, as CopySlices does.
-    is_node_body = (node != NONE) & ((events.forward_thread > 0) | pick(is_node, ops.parent, False) & _same_number(recording, ops))
+    is_node_body = (node != NONE) & (
+        (events.forward_thread > 0) | pick(is_node, ops.parent, False) & _same_number(recording, ops)
+    )
     is_forward = is_op & ~is_node & ~is_node_body
     numbered = is_forward & (events.sequence != NONE)
 
@@ -55,7 +57,7 @@ def _same_number(recording: Recording, ops: Forest) -> Mask:
 
 
 def _match(recording: Recording, ops: Forest, is_node: Mask, numbered: Mask) -> tuple[Ints, Mask]:
-    """An op records the number that its thread will hand out next, so of those that share one the last made the node."""
+    """An op records the number that its thread will hand out next, so the last to record one made its node."""
     events = recording.events
     is_maker = np.zeros(len(events), np.bool_)
     last_with_number: dict[int, Ints] = {}

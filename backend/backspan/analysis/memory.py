@@ -18,4 +18,6 @@ def allocated_by_site(attribution: Attribution) -> Ints | None:
     counted &= (site != NONE) & (steps.containing(time_ns) != NONE)
     for elsewhere in (detail.activities.data, detail.activities.backward, detail.activities.optimizer):
         counted &= ~elsewhere.cover(time_ns)
-    return np.rint(np.bincount(site[counted], allocations.size_bytes[counted], len(marks.sites)) / len(steps)).astype(np.int64)
+    return np.rint(np.bincount(site[counted], allocations.size_bytes[counted], len(marks.sites)) / len(steps)).astype(
+        np.int64
+    )

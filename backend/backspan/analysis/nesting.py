@@ -33,7 +33,8 @@ class Forest:
         return self.nearest(wanted & (pick(self.nearest(wanted), self.parent) == NONE))
 
     def depth(self) -> Ints:
-        depth, above = (self.parent != NONE).astype(np.int64), self.parent
+        depth: Ints = (self.parent != NONE).astype(np.int64)
+        above = self.parent
         while (above != NONE).any():
             depth, above = depth + pick(depth, above, 0), pick(above, above)
         return depth

@@ -52,8 +52,10 @@ def find_activities(recording: Recording, links: Links) -> Activities:
     is_range = (events.kind == Kind.RANGE) & (events.lane == recording.steps.lane)
     data = is_range & recording.named(lambda name: name.startswith(LOADER_FETCH_PREFIX))
     optimizer = is_range & ~data & recording.named(lambda name: name.startswith(PHASE_RANGES))
-    backward = _backward_passes(recording, links)
-    has_closure = np.searchsorted(backward.start_ns, events.start_ns) < np.searchsorted(backward.start_ns, events.end_ns)
+    backward = _with_seeds(recording, links, _backward_passes(recording, links))
+    has_closure = np.searchsorted(backward.start_ns, events.start_ns) < np.searchsorted(
+        backward.start_ns, events.end_ns
+    )
     return Activities(
         Intervals.of(events, data),
         backward,
@@ -75,6 +77,17 @@ def _backward_passes(recording: Recording, links: Links) -> Intervals:
     end_ns = nodes.end_ns.copy()
     end_ns[:-1][joined] = nodes.start_ns[1:][joined]
     return Intervals.union(nodes.start_ns, end_ns)
+
+
+def _with_seeds(recording: Recording, links: Links, passes: Intervals) -> Intervals:
+    """`backward()` makes its first gradient with `ones_like` just before it calls the engine."""
+    events, steps = recording.events, recording.steps
+    rows = np.flatnonzero((events.kind == Kind.OP) & (events.lane == steps.lane) & (links.ops.parent == NONE))
+    before = pick(rows, np.searchsorted(events.start_ns[rows], passes.start_ns) - 1)
+    seed_ns = pick(events.start_ns, before)
+    is_seed = pick(recording.named("aten::ones_like".__eq__), before, False)
+    is_seed &= steps.containing(seed_ns) == steps.containing(passes.start_ns)
+    return Intervals.union(np.where(is_seed, seed_ns, passes.start_ns), passes.end_ns)
 
 
 def find_phases(recording: Recording, links: Links, activities: Activities, in_module: Mask | None) -> PhaseLine:

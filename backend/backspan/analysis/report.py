@@ -63,7 +63,9 @@ def _gaps(attribution: Attribution) -> list[str]:
     if not (events.kind == Kind.OP).any():
         gaps.append("No host ops were recorded, so nothing is linked to an op or phase. Add ProfilerActivity.CPU.")
     elif attribution.detail is None:
-        gaps.append("This trace has no source lines or module paths. `backspan run` and `backspan.profile` record them.")
+        gaps.append(
+            "This trace has no source lines or module paths. `backspan run` and `backspan.profile` record them."
+        )
         if not recording.shapes:
             gaps.append("Input shapes were not recorded. Pass record_shapes=True to torch.profiler.")
     duration_ns = charges.pieces.duration_ns
@@ -77,5 +79,7 @@ def _gaps(attribution: Attribution) -> list[str]:
     launched = (events.kind == Kind.LAUNCH) & recording.named(lambda name: "LaunchKernel" in name)
     lost = np.count_nonzero(launched & ~np.isin(events.correlation, events.correlation[events.on_device]))
     if lost:
-        gaps.append(f"{lost} of {np.count_nonzero(launched)} kernel launches have no kernel, so device time is too low.")
+        gaps.append(
+            f"{lost} of {np.count_nonzero(launched)} kernel launches have no kernel, so device time is too low."
+        )
     return gaps

@@ -49,7 +49,9 @@ def sum_by(ledger: Ledger, rows: Mask, keys: list[Ints], call: Ints | None = Non
     calls = np.zeros(len(first))
     if call is not None:
         counted, span = ~is_backward & (call[rows] != NONE), call.max(initial=0) + 1
-        calls = np.bincount(np.unique(group[counted] * span + call[rows][counted]) // span, minlength=len(first)) / count
+        calls = (
+            np.bincount(np.unique(group[counted] * span + call[rows][counted]) // span, minlength=len(first)) / count
+        )
     names = zip(*(key[rows][first].tolist() for key in keys), strict=True)
     return {name: Sum(sums[index].astype(np.float64), float(calls[index])) for index, name in enumerate(names)}
 

@@ -35,7 +35,9 @@ def build_tables(attribution: Attribution, sources: dict[str, str]) -> Tables:
         size = None if allocated is None else int(allocated[index])
         lines.append(LineRow(**total.timing(), **vars(at), source=source, allocated_bytes=size))
 
-    ops = [OpRow(**total.timing(), name=names[name]) for (name,), total in sum_by(ledger, has_op, [op_name], owner).items()]
+    ops = [
+        OpRow(**total.timing(), name=names[name]) for (name,), total in sum_by(ledger, has_op, [op_name], owner).items()
+    ]
     shapes = [
         ShapeRow(
             **total.timing(),
@@ -44,7 +46,9 @@ def build_tables(attribution: Attribution, sources: dict[str, str]) -> Tables:
             op=names[name],
             shape=labels.shapes[shape] if shape != NONE else None,
         )
-        for (index, name, shape), total in sum_by(ledger, has_op, [site, op_name, pick(labels.shape, owner)], owner).items()
+        for (index, name, shape), total in sum_by(
+            ledger, has_op, [site, op_name, pick(labels.shape, owner)], owner
+        ).items()
     ]
     range_rows, outside_ranges = _ranges(attribution)
     return Tables(
@@ -86,7 +90,9 @@ def _op_rest(attribution: Attribution) -> list[NamedTime]:
     unlinked = charges.rest == Rest.UNLINKED
     node_name = pick(recording.events.name, pick(attribution.structure.links.node, charges.pieces.event))
     nodes = (
-        named_time(f"{recording.names[name].removeprefix(NODE_WRAPPER_PREFIX)} (no recorded forward op)", total.steps_ns.sum(0))
+        named_time(
+            f"{recording.names[name].removeprefix(NODE_WRAPPER_PREFIX)} (no recorded forward op)", total.steps_ns.sum(0)
+        )
         for (name,), total in sum_by(attribution.ledger, unlinked, [node_name]).items()
     )
     return _largest_first([*nodes, *_rest(attribution, (charges.rest != NONE) & ~unlinked, "")])
@@ -116,8 +122,12 @@ def _modules(attribution: Attribution, module: Ints, owner: Ints) -> list[Module
         keys = ((root, ".".join(parts[:length])) for length in range(len(parts)))
         return [index[key] for key in keys if key in index]
 
-    own = {position: total for (position,), total in sum_by(attribution.ledger, module != NONE, [module], owner).items()}
-    return [ModuleRow(**fields, **vars(modules[position])) for position, fields in sorted(_tree(own, ancestors).items())]
+    own = {
+        position: total for (position,), total in sum_by(attribution.ledger, module != NONE, [module], owner).items()
+    }
+    return [
+        ModuleRow(**fields, **vars(modules[position])) for position, fields in sorted(_tree(own, ancestors).items())
+    ]
 
 
 def _ranges(attribution: Attribution) -> tuple[list[RangeRow], Mask]:
@@ -138,7 +148,9 @@ def _ranges(attribution: Attribution) -> tuple[list[RangeRow], Mask]:
     own = {ranges.paths[index]: total for (index,), total in sum_by(attribution.ledger, path != NONE, [path]).items()}
     rows = _tree(own, lambda names: (names[:length] for length in range(1, len(names))))
     entered = ranges.path[(ranges.path != NONE) & (steps.containing(events.start_ns) != NONE)]
-    calls = dict(zip(ranges.paths, (np.bincount(entered, minlength=len(ranges.paths)) / len(steps)).tolist(), strict=True))
+    calls = dict(
+        zip(ranges.paths, (np.bincount(entered, minlength=len(ranges.paths)) / len(steps)).tolist(), strict=True)
+    )
     return [
         RangeRow(**{**rows[names], "calls": round(calls[names], 3)}, name=names[-1], within=list(names[:-1]))
         for names in ranges.paths

@@ -26,7 +26,7 @@ class Layout:
     tracks: list[Track]
     step_start_ns: list[int]
     step_end_ns: list[int]
-    buckets_per_tile: int = BUCKETS_PER_TILE
+    buckets_per_tile: int
 
 
 @dataclass
@@ -91,7 +91,9 @@ def build_timeline(attribution: Attribution) -> Timeline:
     depth = Forest(events, is_range).depth() + Forest(events, ~is_range).depth()
     row = np.zeros(len(events), np.int64)
     lanes = recording.lanes
-    for lane in sorted(range(len(lanes)), key=lambda at: (at != steps.lane, lanes[at].device is not None, lanes[at].name)):
+    for lane in sorted(
+        range(len(lanes)), key=lambda at: (at != steps.lane, lanes[at].device is not None, lanes[at].name)
+    ):
         for members, suffix in ((is_range, " ranges"), (~is_range, "")):
             rows = members & (events.lane == lane)
             if rows.any():
@@ -122,7 +124,7 @@ def build_timeline(attribution: Attribution) -> Timeline:
         )
     )
     spans = Spans(*(np.concatenate(columns) for columns in zip(*(vars(part).values() for part in parts), strict=True)))
-    layout = Layout(duration_ns, tracks, steps.start_ns.tolist(), steps.end_ns.tolist())
+    layout = Layout(duration_ns, tracks, steps.start_ns.tolist(), steps.end_ns.tolist(), BUCKETS_PER_TILE)
     return Timeline(layout, spans.select(np.lexsort((spans.start_ns, spans.row))), list(texts))
 
 

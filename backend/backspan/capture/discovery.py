@@ -108,7 +108,9 @@ class Discovery:
         return find_period(keys, 3)
 
     def _is_aperiodic(self, keys: list[Hashable]) -> bool:
-        forwards = len({signal.sequence for signal in self.signals}) if self.signals[0].kind == "backward" else len(keys)
+        forwards = (
+            len({signal.sequence for signal in self.signals}) if self.signals[0].kind == "backward" else len(keys)
+        )
         return forwards >= _PATIENCE_FOR_PERIOD or len(keys) >= _PATIENCE_FOR_OPTIMIZER * 4
 
     def _awaits_optimizer(self) -> bool:

@@ -13,7 +13,8 @@ from torch.autograd.profiler import record_function
 from backspan.capture.torch_internals import never_compiled
 from backspan.run_format import RANGE_PREFIX
 
-_enter, _exit = record_function.__enter__, record_function.__exit__
+_enter: Callable[..., object] = record_function.__enter__
+_exit: Callable[..., object] = record_function.__exit__
 
 
 class _Open(threading.local):

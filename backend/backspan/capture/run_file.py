@@ -9,7 +9,6 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from backspan import __version__
 from backspan.capture import environment
 from backspan.capture.harvest import Harvest
 from backspan.capture.labels import Labels
@@ -17,6 +16,7 @@ from backspan.capture.provenance import Subject, find_checkout
 from backspan.capture.take import Take
 from backspan.capture.user_code import UserFiles
 from backspan.run_format import FORMAT, MANIFEST, VERSION
+from backspan.version import __version__
 
 
 def write_run_file(

@@ -22,7 +22,7 @@ from backspan.capture.provenance import Subject
 from backspan.capture.run_file import write_run_file
 from backspan.capture.schedule import Schedule
 from backspan.capture.take import Take
-from backspan.capture.torch_internals import enable_recording, never_compiled, sequence_number
+from backspan.capture.torch_internals import enable_recording, never_compiled, profiler_enabled, sequence_number
 from backspan.capture.tracer import Tracer
 from backspan.capture.user_code import UserFiles
 from backspan.capture.warmup import Warmup
@@ -57,7 +57,7 @@ class Session:
         self._watch.install()
         threads.before_start.append(self._thread_starts)
         threads.before_end.append(self._stop_recording)
-        self._yielding = self._ever_yielded = torch.autograd._profiler_enabled()
+        self._yielding = self._ever_yielded = profiler_enabled()
         self._warmup.wake()
 
     def close(self, ending: str) -> None:

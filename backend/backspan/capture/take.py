@@ -61,7 +61,8 @@ class Take:
     def has_ops(self) -> bool:
         recorded = self._profiler.profiler
         return recorded is not None and any(
-            event.name().startswith("aten::") for event in recorded.kineto_results.events()  # type: ignore[union-attr]
+            event.name().startswith("aten::")
+            for event in recorded.kineto_results.events()  # type: ignore[union-attr]
         )
 
     def export(self, path: Path) -> None:

@@ -27,6 +27,9 @@ sequence_number: Callable[[], int] = _private("_C._autograd._get_sequence_nr")
 fast_range: Callable[[str], AbstractContextManager[None]] = _private("_C._profiler._RecordFunctionFast")
 # Switches this thread's profiler callbacks on or off.
 enable_recording: Callable[[bool], None] = _private("autograd._enable_record_function")
+profiler_enabled: Callable[[], bool] = _private("autograd._profiler_enabled")
+# -1 outside a backward pass, on the engine's own threads too.
+graph_task_id: Callable[[], int] = _private("_C._current_graph_task_id")
 MODULE_CALL: CodeType = _private("nn.Module._call_impl").__code__
 
 # The owner and name of each function that capture wraps.

@@ -46,7 +46,7 @@ class Watch:
     @property
     def nested(self) -> bool:
         """Whether this thread is inside a backward pass or a fetch, where no step can end."""
-        return bool(self._depths.backward or self._depths.fetch) or torch._C._current_graph_task_id() != -1
+        return bool(self._depths.backward or self._depths.fetch) or torch_internals.graph_task_id() != -1
 
     def optimizer_keys(self) -> set[Hashable]:
         return {_optimizer_key(optimizer) for optimizer in self._optimizers}
@@ -64,7 +64,7 @@ class Watch:
 
     def follow_module(self, module: torch.nn.Module) -> None:
         """Signal each return of one module. A forward hook would switch off some of torch's fast paths."""
-        call = module._call_impl
+        call: Callable[..., Any] = module._call_impl
 
         @not_compiled
         def call_and_signal(*args: Any, **kwargs: Any) -> Any:

@@ -89,7 +89,9 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         hint = " Choose another with --port." if error.errno == errno.EADDRINUSE else ""
-        raise InputError(f"Cannot listen on {host} port {port}: {str(error.strerror).partition(' (')[0]}.{hint}") from error
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {str(error.strerror).partition(' (')[0]}.{hint}"
+        ) from error
     # Accepted sockets inherit this. Without it each small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -25,7 +25,9 @@ def run(
     args: p.ScriptArgs = None,
     is_module: p.IsModule = False,
     out: Annotated[Path | None, typer.Option(help="The run file.", show_default="NAME-TIME.backspan")] = None,
-    python: Annotated[str | None, typer.Option(metavar="PATH", help="Run in another interpreter that has torch.")] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Run in another interpreter that has torch.")
+    ] = None,
     as_json: p.AsJson = False,
     seed: p.Seed = 0,
     no_seed: p.NoSeed = False,

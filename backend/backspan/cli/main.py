@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from backspan import __version__
 from backspan.cli import local, remote, service
 from backspan.errors import InputError
+from backspan.version import __version__
 
 # Everything after SCRIPT belongs to the script.
 _PASS_THROUGH = {"allow_interspersed_args": False}

@@ -46,7 +46,9 @@ Detail = Annotated[
 StepOn = Annotated[
     StepChoice | None, typer.Option(help="What ends a step.", show_default="found by watching", rich_help_panel=_STEPS)
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seed for random, NumPy and torch, set before the script.")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, help="Seed for random, NumPy and torch, set before the script.")
+]
 NoSeed = Annotated[bool, typer.Option("--no-seed", help="Leave the random generators alone.")]
 
 Server = Annotated[str, typer.Option(envvar="BACKSPAN_SERVER", metavar="URL", help="The service's address.")]

@@ -26,7 +26,9 @@ def submit(
     is_module: p.IsModule = False,
     folder: Annotated[
         Path | None,
-        typer.Option(help="Send this folder, less what .gitignore names, and run in it.", show_default="the script alone"),
+        typer.Option(
+            help="Send this folder, less what .gitignore names, and run in it.", show_default="the script alone"
+        ),
     ] = None,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable. Can be repeated.")] = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Stop the job after this long.")] = 600,

@@ -60,7 +60,9 @@ def demo(
     def submit_examples(client: Client, link: str) -> None:
         common = {"project": "demo", "tags": ["example"]}
         jobs = [
-            client.post("/jobs", {**common, "name": one.name, "target": one.file, "script": one.script, "args": one.args})
+            client.post(
+                "/jobs", {**common, "name": one.name, "target": one.file, "script": one.script, "args": one.args}
+            )
             for one in list_examples()
         ]
         print(f"Profiling {len(jobs)} examples. Their runs appear in the dashboard as they finish.", flush=True)

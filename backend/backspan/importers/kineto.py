@@ -166,7 +166,9 @@ def _lane(pid: str, tid: str, on_device: bool) -> Lane:
 def _sort(recording: Recording) -> None:
     events = recording.events
     is_wrapper = recording.named(lambda name: name.startswith(NODE_WRAPPER_PREFIX))
-    recording.events = events.select(np.lexsort((~is_wrapper, events.kind, -events.end_ns, events.start_ns, events.lane)))
+    recording.events = events.select(
+        np.lexsort((~is_wrapper, events.kind, -events.end_ns, events.start_ns, events.lane))
+    )
 
 
 def _flows(everything: list[Event[Any]], lanes: dict[tuple[str, str, bool], int], zero_ns: int) -> Flows:

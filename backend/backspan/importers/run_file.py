@@ -9,7 +9,19 @@ from backspan import run_format
 from backspan.errors import InputError
 from backspan.importers.kineto import read_trace
 from backspan.importers.source import Source
-from backspan.recording import GRAPH_MAKING_PASS, NONE, Ints, Kind, Marks, ModuleName, Origin, Recording, Site, Steps, pick
+from backspan.recording import (
+    GRAPH_MAKING_PASS,
+    NONE,
+    Ints,
+    Kind,
+    Marks,
+    ModuleName,
+    Origin,
+    Recording,
+    Site,
+    Steps,
+    pick,
+)
 
 _Model = TypeVar("_Model")
 _Index = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
@@ -116,7 +128,10 @@ def _member(source: Source, name: str, model: type[_Model]) -> _Model:
 def _read_take(source: Source, take: _Take, labels: _Labels, traced: bool) -> Recording:
     recording = read_trace(source.member(take.trace))
     events = recording.events
-    numbers = [name.removeprefix(run_format.MARK_PREFIX) if name.startswith(run_format.MARK_PREFIX) else "" for name in recording.names]
+    numbers = [
+        name.removeprefix(run_format.MARK_PREFIX) if name.startswith(run_format.MARK_PREFIX) else ""
+        for name in recording.names
+    ]
     number = np.array([int(text) if text.isdecimal() and len(text) < 12 else NONE for text in numbers])[events.name]
     marks = events.select(number >= 0)
     needed = max(len(labels.marks) if traced else 0, max(map(max, take.steps)) + 1)
@@ -143,7 +158,9 @@ def _marks(time_ns: Ints, labels: _Labels) -> Marks:
     # One row for a line, though a lambda on it is another function.
     sites: dict[tuple[str, int], Site] = {}
     for label in labels.labels:
-        if label.file is not None and (not label.function.startswith("<lambda") or (label.file, label.line) not in sites):
+        if label.file is not None and (
+            not label.function.startswith("<lambda") or (label.file, label.line) not in sites
+        ):
             sites[label.file, label.line] = Site(label.file, label.line, label.function)
     index = {key: position for position, key in enumerate(sites)}
     site = np.array([index.get((label.file or "", label.line), NONE) for label in labels.labels], np.int64)

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+GENERATED := backend/backspan/static frontend/src/api/schema.gen.ts
+
+.PHONY: install demo test chromium lint format frontend check-frontend
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt -e .
+	touch $@
+
+demo: install
+	$(BIN)/backspan demo $(ARGS)
+
+test: install chromium
+	$(BIN)/pytest $(ARGS)
+
+# The system's Chromium if there is one or root can install it; else Playwright's own.
+chromium: install
+	@if [ -n "$$CHROMIUM" ] || command -v chromium >/dev/null || command -v google-chrome >/dev/null; then :; \
+	elif [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ] && apt-get update -qq \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; then :; \
+	else $(BIN)/playwright install chromium; fi
+
+# What follows needs Node.js 20.19 or later.
+frontend/node_modules/installed: frontend/package-lock.json
+	cd frontend && npm ci
+	touch $@
+
+lint: install frontend/node_modules/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+	cd frontend && npm run --silent lint && npm run --silent typecheck
+
+format: install frontend/node_modules/installed
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+	cd frontend && npm run --silent format
+
+frontend: install frontend/node_modules/installed
+	$(BIN)/python -m backspan.server.describe \
+		| (cd frontend && npx openapi-typescript --default-non-nullable=false --output src/api/schema.gen.ts)
+	cd frontend && npm run --silent build
+
+check-frontend: frontend
+	@test -z "$$(git status --porcelain -- $(GENERATED))" \
+		|| { git status --short -- $(GENERATED); echo "The committed frontend is stale: run make frontend."; exit 1; }

@@ -1,0 +1,1 @@
+"""The service: a folder for each feature. It never imports torch."""

@@ -1,0 +1,1 @@
+"""Jobs: their submission, and the protocol by which workers run them."""

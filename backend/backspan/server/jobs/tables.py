@@ -1,0 +1,63 @@
+"""The SQL tables of jobs."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import JSON, Double, ForeignKey, String
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from backspan.server.database import Base, now
+from backspan.server.projects import Project
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out"]
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    name: Mapped[str]
+    tags: Mapped[list[str]] = mapped_column(JSON)
+    notes: Mapped[str]
+    git_commit: Mapped[str | None]
+    target: Mapped[str]
+    is_module: Mapped[bool]
+    args: Mapped[list[str]] = mapped_column(JSON)
+    # Values may be secrets: only a worker is given them, and they are erased when the job ends.
+    env: Mapped[dict[str, str]] = mapped_column(JSON)
+    capture: Mapped[dict[str, Any]] = mapped_column(JSON)
+    timeout_s: Mapped[float] = mapped_column(Double)
+    status: Mapped[JobStatus] = mapped_column(String, index=True)
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    attempts: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+    traceback: Mapped[str | None]
+    run_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id", ondelete="SET NULL"), index=True)
+    created_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+    project: Mapped[Project] = relationship(lazy="joined")
+
+
+class Attempt(Base):
+    __tablename__ = "attempts"
+
+    # Known only to the worker that claimed it.
+    token: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    worker: Mapped[str]
+    # Unset once the attempt is over.
+    lease_until: Mapped[datetime | None] = mapped_column(index=True)
+    log_length: Mapped[int] = mapped_column(default=0)
+
+    job: Mapped[Job] = relationship()
+
+
+class LogChunk(Base):
+    __tablename__ = "log_chunks"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    text: Mapped[str]

@@ -1,0 +1,1 @@
+"""Runs: their upload, ingest, reports and timelines."""

@@ -1,0 +1,47 @@
+"""A run's report, its tables and its source files."""
+
+from typing import Literal
+
+import msgspec
+from fastapi import HTTPException, Response
+
+from backspan.analysis.schema import Report
+from backspan.server.auth.access import member, router_for
+from backspan.server.runs import export, schemas
+from backspan.server.runs.lookup import find_ready_run
+from backspan.server.runs.report_store import load_report
+from backspan.server.runs.tables import SourceFile
+from backspan.server.services import Services, Shared
+
+router = router_for(member, "reports")
+
+
+def _report(services: Services, run_id: str) -> Report:
+    with services.database.read() as session:
+        return load_report(session, find_ready_run(session, run_id))
+
+
+@router.get("/runs/{run_id}/report", response_model=Report)
+def get_report(services: Shared, run_id: str) -> Response:
+    return Response(msgspec.json.encode(_report(services, run_id)), media_type="application/json")
+
+
+@router.get("/runs/{run_id}/tables/{table}", response_class=Response)
+def export_table(
+    services: Shared, run_id: str, table: export.TableName, format: Literal["csv", "json"] = "json"
+) -> Response:
+    """One table with its remainders."""
+    write, media_type = (export.as_csv, "text/csv") if format == "csv" else (export.as_json, "application/json")
+    content = write(_report(services, run_id), table)
+    headers = {"Content-Disposition": f'attachment; filename="{run_id}-{table}.{format}"'}
+    return Response(content, media_type=media_type, headers=headers)
+
+
+@router.get("/runs/{run_id}/source")
+def get_source(services: Shared, run_id: str, path: str) -> schemas.SourceFile:
+    """A file that the report's lines point to, as it was when the run was captured."""
+    with services.database.read() as session:
+        file = session.get(SourceFile, (find_ready_run(session, run_id).id, path))
+        if file is None:
+            raise HTTPException(404, f"The run has no source file {path!r}.")
+        return schemas.SourceFile(path=file.path, text=file.text)

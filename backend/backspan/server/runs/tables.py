@@ -1,0 +1,92 @@
+"""The SQL tables of runs."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, String
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from backspan.server.database import Base, now
+from backspan.server.projects import Project
+
+RunStatus = Literal["processing", "ready", "failed"]
+
+
+class _OfRun:
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True, sort_order=-1)
+
+
+class Tag(_OfRun, Base):
+    __tablename__ = "run_tags"
+
+    name: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
+class Run(Base):
+    __tablename__ = "runs"
+    __table_args__ = (Index(None, "project_id", "created_at"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    # Unset until the file is read, if the upload gave none.
+    name: Mapped[str | None]
+    filename: Mapped[str | None]
+    notes: Mapped[str]
+    git_commit: Mapped[str | None]
+    hardware: Mapped[str | None]
+    status: Mapped[RunStatus] = mapped_column(String, index=True)
+    error: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    size_bytes: Mapped[int] = mapped_column(BigInteger)
+    # The same key always gives the same run.
+    upload_key: Mapped[str | None] = mapped_column(unique=True)
+    # The figures that lists show, copied from the report.
+    step_us: Mapped[float | None] = mapped_column(Double)
+    unprofiled_step_us: Mapped[float | None] = mapped_column(Double)
+    gradient_ratio: Mapped[float | None] = mapped_column(Double)
+    costliest: Mapped[str | None]
+    # The parts of the report that are no table.
+    summary: Mapped[dict[str, Any] | None] = mapped_column(JSON, deferred=True)
+
+    project: Mapped[Project] = relationship(lazy="joined")
+    tags: Mapped[list[Tag]] = relationship(
+        lazy="selectin", cascade="all, delete-orphan", passive_deletes=True, order_by=Tag.name
+    )
+
+
+class Step(_OfRun, Base):
+    __tablename__ = "steps"
+
+    profiled: Mapped[bool] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    duration_us: Mapped[float] = mapped_column(Double)
+
+
+class Timing(_OfRun, Base):
+    """A row of one of a report's tables. Columns are named as in the report, and null where that table has none."""
+
+    __tablename__ = "timings"
+
+    # The table's key in the report, such as `lines`, `ops` or `phases`.
+    grouping: Mapped[str] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str | None]
+    file: Mapped[str | None]
+    line: Mapped[int | None]
+    root: Mapped[str | None]
+    path: Mapped[str | None]
+    op: Mapped[str | None]
+    shape: Mapped[str | None]
+    calls: Mapped[float | None] = mapped_column(Double)
+    forward_us: Mapped[float | None] = mapped_column(Double)
+    backward_us: Mapped[float | None] = mapped_column(Double)
+    us: Mapped[float | None] = mapped_column(Double)
+    # The row's other fields, among them its value in each step.
+    details: Mapped[dict[str, Any]] = mapped_column(JSON)
+
+
+class SourceFile(_OfRun, Base):
+    __tablename__ = "source_files"
+
+    path: Mapped[str] = mapped_column(primary_key=True)
+    text: Mapped[str]

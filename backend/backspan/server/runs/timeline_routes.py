@@ -1,0 +1,90 @@
+"""A run's timeline, as tiles."""
+
+import functools
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from fastapi import HTTPException, Response
+from fastapi import Path as InPath
+
+from backspan.analysis.timeline import BUCKETS_PER_TILE, Layout, TileCutter, Timeline
+from backspan.recording import NONE
+from backspan.server.auth.access import member, router_for
+from backspan.server.runs.event_store import read_timeline
+from backspan.server.runs.lookup import find_ready_run
+from backspan.server.services import Services, Shared
+
+router = router_for(member, "timeline")
+_TEXT_COLUMNS = ("name", "op", "file", "module", "shape")
+# A page asks for several tiles at once, and the file should be read only for the first.
+_loading = threading.Lock()
+
+
+@dataclass
+class Tile:
+    """Parallel lists, with an entry for each row and bucket in which spans start.
+
+    `count` and `busy_ns` cover all those spans; the rest describe the longest. `phase` indexes data, forward,
+    backward, optimizer and other; `name`, `op`, `file`, `module` and `shape` index `texts`. -1 is unknown.
+    """
+
+    row: list[int]
+    start_ns: list[int]
+    end_ns: list[int]
+    phase: list[int]
+    name: list[int]
+    op: list[int]
+    file: list[int]
+    line: list[int]
+    module: list[int]
+    shape: list[int]
+    count: list[int]
+    busy_ns: list[int]
+    texts: list[str]
+
+
+@functools.lru_cache(maxsize=4)
+def _load(path: Path) -> tuple[Timeline, TileCutter]:
+    timeline = read_timeline(path)
+    return timeline, TileCutter(timeline.spans)
+
+
+def _timeline(services: Services, run_id: str) -> tuple[Timeline, TileCutter]:
+    with services.database.read() as session:
+        path = services.blobs.events(find_ready_run(session, run_id).id)
+    if not path.exists():
+        raise HTTPException(410, "The run's events are no longer in the data folder, so its timeline is gone.")
+    with _loading:
+        return _load(path)
+
+
+@router.get("/runs/{run_id}/timeline")
+def get_timeline(services: Shared, run_id: str) -> Layout:
+    return _timeline(services, run_id)[0].layout
+
+
+@router.get("/runs/{run_id}/timeline/{level}/{index}", response_model=Tile)
+def get_tile(
+    services: Shared,
+    run_id: str,
+    level: Annotated[int, InPath(ge=0, le=50, description="A bucket is 2**level nanoseconds wide.")],
+    index: Annotated[int, InPath(ge=0)],
+) -> Response:
+    timeline, cutter = _timeline(services, run_id)
+    if (index * BUCKETS_PER_TILE) << level > timeline.layout.duration_ns:
+        raise HTTPException(404, "The tile lies past the end of the recording.")
+    buckets = cutter.cut(level, index)
+    columns = vars(timeline.spans.select(buckets.span))
+    used = np.setdiff1d(np.concatenate([columns[name] for name in _TEXT_COLUMNS]), [NONE])
+    for name in _TEXT_COLUMNS:
+        columns[name] = np.where(columns[name] == NONE, NONE, np.searchsorted(used, columns[name]))
+    columns |= {"count": buckets.count, "busy_ns": buckets.busy_ns}
+    tile = Tile(
+        **{name: values.tolist() for name, values in columns.items()}, texts=[timeline.texts[at] for at in used]
+    )
+    headers = {"Cache-Control": "private, max-age=3600, immutable"}
+    return Response(msgspec.json.encode(tile), media_type="application/json", headers=headers)

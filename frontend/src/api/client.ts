@@ -1,0 +1,46 @@
+import createClient from "openapi-fetch";
+import type { components, paths } from "./schema.gen";
+import { authorization } from "./token";
+
+export type Schemas = components["schemas"];
+
+export class ApiError extends Error {
+  constructor(
+    message: string,
+    readonly status?: number,
+  ) {
+    super(message);
+  }
+}
+
+async function send(request: Request): Promise<Response> {
+  for (const [name, value] of Object.entries(authorization())) request.headers.set(name, value);
+  const response = await fetch(request).catch(() => {
+    throw new ApiError("The server cannot be reached.");
+  });
+  if (response.ok) return response;
+  const body = (await response.json().catch(() => ({}))) as { detail?: string };
+  throw new ApiError(body.detail ?? `The server answered ${response.status}.`, response.status);
+}
+
+export const api = createClient<paths>({ fetch: send });
+
+/** A refused request has already thrown, so there is data. */
+export async function dataOf<T>(reply: Promise<{ data?: T }>): Promise<T> {
+  return (await reply).data as T;
+}
+
+export function uploadRun(file: File, project?: string): Promise<Response> {
+  const query = new URLSearchParams({ filename: file.name, ...(project && { project }) });
+  const headers = { "Content-Type": "application/octet-stream" };
+  return send(new Request(`/api/v1/runs?${query}`, { method: "POST", body: file, headers }));
+}
+
+/** A plain link could not carry the token. */
+export async function download(path: string, stem: string): Promise<void> {
+  const response = await send(new Request(path));
+  const suffix = /filename="[^."]*(\.[^"]*)"/.exec(response.headers.get("Content-Disposition") ?? "")?.[1] ?? "";
+  const href = URL.createObjectURL(await response.blob());
+  Object.assign(document.createElement("a"), { href, download: stem + suffix }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

@@ -1,0 +1,95 @@
+import { keepPreviousData, QueryClient, queryOptions } from "@tanstack/react-query";
+import { api, ApiError, dataOf, type Schemas } from "./client";
+import type { operations } from "./schema.gen";
+
+export const PAGE_SIZE = 50;
+const POLL_MS = 1000;
+const LIST_POLL_MS = 2000;
+
+export const queryClient = new QueryClient({
+  defaultOptions: {
+    // The server is often on this machine, and then the browser's idea of being offline says nothing.
+    queries: {
+      networkMode: "always",
+      retry: (failures, error) => failures < 2 && !(error instanceof ApiError && (error.status ?? 500) < 500),
+    },
+    mutations: { networkMode: "always" },
+  },
+});
+
+type QueryOf<Name extends keyof operations> = operations[Name]["parameters"]["query"];
+const ofRun = (run_id: string) => ({ params: { path: { run_id } } });
+
+export const isActive = (job: Schemas["Job"]) => job.status === "queued" || job.status === "running";
+export const pageWindow = (page = 1) => ({ limit: PAGE_SIZE, offset: (Math.max(page, 1) - 1) * PAGE_SIZE });
+
+export const accessQuery = queryOptions({ queryKey: ["access"], queryFn: () => dataOf(api.GET("/api/v1/access")) });
+
+export const facetsQuery = queryOptions({
+  queryKey: ["runs", "facets"],
+  queryFn: () => dataOf(api.GET("/api/v1/facets")),
+});
+
+export const examplesQuery = queryOptions({
+  queryKey: ["examples"],
+  queryFn: () => dataOf(api.GET("/api/v1/examples")),
+  staleTime: Infinity,
+});
+
+export const runsQuery = (query: QueryOf<"list_runs">) =>
+  queryOptions({
+    queryKey: ["runs", "list", query],
+    queryFn: () => dataOf(api.GET("/api/v1/runs", { params: { query } })),
+    placeholderData: keepPreviousData,
+    refetchInterval: LIST_POLL_MS,
+  });
+
+export const runQuery = (id: string) =>
+  queryOptions({
+    queryKey: ["run", id],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}", ofRun(id))),
+    refetchInterval: ({ state }) => state.data?.status === "processing" && POLL_MS,
+  });
+
+export const reportQuery = (id: string) =>
+  queryOptions({
+    queryKey: ["report", id],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/report", ofRun(id))),
+    staleTime: Infinity,
+  });
+
+export const sourceQuery = (run_id: string, path: string) =>
+  queryOptions({
+    queryKey: ["source", run_id, path],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/source", { params: { path: { run_id }, query: { path } } })),
+    staleTime: Infinity,
+  });
+
+export const layoutQuery = (id: string) =>
+  queryOptions({
+    queryKey: ["timeline", id],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/timeline", ofRun(id))),
+    staleTime: Infinity,
+  });
+
+export const jobsQuery = (query: QueryOf<"list_jobs">) =>
+  queryOptions({
+    queryKey: ["jobs", query],
+    queryFn: () => dataOf(api.GET("/api/v1/jobs", { params: { query } })),
+    placeholderData: keepPreviousData,
+    refetchInterval: LIST_POLL_MS,
+  });
+
+/** The log is read after the job, so a job that has ended comes with all of it. */
+export const jobQuery = (job_id: string) =>
+  queryOptions({
+    queryKey: ["job", job_id],
+    queryFn: async () => {
+      const before = queryClient.getQueryData<Schemas["Log"]>(["job", job_id]);
+      const job = await dataOf(api.GET("/api/v1/jobs/{job_id}", { params: { path: { job_id } } }));
+      const params = { path: { job_id }, query: { after: before?.cursor } };
+      const more = await dataOf(api.GET("/api/v1/jobs/{job_id}/log", { params }));
+      return { job, text: (before?.text ?? "") + more.text, cursor: more.cursor };
+    },
+    refetchInterval: ({ state }) => state.data !== undefined && isActive(state.data.job) && POLL_MS,
+  });

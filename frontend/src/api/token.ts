@@ -1,0 +1,24 @@
+const KEY = "backspan.token";
+
+export function saveToken(token: string): void {
+  localStorage.setItem(KEY, token);
+}
+
+export function authorization(): Record<string, string> {
+  const token = localStorage.getItem(KEY);
+  return token && /^[\x21-\x7e]+$/.test(token) ? { Authorization: `Bearer ${token}` } : {};
+}
+
+export function tokenIn(text: string): string | undefined {
+  return /[#?&]token=([\w-]+)/.exec(text)?.[1];
+}
+
+// The link that `backspan serve` prints carries the token. Keep it, and take it out of the address bar.
+const linked = tokenIn(location.hash);
+if (linked) {
+  saveToken(linked);
+  history.replaceState(history.state, "", location.pathname + location.search);
+}
+
+// Pasted into a tab that already shows the dashboard, the link only changes the fragment.
+addEventListener("hashchange", () => tokenIn(location.hash) && location.reload());

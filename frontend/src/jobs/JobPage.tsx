@@ -1,0 +1,72 @@
+import { useMutation, useQuery } from "@tanstack/react-query";
+import { getRouteApi, Link } from "@tanstack/react-router";
+import { api, type Schemas } from "../api/client";
+import { isActive, jobQuery, queryClient } from "../api/queries";
+import { moment } from "../ui/format";
+import { Loaded, Problem, Status, Title } from "../ui/states";
+import { commandOf, runTimeOf } from "./command";
+import { Log } from "./Log";
+
+const route = getRouteApi("/jobs/$jobId");
+const SILENCE: Partial<Record<Schemas["Job"]["status"], string>> = {
+  queued: "Waiting for a worker. Each runs one job at a time, so that timings stay clean.",
+  running: "Running. The script has printed nothing so far.",
+};
+
+export function JobPage() {
+  const { jobId } = route.useParams();
+  const query = useQuery(jobQuery(jobId));
+  const cancel = useMutation({
+    mutationFn: () => api.POST("/api/v1/jobs/{job_id}/cancel", { params: { path: { job_id: jobId } } }),
+    onSettled: () => queryClient.invalidateQueries({ queryKey: ["job", jobId] }),
+  });
+  return (
+    <Loaded query={query}>
+      {({ job, text }) => (
+        <>
+          <Title>{`Job ${job.name}`}</Title>
+          <div className="toolbar">
+            <h1 className="clip">
+              <span className="muted">{job.project} / </span>
+              {job.name}
+            </h1>
+            <span className="grow" role="status">
+              <Status status={job.status} />
+            </span>
+            {isActive(job) && (
+              <button onClick={() => cancel.mutate()} disabled={job.cancel_requested}>
+                {job.cancel_requested ? "Cancelling…" : "Cancel job"}
+              </button>
+            )}
+            {job.run_id && !isActive(job) && (
+              <Link to="/runs/$runId" params={{ runId: job.run_id }} className="button primary">
+                Open run
+              </Link>
+            )}
+          </div>
+          <p className="muted">
+            <code>{commandOf(job)}</code> · {details(job).join(" · ")}
+          </p>
+          <Problem error={cancel.error} />
+          {job.error && job.status !== "cancelled" && (
+            <div className="notice bad stack" role="alert">
+              <b>{job.error}</b>
+              {job.traceback && <pre>{job.traceback}</pre>}
+            </div>
+          )}
+          <Log text={text} placeholder={SILENCE[job.status] ?? "The script printed nothing."} />
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+function details(job: Schemas["Job"]): string[] {
+  return [
+    `submitted ${moment(job.created_at)}`,
+    runTimeOf(job) && `took ${runTimeOf(job)}`,
+    `timeout ${job.timeout_s} s`,
+    job.attempts > 1 ? `attempt ${job.attempts}` : "",
+    job.env_names.length ? `sets ${job.env_names.join(", ")}` : "",
+  ].filter(Boolean);
+}

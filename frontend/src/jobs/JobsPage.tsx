@@ -1,0 +1,101 @@
+import { useQuery } from "@tanstack/react-query";
+import { getRouteApi, Link } from "@tanstack/react-router";
+import type { Schemas } from "../api/client";
+import { facetsQuery, jobsQuery, pageWindow } from "../api/queries";
+import { Choice, Pager, SearchBox } from "../ui/filters";
+import { moment } from "../ui/format";
+import { Empty, Loaded, Status, Title } from "../ui/states";
+import { commandOf, runTimeOf } from "./command";
+
+const route = getRouteApi("/jobs");
+const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled", "timed_out"] as const;
+
+export function JobsPage() {
+  const { page, ...filters } = route.useSearch();
+  const navigate = route.useNavigate();
+  const status = STATUSES.filter((one) => one === filters.status);
+  const jobs = useQuery(jobsQuery({ ...filters, status, ...pageWindow(page) }));
+  const projects = useQuery(facetsQuery).data?.projects;
+  const filter = (key: keyof typeof filters) => ({
+    value: filters[key],
+    onChange: (value?: string) => void navigate({ search: { ...filters, [key]: value }, replace: true }),
+  });
+  return (
+    <>
+      <Title>Jobs</Title>
+      <div className="toolbar">
+        <h1 className="grow">Jobs</h1>
+        <SearchBox label="Search jobs" {...filter("q")} />
+        <Choice label="Project" options={projects} {...filter("project")} />
+        <Choice label="Status" options={STATUSES} {...filter("status")} />
+      </div>
+      <Loaded query={jobs}>
+        {({ items, total }) =>
+          total ? (
+            <>
+              <JobsTable jobs={items} />
+              <Pager page={page} total={total} onChange={(to) => void navigate({ search: { ...filters, page: to } })} />
+            </>
+          ) : Object.values(filters).some(Boolean) ? (
+            <Empty title="No job matches these filters" />
+          ) : (
+            <Empty title="No jobs yet">
+              <p className="muted">
+                A job profiles a script on a worker. <Link to="/jobs/new">Submit one here</Link>, or with{" "}
+                <code>backspan submit train.py</code>.
+              </p>
+            </Empty>
+          )
+        }
+      </Loaded>
+    </>
+  );
+}
+
+function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
+  return (
+    <div className="panel scroll">
+      <table>
+        <thead>
+          <tr>
+            <th>Name</th>
+            <th>Status</th>
+            <th>Project</th>
+            <th>Command</th>
+            <th>Result</th>
+            <th className="number">Took</th>
+            <th>Submitted</th>
+          </tr>
+        </thead>
+        <tbody>
+          {jobs.map((job) => (
+            <tr key={job.id}>
+              <td className="clip" title={job.name}>
+                <Link to="/jobs/$jobId" params={{ jobId: job.id }} className="strong">
+                  {job.name}
+                </Link>
+              </td>
+              <td>
+                <Status status={job.status} />
+              </td>
+              <td className="clip">{job.project}</td>
+              <td className="clip" title={commandOf(job)}>
+                <code>{commandOf(job)}</code>
+              </td>
+              <td className="clip wide muted" title={job.error ?? undefined}>
+                {job.error}
+                {!job.error && job.run_id && (
+                  <Link to="/runs/$runId" params={{ runId: job.run_id }}>
+                    Open run
+                  </Link>
+                )}
+              </td>
+              <td className="number">{runTimeOf(job)}</td>
+              <td className="muted">{moment(job.created_at)}</td>
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}

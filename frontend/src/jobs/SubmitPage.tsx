@@ -1,0 +1,107 @@
+import { useMutation, useQuery } from "@tanstack/react-query";
+import { useNavigate } from "@tanstack/react-router";
+import { type ChangeEvent, useEffect, useRef, useState } from "react";
+import { api, dataOf, type Schemas } from "../api/client";
+import { accessQuery, examplesQuery } from "../api/queries";
+import { TokenForm } from "../shell/TokenForm";
+import { Field } from "../ui/Field";
+import { Loaded, Problem, Title } from "../ui/states";
+import { type Draft, firstDraft, jobOf, saveDraft, withExample } from "./draft";
+import { Editor } from "./Editor";
+
+export function SubmitPage() {
+  const allowed = useQuery(accessQuery).data?.can_submit ?? false;
+  return (
+    <>
+      <Title>New job</Title>
+      {!allowed && <TokenForm reason="A job runs code, so it needs the owner's token." />}
+      <Loaded query={useQuery(examplesQuery)}>{(examples) => <Form examples={examples} allowed={allowed} />}</Loaded>
+    </>
+  );
+}
+
+function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: boolean }) {
+  const navigate = useNavigate();
+  const picker = useRef<HTMLInputElement>(null);
+  const [draft, setDraft] = useState(() => firstDraft(examples[0]));
+  useEffect(() => saveDraft(draft), [draft]);
+  const submit = useMutation({
+    mutationFn: () => dataOf(api.POST("/api/v1/jobs", { body: jobOf(draft) })),
+    onSuccess: (job) => navigate({ to: "/jobs/$jobId", params: { jobId: job.id } }),
+  });
+  const change = (changes: Partial<Draft>) => setDraft((before) => ({ ...before, ...changes }));
+  const bind = (key: keyof Draft) => ({
+    value: draft[key],
+    onChange: (event: ChangeEvent<{ value: string }>) => change({ [key]: event.target.value }),
+  });
+  async function open(file?: File) {
+    if (file) change({ script: await file.text(), target: file.name, name: "", args: "" });
+  }
+
+  return (
+    <>
+      <div className="toolbar">
+        <h1 className="grow">New job</h1>
+        <span className="muted">Start from</span>
+        {examples.map((example) => (
+          <button key={example.name} onClick={() => setDraft(withExample(draft, example))}>
+            {example.title}
+          </button>
+        ))}
+        <button onClick={() => picker.current?.click()}>A file…</button>
+        <input ref={picker} type="file" accept=".py" hidden onChange={(event) => void open(event.target.files?.[0])} />
+      </div>
+      <div className="submit">
+        <div className="panel">
+          <Editor text={draft.script} onChange={(script) => change({ script })} />
+        </div>
+        <form
+          className="panel padded stack"
+          onSubmit={(event) => {
+            event.preventDefault();
+            submit.mutate();
+          }}
+        >
+          <Field label="File name, or FILE:FUNCTION" required {...bind("target")} />
+          <Field label="Arguments" placeholder="--batch-size 64" {...bind("args")} />
+          <label className="field">
+            Environment
+            <textarea rows={2} placeholder="OMP_NUM_THREADS=1" spellCheck={false} {...bind("env")} />
+          </label>
+          <div className="pair">
+            <Field label="Run name" placeholder="the file's" {...bind("name")} />
+            <Field label="Project" required {...bind("project")} />
+            <Field label="Tags" placeholder="a, b" {...bind("tags")} />
+            <Field label="Timeout (s)" type="number" min={1} required {...bind("timeout")} />
+          </div>
+          <details>
+            <summary>Steps</summary>
+            <div className="pair">
+              <Field label="Warm-up" type="number" min={0} placeholder="3" {...bind("warmup")} />
+              <Field label="With no profiler" type="number" min={0} placeholder="5" {...bind("baseline")} />
+              <Field label="Profiled" type="number" min={1} placeholder="5" {...bind("steps")} />
+              <Field label="Traced for lines" type="number" min={1} placeholder="2" {...bind("detail")} />
+              <label className="field">
+                A step ends at
+                <select {...bind("stepOn")}>
+                  <option value="">automatic</option>
+                  {["optimizer", "backward", "loader", "module"].map((kind) => (
+                    <option key={kind}>{kind}</option>
+                  ))}
+                </select>
+              </label>
+            </div>
+          </details>
+          <Problem error={submit.error} />
+          <button className="primary" disabled={!allowed || submit.isPending}>
+            Submit job
+          </button>
+          <p className="muted">
+            The script needs no changes, and is stopped once enough steps are recorded. To send a whole folder, use{" "}
+            <code>backspan submit --folder . train.py</code>.
+          </p>
+        </form>
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,12 @@
+import { join } from "shlex";
+import type { Schemas } from "../api/client";
+import { duration } from "../ui/format";
+
+export function commandOf(job: Schemas["Job"]): string {
+  return join([...(job.is_module ? ["-m"] : []), job.target, ...job.args]);
+}
+
+/** Empty until the job has both started and ended. */
+export function runTimeOf({ started_at, finished_at }: Schemas["Job"]): string {
+  return started_at && finished_at ? duration((Date.parse(finished_at) - Date.parse(started_at)) * 1e3) : "";
+}

@@ -1,0 +1,79 @@
+// The submit form's fields, and the job that they describe.
+import { join, split } from "shlex";
+import type { Schemas } from "../api/client";
+import { commaList } from "../ui/format";
+
+const KEY = "backspan.draft";
+
+const BLANK = {
+  script: "",
+  target: "train.py",
+  args: "",
+  env: "",
+  name: "",
+  project: "default",
+  tags: "",
+  timeout: "600",
+  warmup: "",
+  baseline: "",
+  steps: "",
+  detail: "",
+  stepOn: "",
+};
+
+export type Draft = typeof BLANK;
+
+export function withExample(draft: Draft, { script, file, args, name }: Schemas["Example"]): Draft {
+  return { ...draft, script, target: file, args: join(args), name };
+}
+
+/** What was last typed in this tab, so that a failed job can be corrected; else the example. */
+export function firstDraft(example?: Schemas["Example"]): Draft {
+  const saved = sessionStorage.getItem(KEY);
+  if (saved) return { ...BLANK, ...(JSON.parse(saved) as Draft) };
+  return example ? withExample(BLANK, example) : BLANK;
+}
+
+export function saveDraft(draft: Draft): void {
+  try {
+    sessionStorage.setItem(KEY, JSON.stringify(draft));
+  } catch {
+    // A script too large to keep can still be submitted.
+  }
+}
+
+export function jobOf(draft: Draft): Schemas["NewJob"] {
+  const number = (text: string) => (text ? Number(text) : undefined);
+  return {
+    script: draft.script,
+    target: draft.target,
+    args: words(draft.args),
+    env: Object.fromEntries(draft.env.split("\n").flatMap(variable)),
+    name: draft.name.trim() || undefined,
+    project: draft.project,
+    tags: commaList(draft.tags),
+    timeout_s: number(draft.timeout),
+    capture: {
+      warmup: number(draft.warmup),
+      baseline: number(draft.baseline),
+      steps: number(draft.steps),
+      detail: number(draft.detail),
+      step_on: (draft.stepOn || undefined) as Schemas["Capture"]["step_on"],
+    },
+  };
+}
+
+function words(text: string): string[] {
+  try {
+    return split(text);
+  } catch (cause) {
+    throw new Error(`Arguments: ${(cause as Error).message}.`, { cause });
+  }
+}
+
+function variable(line: string): [string, string][] {
+  if (!line.trim()) return [];
+  const at = line.indexOf("=");
+  if (at < 1) throw new Error(`Environment: each line must be NAME=value, and "${line}" is not.`);
+  return [[line.slice(0, at).trim(), line.slice(at + 1)]];
+}

@@ -1,0 +1,138 @@
+// Shapes each of the report's tables into one kind of tree.
+import type { Schemas } from "../api/client";
+import type { Place } from "./LineLink";
+
+type Report = Schemas["Report"];
+type Timing = Pick<Schemas["OpRow"], "calls" | "forward_us" | "backward_us">;
+
+export interface Row extends Timing {
+  name: string;
+  /** Where `name` leads. */
+  place?: Place;
+  detail?: string;
+  /** Forward and backward time that is in none of the children. */
+  selfUs?: number;
+  children?: Row[];
+}
+
+export interface Table {
+  title: string;
+  nameHeading: string;
+  callsHeading: string;
+  /** A tree opens expanded and has self times; the other tables' children only break a row down. */
+  isTree: boolean;
+  whenEmpty: (report: Report) => string;
+  rows: (report: Report) => Row[];
+  rest: (report: Report) => Schemas["NamedTime"][];
+}
+
+export const totalUs = (row: Timing) => row.forward_us + row.backward_us;
+export const shapeText = (row: Schemas["ShapeRow"]) => row.shape ?? "shapes unknown or varying";
+const timing = ({ calls, forward_us, backward_us }: Timing): Timing => ({ calls, forward_us, backward_us });
+
+const NEEDS_CAPTURE =
+  "A stock trace does not record this. Profile the script with backspan run, or submit it as a job.";
+const unlessStock = (text: string) => (report: Report) => (report.attribution === "line" ? text : NEEDS_CAPTURE);
+
+function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, T[]> {
+  const groups = new Map<string, T[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+  }
+  return groups;
+}
+
+function lineRows({ lines, shapes }: Report): Row[] {
+  const ops = groupBy(shapes, ({ file, line }) => `${file}:${line}`);
+  return lines.map((row) => ({
+    ...timing(row),
+    name: `${row.file}:${row.line}`,
+    place: row,
+    detail: row.source ?? undefined,
+    children: ops.get(`${row.file}:${row.line}`)?.map((op) => ({ ...timing(op), name: op.op, detail: shapeText(op) })),
+  }));
+}
+
+function opRows({ ops, shapes }: Report): Row[] {
+  const uses = groupBy(shapes, ({ op }) => op);
+  const useRow = ({ file, line, ...use }: Schemas["ShapeRow"]): Row => {
+    const shape = shapeText({ file, line, ...use });
+    if (file === null || line === null) return { ...timing(use), name: shape };
+    return { ...timing(use), name: `${file}:${line}`, place: { file, line }, detail: shape };
+  };
+  return ops.map((op) => {
+    const children = uses.get(op.name) ?? [];
+    const tellsMore = children.some((use) => use.file !== null || use.shape !== null);
+    return { ...timing(op), name: op.name, children: tellsMore ? children.map(useRow) : undefined };
+  });
+}
+
+type TreeSource = Timing & { self_forward_us: number; self_backward_us: number };
+
+/** Hangs each item under its nearest listed ancestor. Parents come before their children. */
+function tree<T extends TreeSource>(
+  items: T[],
+  pathOf: (item: T) => string[],
+  label: (item: T) => Pick<Row, "name" | "detail">,
+): Row[] {
+  const roots: Row[] = [];
+  const byPath = new Map<string, Row>();
+  for (const item of items) {
+    const path = pathOf(item);
+    const row: Row = { ...timing(item), ...label(item), selfUs: item.self_forward_us + item.self_backward_us };
+    const parent = path.map((_, length) => byPath.get(JSON.stringify(path.slice(0, length)))).findLast(Boolean);
+    (parent ? (parent.children ??= []) : roots).push(row);
+    byPath.set(JSON.stringify(path), row);
+  }
+  return roots;
+}
+
+export const TABLES: Record<string, Table> = {
+  lines: {
+    title: "Lines",
+    nameHeading: "Line",
+    callsHeading: "Ops",
+    isTree: false,
+    whenEmpty: unlessStock("No op ran on a line of your own code."),
+    rows: lineRows,
+    rest: (report) => report.rest,
+  },
+  ops: {
+    title: "Ops",
+    nameHeading: "Forward op",
+    callsHeading: "Calls",
+    isTree: false,
+    whenEmpty: () => "No forward op was recorded.",
+    rows: opRows,
+    rest: (report) => report.op_rest,
+  },
+  modules: {
+    title: "Modules",
+    nameHeading: "Module",
+    callsHeading: "Ops",
+    isTree: true,
+    whenEmpty: unlessStock("No nn.Module ran in these steps."),
+    rows: ({ modules }) =>
+      tree(
+        modules,
+        ({ root, path }) => [root, ...(path ? path.split(".") : [])],
+        ({ root, path, type }) => ({ name: path || root, detail: type }),
+      ),
+    rest: (report) => report.module_rest,
+  },
+  ranges: {
+    title: "Ranges",
+    nameHeading: "Range",
+    callsHeading: "Calls",
+    isTree: true,
+    whenEmpty: () => "Wrap code in torch.profiler.record_function(name) to see its forward and backward time here.",
+    rows: ({ ranges }) =>
+      tree(
+        ranges,
+        ({ within, name }) => [...within, name],
+        ({ name }) => ({ name }),
+      ),
+    rest: (report) => report.range_rest,
+  },
+};

@@ -1,0 +1,74 @@
+// All view state lives in the URL, so that a pasted link shows a colleague the same thing.
+import "./api/token";
+import { createRootRoute, createRoute, createRouter, lazyRouteComponent } from "@tanstack/react-router";
+import { JobPage } from "./jobs/JobPage";
+import { JobsPage } from "./jobs/JobsPage";
+import { Overview } from "./report/Overview";
+import { TablePage } from "./report/TablePage";
+import { RunPage } from "./runs/RunPage";
+import { RunsPage } from "./runs/RunsPage";
+import { Shell } from "./shell/Shell";
+import { TimelinePage } from "./timeline/TimelinePage";
+import { Empty } from "./ui/states";
+
+function search<Text extends string, Count extends string>(texts: Text[], counts: Count[]) {
+  return (raw: Record<string, unknown>) => {
+    const text = (value: unknown) =>
+      ["string", "number", "boolean"].includes(typeof value) ? String(value) : undefined;
+    const count = (value: unknown) => (typeof value === "number" && value >= 0 ? Math.floor(value) : undefined);
+    return Object.fromEntries([
+      ...texts.map((key) => [key, text(raw[key]) || undefined]),
+      ...counts.map((key) => [key, count(raw[key])]),
+    ]) as NoInfer<Partial<Record<Text, string> & Record<Count, number>>>;
+  };
+}
+
+const root = createRootRoute({ component: Shell, notFoundComponent: () => <Empty title="There is no such page" /> });
+const runs = createRoute({
+  getParentRoute: () => root,
+  path: "/",
+  component: RunsPage,
+  validateSearch: search(["q", "project", "tag", "hardware"], ["page"]),
+});
+const jobs = createRoute({
+  getParentRoute: () => root,
+  path: "/jobs",
+  component: JobsPage,
+  validateSearch: search(["q", "project", "status"], ["page"]),
+});
+const newJob = createRoute({
+  getParentRoute: () => root,
+  path: "/jobs/new",
+  component: lazyRouteComponent(() => import("./jobs/SubmitPage"), "SubmitPage"),
+});
+const job = createRoute({ getParentRoute: () => root, path: "/jobs/$jobId", component: JobPage });
+const run = createRoute({ getParentRoute: () => root, path: "/runs/$runId", component: RunPage });
+const overview = createRoute({ getParentRoute: () => run, path: "/", component: Overview });
+const source = createRoute({
+  getParentRoute: () => run,
+  path: "source",
+  component: lazyRouteComponent(() => import("./source/SourcePage"), "SourcePage"),
+  validateSearch: search(["file"], ["line"]),
+});
+const timeline = createRoute({
+  getParentRoute: () => run,
+  path: "timeline",
+  component: TimelinePage,
+  validateSearch: search([], ["from", "to"]),
+});
+const table = createRoute({
+  getParentRoute: () => run,
+  path: "$table",
+  component: TablePage,
+  validateSearch: search(["q", "sort"], []),
+});
+
+const routeTree = root.addChildren([runs, jobs, newJob, job, run.addChildren([overview, source, timeline, table])]);
+
+export const router = createRouter({ routeTree });
+
+declare module "@tanstack/react-router" {
+  interface Register {
+    router: typeof router;
+  }
+}

@@ -1,0 +1,30 @@
+import { Link } from "@tanstack/react-router";
+import { Empty } from "../ui/states";
+
+export function FirstRun() {
+  const server = `--server ${location.origin}`;
+  return (
+    <Empty title="No runs yet">
+      <p className="muted">A run shows which line of a training script makes its gradient expensive.</p>
+      <div className="ways">
+        <section className="panel padded stack">
+          <h3>Try an example</h3>
+          <p>Pick a bundled script, or paste your own, and the worker profiles it in a few seconds.</p>
+          <Link to="/jobs/new" className="button primary">
+            Submit a job
+          </Link>
+        </section>
+        <section className="panel padded stack">
+          <h3>Profile your script</h3>
+          <p>It needs no changes, and is stopped once enough steps are recorded.</p>
+          <pre>{`backspan run --out my.backspan train.py\nbackspan push ${server} my.backspan`}</pre>
+        </section>
+        <section className="panel padded stack">
+          <h3>Upload a trace</h3>
+          <p>Drop a run file or a torch.profiler trace anywhere on this page, or send it from a cluster.</p>
+          <pre>{`curl --data-binary @trace.json.gz \\\n  "${location.origin}/api/v1/runs?name=first"`}</pre>
+        </section>
+      </div>
+    </Empty>
+  );
+}

@@ -1,0 +1,89 @@
+import { useMutation } from "@tanstack/react-query";
+import { useNavigate } from "@tanstack/react-router";
+import { useState } from "react";
+import { api, download, type Schemas } from "../api/client";
+import { queryClient, runQuery } from "../api/queries";
+import { Dialog } from "../ui/Dialog";
+import { Field, textOf } from "../ui/Field";
+import { commaList } from "../ui/format";
+import { Problem } from "../ui/states";
+
+interface DialogProps {
+  run: Schemas["Run"];
+  onClose: () => void;
+}
+
+export function RunActions({ run }: { run: Schemas["Run"] }) {
+  const [open, setOpen] = useState<"edit" | "delete">();
+  const save = useMutation({ mutationFn: () => download(`/api/v1/runs/${run.id}/file`, run.name) });
+  const dialog = { run, onClose: () => setOpen(undefined) };
+  return (
+    <>
+      <Problem error={save.error} />
+      <button onClick={() => setOpen("edit")}>Edit</button>
+      <button onClick={() => save.mutate()} disabled={save.isPending}>
+        Download
+      </button>
+      <button onClick={() => setOpen("delete")}>Delete</button>
+      {open === "edit" && <EditDialog {...dialog} />}
+      {open === "delete" && <DeleteDialog {...dialog} />}
+    </>
+  );
+}
+
+function EditDialog({ run, onClose }: DialogProps) {
+  const edit = useMutation({
+    mutationFn: (form: FormData) =>
+      api.PATCH("/api/v1/runs/{run_id}", {
+        params: { path: { run_id: run.id } },
+        body: {
+          name: textOf(form, "name"),
+          project: textOf(form, "project"),
+          tags: commaList(textOf(form, "tags")),
+          notes: textOf(form, "notes"),
+        },
+      }),
+    onSuccess: ({ data }) => {
+      queryClient.setQueryData(runQuery(run.id).queryKey, data);
+      onClose();
+    },
+  });
+  return (
+    <Dialog
+      title="Edit run"
+      onClose={onClose}
+      onSubmit={edit.mutate}
+      action={<button className="primary">Save</button>}
+    >
+      <Field label="Name" name="name" defaultValue={run.name} required />
+      <Field label="Project" name="project" defaultValue={run.project} required />
+      <Field label="Tags, separated by commas" name="tags" defaultValue={run.tags.join(", ")} />
+      <label className="field">
+        Notes
+        <textarea name="notes" rows={4} defaultValue={run.notes} />
+      </label>
+      <Problem error={edit.error} />
+    </Dialog>
+  );
+}
+
+function DeleteDialog({ run, onClose }: DialogProps) {
+  const navigate = useNavigate();
+  const remove = useMutation({
+    mutationFn: () => api.DELETE("/api/v1/runs/{run_id}", { params: { path: { run_id: run.id } } }),
+    onSuccess: async () => {
+      queryClient.removeQueries({ queryKey: ["runs"] });
+      await navigate({ to: "/", replace: true });
+      queryClient.removeQueries({ queryKey: ["run", run.id] });
+    },
+  });
+  const action = <button className="danger">Delete run</button>;
+  return (
+    <Dialog title="Delete this run?" onClose={onClose} onSubmit={() => remove.mutate()} action={action}>
+      <p>
+        <b>{run.name}</b>, its timings and its file will be gone for good.
+      </p>
+      <Problem error={remove.error} />
+    </Dialog>
+  );
+}

@@ -1,0 +1,97 @@
+import { memo, useEffect, useMemo, useRef } from "react";
+import type { Schemas } from "../api/client";
+import { duration } from "../ui/format";
+import { Bar } from "../ui/phases";
+import { highlightLines, type Token } from "./highlight";
+
+type LineRow = Schemas["LineRow"];
+
+interface Props {
+  text: string;
+  rows: LineRow[];
+  /** The time that fills a bar, the same in every file and in both directions. */
+  fullUs: number;
+  selected?: number;
+  onSelect: (line: number) => void;
+}
+
+export function Code({ text, rows, fullUs, selected, onSelect }: Props) {
+  const lines = useMemo(() => highlightLines(text), [text]);
+  const byLine = useMemo(() => new Map(rows.map((row) => [row.line, row])), [rows]);
+  const box = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    const view = box.current!;
+    const line = view.querySelector<HTMLElement>(".selected");
+    if (!line) return;
+    const offsetPx = line.offsetTop - view.scrollTop;
+    if (offsetPx < 30 || offsetPx > view.clientHeight - 30) view.scrollTop = line.offsetTop - view.clientHeight / 3;
+  }, [selected]);
+  return (
+    <div ref={box} className="code" tabIndex={0} aria-label="Source" role="group">
+      <div className="line heading">
+        <span>Forward</span>
+        <span>Backward</span>
+      </div>
+      {lines.map((tokens, index) => (
+        <Line
+          key={index}
+          number={index + 1}
+          tokens={tokens}
+          row={byLine.get(index + 1)}
+          fullUs={fullUs}
+          isSelected={index + 1 === selected}
+          onSelect={onSelect}
+        />
+      ))}
+    </div>
+  );
+}
+
+interface LineProps extends Pick<Props, "fullUs" | "onSelect"> {
+  number: number;
+  tokens: Token[];
+  row?: LineRow;
+  isSelected: boolean;
+}
+
+const Line = memo(function Line({ number, tokens, row, fullUs, isSelected, onSelect }: LineProps) {
+  return (
+    <div
+      className={`line${row ? " timed" : ""}${isSelected ? " selected" : ""}`}
+      data-line={number}
+      onClick={() => row && onSelect(number)}
+    >
+      {(["forward", "backward"] as const).map((phase) => {
+        const us = row?.[`${phase}_us`];
+        return (
+          <span key={phase} className={`gutter ${phase}`}>
+            {us !== undefined && (
+              <>
+                <span className={us ? "" : "muted"}>{duration(us)}</span>
+                <Bar parts={{ [phase]: us }} fullUs={fullUs} />
+              </>
+            )}
+          </span>
+        );
+      })}
+      {row ? (
+        <button className="lineno" aria-label={`Line ${number}`} aria-pressed={isSelected}>
+          {number}
+        </button>
+      ) : (
+        <span className="lineno">{number}</span>
+      )}
+      <code>
+        {tokens.map(({ text, className }, index) =>
+          className ? (
+            <span key={index} className={className}>
+              {text}
+            </span>
+          ) : (
+            text
+          ),
+        )}
+      </code>
+    </div>
+  );
+});

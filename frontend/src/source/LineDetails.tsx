@@ -1,0 +1,87 @@
+import type { Schemas } from "../api/client";
+import { LineLink } from "../report/LineLink";
+import { shapeText, totalUs } from "../report/rows";
+import { useRun } from "../report/RunContext";
+import { Facts } from "../ui/Facts";
+import { bytes, count, duration, share } from "../ui/format";
+
+type LineRow = Schemas["LineRow"];
+const RANKED_ROWS = 6;
+
+export function LineDetails({ row, line, ranked }: { row?: LineRow; line?: number; ranked: LineRow[] }) {
+  const costly = ranked.filter((one) => one.backward_us > 0).slice(0, RANKED_ROWS);
+  return (
+    <aside className="stack">
+      <section className="panel" aria-label="Selected line">
+        <header className="toolbar">
+          <h2>Line {line}</h2>
+          {row && <code className="muted clip">in {row.function}</code>}
+        </header>
+        {row ? <Ops row={row} /> : <p className="padded muted">No time is charged to this line.</p>}
+      </section>
+      {costly.length > 0 && (
+        <section className="panel">
+          <header className="toolbar">
+            <h2>Costliest backward</h2>
+          </header>
+          <table className="timings">
+            <tbody>
+              {costly.map((one) => (
+                <tr key={`${one.file}:${one.line}`}>
+                  <td>
+                    <code>
+                      <LineLink place={one} />
+                    </code>
+                  </td>
+                  <td className="number">{duration(one.backward_us)}</td>
+                </tr>
+              ))}
+            </tbody>
+          </table>
+        </section>
+      )}
+    </aside>
+  );
+}
+
+function Ops({ row }: { row: LineRow }) {
+  const { shapes, steps } = useRun().report;
+  const ops = shapes.filter(({ file, line }) => file === row.file && line === row.line);
+  return (
+    <>
+      <div className="padded">
+        <Facts
+          facts={[
+            ["Forward", duration(row.forward_us)],
+            ["Backward", duration(row.backward_us)],
+            ["Of the step", share(totalUs(row), steps.mean_us)],
+            ["Forward allocates", bytes(row.allocated_bytes)],
+          ]}
+        />
+      </div>
+      <table className="line-ops">
+        <thead>
+          <tr>
+            <th>Op and input shapes</th>
+            <th className="number">Calls</th>
+            <th className="number">Forward</th>
+            <th className="number">Backward</th>
+          </tr>
+        </thead>
+        <tbody>
+          {ops.map((op, index) => (
+            <tr key={index}>
+              <td>
+                <code>{op.op}</code>
+                <code className="muted">{shapeText(op)}</code>
+              </td>
+              <td className="number">{count(op.calls)}</td>
+              <td className="number">{duration(op.forward_us)}</td>
+              <td className="number">{duration(op.backward_us)}</td>
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </>
+  );
+}

@@ -1,0 +1,65 @@
+import { useQuery } from "@tanstack/react-query";
+import { getRouteApi } from "@tanstack/react-router";
+import { useCallback, useMemo } from "react";
+import { sourceQuery } from "../api/queries";
+import { ClockNote } from "../report/ClockNote";
+import { TABLES, totalUs } from "../report/rows";
+import { useRun } from "../report/RunContext";
+import { share } from "../ui/format";
+import { Empty, Loaded } from "../ui/states";
+import { Code } from "./Code";
+import { LineDetails } from "./LineDetails";
+
+const route = getRouteApi("/runs/$runId/source");
+
+export function SourcePage() {
+  const { report } = useRun();
+  if (report.lines.length) return <Source />;
+  return (
+    <Empty title="No source lines in this run">
+      <p className="muted">{TABLES.lines!.whenEmpty(report)}</p>
+    </Empty>
+  );
+}
+
+function Source() {
+  const { run, report } = useRun();
+  const search = route.useSearch();
+  const navigate = route.useNavigate();
+  const ranked = useMemo(() => report.lines.toSorted((a, b) => b.backward_us - a.backward_us), [report]);
+  const file = search.file ?? ranked[0]!.file;
+  const rows = useMemo(() => ranked.filter((row) => row.file === file), [ranked, file]);
+  const line = search.line ?? rows[0]?.line;
+  const select = useCallback(
+    (line: number) => void navigate({ search: { file, line }, replace: true }),
+    [navigate, file],
+  );
+  const source = useQuery(sourceQuery(run.id, file));
+  const files = new Map<string, number>();
+  for (const row of report.lines) files.set(row.file, (files.get(row.file) ?? 0) + totalUs(row));
+  const fullUs = ranked.reduce((most, row) => Math.max(most, row.forward_us, row.backward_us), 0);
+  return (
+    <div className="source">
+      <section className="panel">
+        <header className="toolbar">
+          <select
+            aria-label="File"
+            value={file}
+            onChange={({ target }) => void navigate({ search: { file: target.value } })}
+          >
+            {[...files].map(([name, us]) => (
+              <option key={name} value={name}>
+                {name} ({share(us, report.steps.mean_us)})
+              </option>
+            ))}
+          </select>
+          <ClockNote />
+        </header>
+        <Loaded query={source}>
+          {({ text }) => <Code key={file} text={text} rows={rows} fullUs={fullUs} selected={line} onSelect={select} />}
+        </Loaded>
+      </section>
+      <LineDetails row={rows.find((row) => row.line === line)} line={line} ranked={ranked} />
+    </div>
+  );
+}

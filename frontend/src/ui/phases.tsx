@@ -1,0 +1,31 @@
+/** In the server's order, which tiles index. Each is also the name of a colour. */
+export const PHASES = ["data", "forward", "backward", "optimizer", "other"] as const;
+
+export function Swatch({ phase }: { phase: string }) {
+  return <i className="swatch" style={{ background: `var(--${phase})` }} />;
+}
+
+export function Legend({ phases = PHASES }: { phases?: readonly string[] }) {
+  return (
+    <span className="legend">
+      {phases.map((phase) => (
+        <span key={phase}>
+          <Swatch phase={phase} />
+          {phase}
+        </span>
+      ))}
+    </span>
+  );
+}
+
+/** One bar of parts laid end to end, each named by its phase. */
+export function Bar({ parts, fullUs }: { parts: Record<string, number>; fullUs: number }) {
+  return (
+    <span className="bar" aria-hidden>
+      {Object.entries(parts).map(
+        ([phase, us]) =>
+          us > 0 && <i key={phase} style={{ width: `${(100 * us) / fullUs}%`, background: `var(--${phase})` }} />,
+      )}
+    </span>
+  );
+}

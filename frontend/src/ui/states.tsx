@@ -1,0 +1,47 @@
+import type { UseQueryResult } from "@tanstack/react-query";
+import type { ReactNode } from "react";
+
+export function Empty({ title, children }: { title: string; children?: ReactNode }) {
+  return (
+    <div className="empty">
+      <h2>{title}</h2>
+      {children}
+    </div>
+  );
+}
+
+export function Problem({ error }: { error: Error | string | null }) {
+  return (
+    error && (
+      <p className="notice bad" role="alert">
+        {typeof error === "string" ? error : error.message}
+      </p>
+    )
+  );
+}
+
+export function Waiting({ children = "Loading…" }: { children?: ReactNode }) {
+  return (
+    <p className="waiting" role="status">
+      {children}
+    </p>
+  );
+}
+
+/** Keeps showing the last good data, under the error, when a refresh fails. */
+export function Loaded<T>({ query, children }: { query: UseQueryResult<T>; children: (data: T) => ReactNode }) {
+  return (
+    <>
+      <Problem error={query.error} />
+      {query.data === undefined ? !query.error && <Waiting /> : children(query.data)}
+    </>
+  );
+}
+
+export function Status({ status }: { status: string }) {
+  return <span className={`status ${status}`}>{status.replace("_", " ")}</span>;
+}
+
+export function Title({ children }: { children: string }) {
+  return <title>{`${children} · Backspan`}</title>;
+}

@@ -1,0 +1,36 @@
+import { useSyncExternalStore } from "react";
+
+const KEY = "backspan.theme";
+const system = matchMedia("(prefers-color-scheme: dark)");
+const changes = new EventTarget();
+
+function current(): string {
+  return localStorage.getItem(KEY) ?? (system.matches ? "dark" : "light");
+}
+
+function apply(): void {
+  document.documentElement.dataset.theme = current();
+  changes.dispatchEvent(new Event("change"));
+}
+
+function subscribe(listener: () => void): () => void {
+  changes.addEventListener("change", listener);
+  return () => changes.removeEventListener("change", listener);
+}
+
+export function toggleTheme(): void {
+  localStorage.setItem(KEY, current() === "dark" ? "light" : "dark");
+  apply();
+}
+
+export function useTheme(): string {
+  return useSyncExternalStore(subscribe, current);
+}
+
+/** For canvases and charts, which cannot use CSS variables themselves. */
+export function themeValue(name: string): string {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+}
+
+system.addEventListener("change", apply);
+apply();
