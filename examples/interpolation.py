@@ -28,6 +28,8 @@ parser.add_argument("--fixed", action="store_true")
 parser.add_argument("--side", type=int, default=32, help="there are side x side points")
 args = parser.parse_args()
 
+# These tensors are too small to gain from threads.
+torch.set_num_threads(1)
 interpolate = all_at_once if args.fixed else point_by_point
 knots = torch.linspace(0, 1, 100)
 heights = torch.zeros(100, requires_grad=True)

@@ -53,7 +53,8 @@ def _attempt(client: Client, claim: Any, lease: Lease, scratch: Path, stop: thre
         return {"status": "failed", "error": "The job's process could not be started or watched. See the log."}
     outcome = launch.read_outcome(scratch, int(returncode.read_text()))
     if outcome.status != "done":
-        return {"status": "failed", "error": outcome.message, "traceback": outcome.traceback or None}
+        traceback = outcome.traceback.replace(f"{scratch / guardian.CODE}/", "")
+        return {"status": "failed", "error": outcome.message, "traceback": traceback or None}
     # Waiting keeps the server's work on this run from disturbing the next job's timings.
     run = client.wait_for_run(client.upload(f"{attempt}/run", scratch / _RUN_FILE), lambda: stop.is_set() or lease.lost)
     if run["status"] == "failed":

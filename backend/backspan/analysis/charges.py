@@ -80,8 +80,7 @@ class Ledger:
 def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
     recording, links = structure.recording, structure.links
     events, steps = recording.events, recording.steps
-    rows = links.ops.members
-    time_ns, duration_ns, step = _cut(steps, events.start_ns[rows], events.end_ns[rows], phases.start_ns)
+    time_ns, duration_ns, step = _cut(steps, events.start_ns, events.end_ns, phases.start_ns)
     event = links.ops.at(steps.lane, time_ns)
     # While the engine's own threads run nodes, the steps' thread only waits.
     for lane in np.unique(events.lane[links.is_node & (events.lane != steps.lane)]).tolist():
@@ -157,7 +156,8 @@ def _charge(structure: Structure, phases: PhaseLine, pieces: Pieces) -> Charges:
 
 def _cut(steps: Steps, *edges_ns: Ints) -> tuple[Ints, Ints, Ints]:
     """Cut the steps at every edge. Returns each piece's start, duration and step."""
-    time_ns = np.unique(np.concatenate([steps.start_ns, steps.end_ns, *edges_ns]))
+    time_ns = np.sort(np.concatenate([steps.start_ns, steps.end_ns, *edges_ns]))
+    time_ns = time_ns[np.append(True, np.diff(time_ns) > 0)]
     step = steps.containing(time_ns[:-1])
     inside = step != NONE
     return time_ns[:-1][inside], np.diff(time_ns)[inside], step[inside]

@@ -11,7 +11,6 @@ class Forest:
     def __init__(self, events: Events, members: Mask) -> None:
         self._events = events
         self._rows = rows = np.flatnonzero(members)
-        self.members = members
         self.parent: Ints = np.full(len(events), NONE)
         self.parent[rows[1:]] = np.where(events.lane[rows[1:]] == events.lane[rows[:-1]], rows[:-1], NONE)
         # Each event starts with its predecessor as a guess, and follows guesses until one contains it.

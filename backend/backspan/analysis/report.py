@@ -39,7 +39,17 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
         ),
         warnings=[*attribution.warnings, *_gaps(attribution)],
     )
+    summary.warnings += _overhead(summary.steps)
     return Report(**vars(summary), **vars(build_tables(attribution, recording.sources)))
+
+
+def _overhead(steps: StepTimes) -> list[str]:
+    if not steps.unprofiled_median_us or steps.median_us < 2 * steps.unprofiled_median_us:
+        return []
+    return [
+        f"Profiling made the step {steps.median_us / steps.unprofiled_median_us:.1f} times as long, and inflates "
+        "lines with many small ops the most. Use the rows to find a line, and the unprofiled step to judge a change."
+    ]
 
 
 def _gradient_cost(attribution: Attribution) -> GradientCost:

@@ -74,7 +74,7 @@ class Discovery:
         last = self.signals[-1]
         if last.kind == "step" or self._step_on in ("backward", "loader"):
             return Rhythm(last.kind, _ANY, last.thread)
-        if self._awaits_optimizer() or self._awaits_backward(3):
+        if self._awaits_optimizer() or self._awaits_backward(_PATIENCE_FOR_PERIOD):
             return None
         keys = self._keys()
         period = self._find(keys)

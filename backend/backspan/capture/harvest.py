@@ -47,6 +47,12 @@ def harvest(
         return None
     if not (schedule and schedule.done):
         result.warnings.append(_ended_early(result, options, ending, cold))
+    if schedule and schedule.excess_bytes:
+        result.warnings.append(
+            f"Under the profiler the steps took {schedule.excess_bytes / 2**30:.1f} GiB more fresh memory than without "
+            "it, which inflates ops that allocate large tensors and can cut the profiled steps short. glibc's "
+            "allocator fragments in this way; run with `LD_PRELOAD=libjemalloc.so.2` to avoid it."
+        )
     if options.step_on is None and result.step_on in ("loader", "module"):
         result.warnings.append(
             f"No backward pass was seen, so each {_NAMES[result.step_on]} counts as a step. "
@@ -66,4 +72,6 @@ def _ended_early(result: Harvest, options: Options, ending: str, cold: bool) -> 
             "its first step, which includes one-off costs," if cold else "warm-up steps,"
         )
         text += " recorded on the host only and slowed by line tracing."
+    if not (result.detail and result.detail.detailed):
+        text += " Shapes and memory were not recorded."
     return f"{text} Let it run longer, or lower the warmup, baseline and steps counts."

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Options
+from backspan.capture.paging import MOST_EXCESS_BYTES, Paging
 from backspan.capture.ranges import Ranges
 from backspan.capture.stages import Profiled, Stage, Unprofiled
 from backspan.capture.take import Take
@@ -24,6 +25,9 @@ class Schedule:
         self.profiled: Profiled | None = None
         self.detail: Profiled | None = None
         self.done = False
+        # Fresh memory that the profiled steps took and the unprofiled ones did not.
+        self.excess_bytes = 0
+        self._paging = self._usual_paging = Paging()
         self.thread = threading.get_ident()
         self._options = options
         self._ranges = ranges
@@ -37,7 +41,7 @@ class Schedule:
 
     def step_ended(self, sequence: int) -> None:
         self.sequences.append(sequence)
-        if self._stage is None or self._stage.step_ended():
+        if self._stage is None or self._stage.step_ended() | self._takes_too_much_memory(self._stage):
             self.advance()
 
     def advance(self) -> None:
@@ -46,6 +50,9 @@ class Schedule:
         self.done = self._stage is None
         if self._stage:
             self._stage.begin()
+            self._paging = Paging()
+            if self._stage is self.unprofiled:
+                self._usual_paging = self._paging
 
     def interrupt(self) -> None:
         """End the stage with the steps that it has; the next one begins when a step ends."""
@@ -53,13 +60,23 @@ class Schedule:
         if stage:
             stage.end()
 
+    def _takes_too_much_memory(self, stage: Stage) -> bool:
+        self._paging.step_ended()
+        excess_bytes = self._paging.excess_bytes(self._usual_paging, self._nodes_per_step)
+        if stage is self.profiled:
+            self.excess_bytes = excess_bytes
+        return excess_bytes > MOST_EXCESS_BYTES and stage.has_steps
+
+    @property
+    def _nodes_per_step(self) -> int:
+        return self.sequences[-1] - self.sequences[-2] if len(self.sequences) > 1 else 0
+
     def _stages(self, warmup_left: int) -> Iterator[Stage]:
         options = self._options
         if warmup_left + options.baseline:
             self.unprofiled = Unprofiled(warmup_left, options.baseline)
             yield self.unprofiled
-        nodes = [end - start for start, end in pairwise(self.sequences)]
-        affordable = max(_NODES_PER_TAKE // max(nodes[-1] if nodes else 0, 1), 1)
+        affordable = max(_NODES_PER_TAKE // max(self._nodes_per_step, 1), 1)
         steps = options.steps or max(min(DEFAULT_STEPS, affordable), 2)
         while not (self.profiled and self.profiled.usable):
             self.profiled = Profiled(Take(self._ranges, device=True), int(affordable > 2), steps)
@@ -68,6 +85,6 @@ class Schedule:
         varies = len({end - start for start, end in pairwise(self.sequences)}) > 1
         detail = options.detail or min(max(steps, DEFAULT_DETAIL) if varies else DEFAULT_DETAIL, affordable)
         while not (self.detail and self.detail.usable):
-            take = Take(self._ranges, device=True, shapes=True, memory=True)
+            take = Take(self._ranges, device=True, detailed=True)
             self.detail = Profiled(take, 0, detail, self._make_tracer(take))
             yield self.detail

@@ -85,7 +85,8 @@ class Session:
 
     @never_compiled
     def signal(self, kind: SignalKind, key: Hashable, graph: weakref.ref[object] | None = None) -> None:
-        if self._closed or self._watch.nested or _capturing_cuda_graph():
+        weaker = self._rhythm is not None and STRENGTH[kind] < STRENGTH[self._rhythm.kind]
+        if weaker or self._closed or self._watch.nested or _capturing_cuda_graph():
             return
         signal = Signal(kind, key, sequence_number(), graph)
         if self._rhythm and self._options.step_on is None and STRENGTH[kind] > STRENGTH[self._rhythm.kind]:
@@ -169,7 +170,8 @@ class Session:
     def _begin_warmup_take(self) -> Tracer | None:
         if self._yielding or self._watch.nested:
             return None
-        take = Take(self._watch.ranges, shapes=True)
+        # No shapes: their many small allocations scatter the heap, which slows the profiled steps that follow.
+        take = Take(self._watch.ranges)
         take.start()
         return self._make_tracer(take)
 

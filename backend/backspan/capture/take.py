@@ -18,8 +18,8 @@ from backspan.run_format import MARK_PREFIX
 class Take:
     ranges: Ranges
     device: bool = False
-    shapes: bool = False
-    memory: bool = False
+    # Whether to record shapes and memory.
+    detailed: bool = False
     # The label in force from each mark on.
     marks: list[int] = field(default_factory=list)
     # The first and last mark of each step that counts.
@@ -34,7 +34,7 @@ class Take:
             activities.append(ProfilerActivity.CUDA)
             synchronize()
         self._profiler = torch.profiler.profile(
-            activities=activities, record_shapes=self.shapes, profile_memory=self.memory
+            activities=activities, record_shapes=self.detailed, profile_memory=self.detailed
         )
         self.thread = threading.get_ident()
         with self.ranges.lifted(recording=True):

@@ -28,7 +28,8 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool) -> None:
         console.print()
         console.print(Text(_plain(title), "bold"), Text(_plain(report.provenance.hardware or ""), "dim"), sep="  ")
         for block in (_headline(report), _phases(report), _costliest(report)):
-            console.print(block, "")
+            console.print(block)
+            console.print()
         for warning in report.warnings:
             console.print(Text.assemble(("Warning: ", "yellow"), _plain(warning)))
 
@@ -55,7 +56,7 @@ def _headline(report: Report) -> Text:
         text = Text.assemble("Step: ", (duration(steps.unprofiled_median_us), "bold"), f" with no profiler, {profiled}")
     if ratio is not None:
         text.append(f"\nBackward takes {ratio:.1f}× the forward pass, in {report.gradient.nodes:,.0f} nodes")
-    text.append(f"\nBelow: {report.clock} time per profiled step, of a mean {duration(steps.mean_us)}\n", "dim")
+    text.append(f"\nBelow: {report.clock} time per profiled step, of a mean {duration(steps.mean_us)}", "dim")
     return text
 
 
@@ -70,7 +71,6 @@ def _phases(report: Report) -> Table:
     for phase in report.phases:
         bar = "█" * round(_BAR_WIDTH * phase.us / report.steps.mean_us)
         table.add_row(phase.name, duration(phase.us), _share(report, phase.us), Text(bar, _COLOURS[phase.name]))
-    table.caption = " "
     return table
 
 

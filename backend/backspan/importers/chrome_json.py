@@ -12,7 +12,9 @@ from backspan.errors import InputError
 
 _Time = TypeVar("_Time")
 # Below this many microseconds a float64 still holds three decimals.
-_EXACT_US = 2.0**43
+_EXACT_US = 2**43
+_FRACTIONAL_TIME = re.compile(rb'"ts":\s*"?([1-9]\d{0,18})\.')
+_SAMPLE_BYTES = 4 << 20
 # Kineto does not escape names. It always writes "pid" next.
 _NAME = re.compile(rb'("name": ?")(.*?)(",\s*"pid")')
 _NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f]')
@@ -53,20 +55,18 @@ class Document(msgspec.Struct, Generic[_Time], rename="camel"):
 def decode(content: bytes) -> tuple[Document[Any], list[str]]:
     """Return the document, whose times are floats or, where those would lose digits, decimals; and any warnings."""
     warnings = []
+    sample = _FRACTIONAL_TIME.search(content, 0, _SAMPLE_BYTES)
+    time = Decimal if sample and int(sample[1]) > _EXACT_US else float
     try:
-        document = _decode(content, float)
+        document = _decode(content, time)
     except InputError:
         repaired = _NAME.sub(_escape_name, content.decode(errors="replace").encode())
         if repaired == content:
             raise
-        content = repaired
-        document = _decode(content, float)
+        document = _decode(repaired, time)
         warnings.append("Some event names were not valid JSON, as torch writes them unescaped, and were repaired.")
     if document.trace_events is None:
         raise InputError('This JSON file is no profiler trace: it has no "traceEvents".')
-    if any(event.ts and event.ts > _EXACT_US and event.ts % 1 for event in document.trace_events[:10_000]):
-        del document
-        document = _decode(content, Decimal)
     return document, warnings
 
 

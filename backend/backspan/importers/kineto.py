@@ -56,7 +56,11 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Recording:
-    recording = read_trace(source.content)
+    return read_stock_trace(source.content)
+
+
+def read_stock_trace(content: bytes) -> Recording:
+    recording = read_trace(content)
     _take_steps(recording)
     return recording
 

@@ -11,7 +11,7 @@ import { PhaseChart } from "./PhaseChart";
 import { TABLES, totalUs } from "./rows";
 import { useRun } from "./RunContext";
 
-const TOP_ROWS = 8;
+const TOP_ROWS = 6;
 
 export function Overview() {
   const { run, report } = useRun();
@@ -65,11 +65,21 @@ export function Overview() {
   );
 }
 
-function Figure({ label, value, children }: { label: string; value: ReactNode; children: ReactNode }) {
+interface FigureProps {
+  label: string;
+  value: ReactNode;
+  aside?: string;
+  children: ReactNode;
+}
+
+function Figure({ label, value, aside, children }: FigureProps) {
   return (
     <section className="panel padded figure" aria-label={label}>
       <h2>{label}</h2>
-      <p className={value === UNKNOWN ? "value muted" : "value"}>{value}</p>
+      <p className={value === UNKNOWN ? "value muted" : "value"}>
+        {value}
+        {aside && <small className="muted aside">{aside}</small>}
+      </p>
       <p className="muted">{children}</p>
     </section>
   );
@@ -90,9 +100,16 @@ function Figures() {
       <Figure label="Step, no profiler" value={duration(steps.unprofiled_median_us)}>
         {steps.unprofiled_us.length ? spread(steps.unprofiled_us) : "not measured in this run"}
       </Figure>
-      <Figure label={steps.traced ? "Step, profiled and traced" : "Step, profiled"} value={duration(steps.median_us)}>
+      <Figure
+        label={steps.traced ? "Step, profiled and traced" : "Step, profiled"}
+        value={duration(steps.median_us)}
+        aside={
+          steps.unprofiled_median_us
+            ? `${(steps.median_us / steps.unprofiled_median_us).toFixed(2)}× unprofiled`
+            : undefined
+        }
+      >
         {spread(steps.each_us)}
-        {steps.unprofiled_median_us ? `; ${(steps.median_us / steps.unprofiled_median_us).toFixed(2)}× unprofiled` : ""}
       </Figure>
       <Figure label="Backward against forward" value={noBackward ? "no backward" : ratio(gradient.ratio)}>
         {gradient.ratio !== null &&

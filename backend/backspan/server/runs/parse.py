@@ -3,6 +3,7 @@
 `python -m backspan.server.runs.parse UPLOAD FOLDER` leaves the result and the events in FOLDER.
 """
 
+import os
 import signal
 import sys
 from dataclasses import dataclass
@@ -45,4 +46,6 @@ def parse(upload: Path, folder: Path) -> None:
 if __name__ == "__main__":
     # Ctrl-C is for the server, which then ends this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A job may be timing its steps on this machine.
+    os.nice(10)
     parse(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,78 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from support.service import Service
+
+pytestmark = pytest.mark.browser
+
+
+def test_a_job_from_the_form_leads_to_its_slow_line(page, service):
+    page.goto(f"{service.url}/#token={service.token}")
+    page.get_by_role("link", name="New job").click()
+    assert "token" not in page.url
+    page.get_by_role("button", name="Slow interpolation").click()
+    expect(page.get_by_role("textbox", name="Script")).to_contain_text("def point_by_point")
+    page.get_by_label("Arguments").fill("--side 12")
+    page.get_by_role("button", name="Submit job").click()
+    page.get_by_role("link", name="Open run").click(timeout=120_000)
+
+    expect(page.get_by_role("region", name="Step, no profiler")).to_contain_text(re.compile(r"[\d.]+ ms"))
+    expect(page.locator(".chart .barlayer .trace")).to_have_count(5)
+    page.get_by_role("link", name="Source").click()
+    slow = page.locator(".line", has_text="values.append(heights[i] + slopes[i] * offset)")
+    expect(slow).to_have_class(re.compile("selected"))
+    widths = [bar.bounding_box()["width"] for bar in page.locator(".gutter.backward i").all()]
+    assert slow.locator(".gutter.backward i").bounding_box()["width"] == max(widths)
+    expect(page.locator(".syntax-keyword").first).to_have_text("import")
+
+    details = page.get_by_role("region", name="Selected line")
+    expect(details.get_by_role("row", name="aten::select 100")).to_contain_text("144")
+    page.locator(".line", has_text="torch.stack(values)").click()
+    expect(details).to_contain_text("aten::stack")
+    page.reload()
+    expect(details).to_contain_text("aten::stack")
+
+
+def submit_script(page, service, script):
+    page.goto(f"{service.url}/jobs/new#token={service.token}")
+    page.get_by_role("textbox", name="Script").click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.insert_text(script)
+    page.get_by_label("Environment").fill("GREETING=<b>hello</b>")
+    page.get_by_role("button", name="Submit job").click()
+
+
+def test_a_running_job_shows_its_log_as_text_and_can_be_cancelled(page, service):
+    submit_script(page, service, "import os, time; print(os.environ['GREETING']); time.sleep(300)")
+    expect(page.get_by_role("log")).to_have_text("<b>hello</b>")
+    page.get_by_role("button", name="Cancel job").click()
+    expect(page.get_by_role("status")).to_have_text("cancelled")
+
+
+def test_a_failed_job_shows_its_traceback_and_the_form_keeps_the_script(page, service):
+    submit_script(page, service, "ratio = 1 / 0")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("line 1.*ZeroDivisionError", re.DOTALL))
+    page.get_by_role("link", name="Jobs").click()
+    page.get_by_label("Status").select_option("failed")
+    expect(page.get_by_role("row").nth(1)).to_contain_text("ZeroDivisionError")
+    page.get_by_role("link", name="New job").click()
+    expect(page.get_by_role("textbox", name="Script")).to_have_text("ratio = 1 / 0")
+
+
+def test_a_service_that_requires_login_asks_for_the_token_and_then_shows_how_to_get_a_run(page, tmp_path):
+    with Service(tmp_path, "--require-login", "--no-worker") as service:
+        page.goto(service.url)
+        page.get_by_label("Token").fill("wrong")
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_role("alert")).to_contain_text("not valid")
+        page.get_by_label("Token").fill(service.token)
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_text(f"backspan push --server {service.url}")).to_be_visible()
+        page.close()
+
+
+def test_the_api_page_works_offline(page, service):
+    page.goto(f"{service.url}/api/docs")
+    expect(page.get_by_text("Upload Run")).to_be_visible()

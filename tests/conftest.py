@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support.service import Service
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test touches the real token or data folder, and torch leaves a core for the test itself."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+        patch.setenv("XDG_DATA_HOME", str(home / "data"))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        for name in ("BACKSPAN_SERVER", "BACKSPAN_TOKEN", "BACKSPAN_DATA_DIR"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def service(isolated, tmp_path_factory):
+    """One service with a worker, shared by the tests that do not stop it."""
+    with Service(tmp_path_factory.mktemp("service")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def run_file(isolated, tmp_path_factory):
+    """A real capture of the bundled MLP."""
+    from backspan.bundled import bundled
+    from support.commands import backspan
+
+    path = tmp_path_factory.mktemp("run") / "mlp.backspan"
+    done = backspan("run", "--out", path, "mlp.py", cwd=bundled("examples"))
+    assert done.returncode == 0, done.stderr
+    return path
+
+
+@pytest.fixture(scope="session")
+def real_traces():
+    if not os.environ.get("BACKSPAN_TRACES"):
+        pytest.skip("BACKSPAN_TRACES does not name a folder of real GPU traces")
+    return Path(os.environ["BACKSPAN_TRACES"])

@@ -1,0 +1,118 @@
+import gzip
+import json
+import random
+import zipfile
+
+import pytest
+
+from backspan.analysis.report import build_report
+from backspan.errors import InputError
+from backspan.importers import load, source
+from support.pictures import TRAINING, report_of, trace_of
+from support.reports import assert_adds_up, row
+
+TRACE = trace_of(TRAINING)
+
+
+@pytest.fixture
+def load_bytes(tmp_path):
+    def read(content):
+        (tmp_path / "misnamed.txt").write_bytes(content)
+        return load(tmp_path / "misnamed.txt")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gzip.compress(TRACE),
+        TRACE.decode().encode("utf-8-sig"),
+        TRACE.decode().encode("utf-16"),
+        json.dumps(json.loads(TRACE)["traceEvents"]).encode(),
+    ],
+    ids=["gzip", "byte order mark", "utf-16", "bare array"],
+)
+def test_a_trace_is_known_by_its_content(load_bytes, content):
+    assert build_report(load_bytes(content)) == report_of(TRAINING)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"step,loss\n1,0.5\n", "neither a Backspan run file nor"),
+        (b'{"loss": 0.5}', "no .traceEvents."),
+        (b'{"traceEvents": []}', "no operator"),
+        (b'{"traceEvents": 3}', "no profiler trace"),
+        (TRACE[:-20], "not valid JSON"),
+        (gzip.compress(TRACE)[:-20], "damaged or cut off"),
+        (b"PK\x03\x04 and no more", "damaged or cut off"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_read_is_refused_with_its_cause(load_bytes, content, cause):
+    with pytest.raises(InputError, match=cause):
+        load_bytes(content)
+
+
+def test_a_file_that_decompresses_past_the_limit_is_refused(load_bytes, monkeypatch):
+    monkeypatch.setattr(source, "MAX_CONTENT_BYTES", 100)
+    with pytest.raises(InputError, match="once decompressed"):
+        load_bytes(gzip.compress(TRACE))
+
+
+def test_a_name_that_torch_did_not_escape_is_repaired(load_bytes):
+    report = build_report(load_bytes(TRACE.replace(b"aten::mul", b'say "hi" C:\\dir')))
+    assert row(report.ops, name='say "hi" C:\\dir').backward_us == 20
+    assert "repaired" in report.warnings[0]
+
+
+def test_nanoseconds_since_the_epoch_are_kept_exactly(load_bytes):
+    event = '{"ph": "X", "cat": "cpu_op", "name": "a", "pid": 1, "tid": 1, "ts": 1712345678901234.%s, "dur": 0.1}'
+    recording = load_bytes(f"[{event % '001'}, {event % '102'}]".encode())
+    assert recording.events.start_ns.tolist() == [0, 101]
+
+
+def test_events_with_impossible_times_are_dropped_and_counted():
+    kernel = {"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7}
+    report = report_of(TRAINING, [{**kernel, "ts": 0, "dur": 5}, {**kernel, "ts": 1_000_010, "dur": -5}])
+    assert report.warnings[0] == "2 events had impossible times and were dropped."
+
+
+def test_a_mutated_trace_gives_a_report_or_a_refusal(load_bytes):
+    chance = random.Random(0)
+    outcomes = set()
+    for _ in range(300):
+        content = bytearray(TRACE)
+        for _ in range(chance.randint(1, 3)):
+            at = chance.randrange(len(content))
+            content[at : at + chance.randint(0, 2)] = chance.choice([b"9", b"-", b"e99", b'"', b"\xff", b"0", b""])
+        try:
+            assert_adds_up(build_report(load_bytes(content)))
+            outcomes.add("report")
+        except InputError:
+            outcomes.add("refusal")
+    assert outcomes == {"report", "refusal"}
+
+
+@pytest.mark.parametrize(
+    ("member", "change", "cause"),
+    [
+        ("manifest.json", lambda it: it.update(version=99), "Upgrade Backspan"),
+        ("manifest.json", lambda it: it.update(format="other"), "not a Backspan run file"),
+        ("manifest.json", lambda it: it.pop("ranks"), "manifest.json is damaged"),
+        ("manifest.json", lambda it: it["ranks"][0].update(labels="gone"), "it has no gone"),
+        ("manifest.json", lambda it: it["ranks"][0]["profiled"].update(steps=[[0, 999]]), "lacks some of its marks"),
+        ("manifest.json", lambda it: it["ranks"][0]["profiled"].update(steps=[[2, 1]]), "out of order"),
+        ("rank0/labels.json", lambda it: it.update(labels=[]), "labels that it does not have"),
+    ],
+)
+def test_a_damaged_or_newer_run_file_is_refused(run_file, tmp_path, member, change, cause):
+    with zipfile.ZipFile(run_file) as original, zipfile.ZipFile(tmp_path / "changed", "w") as changed:
+        document = json.loads(original.read(member))
+        change(document)
+        for name in original.namelist():
+            changed.writestr(name, json.dumps(document) if name == member else original.read(name))
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path / "changed")

@@ -1,0 +1,65 @@
+import stat
+
+import httpx
+import pytest
+
+from backspan.owner_token import token_path
+from support.commands import backspan
+from support.service import Service
+
+PUBLIC = {"/api/v1/health", "/api/v1/access"}
+
+
+def test_submitting_needs_the_token_whatever_the_body(service):
+    for body in (b"", b"{not json", b'{"script": "pass"}'):
+        reply = service.anyone.post("/jobs", content=body, headers={"Content-Type": "application/json"})
+        assert reply.status_code == 401
+    assert service.anyone.post("/jobs/any/cancel").status_code == 401
+    assert service.anyone.get("/access").json() == {"can_read": True, "can_submit": False}
+    assert service.owner.get("/queue").status_code == 403
+
+
+def test_the_token_is_kept_where_only_its_owner_can_read_it(service):
+    assert token_path().read_text() == service.token
+    assert stat.S_IMODE(token_path().stat().st_mode) == 0o600
+
+
+def test_with_require_login_every_route_needs_the_token(tmp_path):
+    with Service(tmp_path, "--require-login", "--no-worker") as service:
+        paths = httpx.get(f"{service.url}/api/openapi.json", trust_env=False).json()["paths"]
+        answers = {
+            (method, path): service.anyone.request(method, service.url + path).status_code
+            for path, methods in paths.items()
+            for method in methods
+        }
+        assert answers == {route: 200 if route[1] in PUBLIC else 401 for route in answers}
+        assert service.owner.get("/runs").status_code == 200
+
+
+def test_an_address_other_than_loopback_requires_login():
+    from backspan.server.settings import Settings
+
+    assert [Settings(host=host).is_open for host in ("localhost", "::1", "0.0.0.0", "gpu-7")] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("host", ["evil.example", "127.0.0.1.evil.example", "192.0.2.1", "[bad"])
+def test_a_foreign_host_is_refused(service, host):
+    assert service.anyone.get("/runs", headers={"Host": host}).status_code == 400
+
+
+@pytest.mark.parametrize("origin", ["http://evil.example", "null", "http://127.0.0.1:1"])
+def test_a_write_from_a_foreign_origin_is_refused(service, origin):
+    assert service.owner.post("/runs", content=b"x", headers={"Origin": origin}).status_code == 403
+    assert service.owner.delete("/runs/none", headers={"Origin": service.url}).status_code == 404
+
+
+def test_a_port_or_data_folder_in_use_is_explained(service, tmp_path):
+    port = backspan("serve", "--port", service.url.rpartition(":")[2], "--data-dir", tmp_path)
+    assert (port.returncode, "--port" in port.stderr) == (2, True)
+    folder = backspan("serve", "--port", 0, "--data-dir", service.data_dir)
+    assert (folder.returncode, "Another Backspan" in folder.stderr) == (2, True)

@@ -1,0 +1,83 @@
+"""The worker protocol, with the test as the worker, and the migrations."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from fastapi.testclient import TestClient
+from sqlalchemy import text, update
+
+from backspan.errors import InputError
+from backspan.server.app import create_app
+from backspan.server.database import Base, now
+from backspan.server.jobs.attempts import expire_leases
+from backspan.server.jobs.tables import Attempt
+from backspan.server.services import Services, Tokens
+from backspan.server.settings import Settings
+from support.pictures import TRAINING, trace_of
+
+
+@pytest.fixture
+def services(tmp_path):
+    with Services.open(Settings(data_dir=tmp_path), Tokens("owner", "worker")) as opened:
+        yield opened
+
+
+@pytest.fixture
+def worker(services):
+    return TestClient(create_app(services), "http://localhost/api/v1", headers={"Authorization": "Bearer worker"})
+
+
+@pytest.fixture
+def job(worker):
+    reply = worker.post("/jobs", json={"script": "pass"}, headers={"Authorization": "Bearer owner"})
+    return f"/jobs/{reply.json()['id']}"
+
+
+def claim(worker, job):
+    return f"/attempts/{worker.post(f'{job}/claim', json={'worker': 'test'}).json()['attempt']}"
+
+
+def test_of_many_workers_one_gets_the_job(worker, job):
+    with ThreadPoolExecutor(8) as pool:
+        statuses = pool.map(lambda _: worker.post(f"{job}/claim", json={"worker": "test"}).status_code, range(8))
+    assert sorted(statuses) == [200] + [409] * 7
+
+
+def test_a_repeated_heartbeat_adds_its_log_once(worker, job):
+    attempt = claim(worker, job)
+    for offset, log in ((0, "one "), (0, "one two "), (8, "three")):
+        worker.post(f"{attempt}/heartbeat", json={"log_offset": offset, "log": log})
+    assert worker.get(f"{job}/log").json()["text"] == "one two three"
+
+
+def test_a_stale_attempt_is_refused_and_the_job_has_one_run(services, worker, job):
+    stale = claim(worker, job)
+    run_id = worker.post(f"{stale}/run", content=trace_of(TRAINING)).json()["id"]
+    with services.database.write() as session:
+        session.execute(update(Attempt).values(lease_until=now() - timedelta(seconds=1)))
+    expire_leases(services)
+    fresh = claim(worker, job)
+    assert worker.post(f"{stale}/heartbeat", json={}).status_code == 409
+    assert worker.post(f"{stale}/run", content=b"x").status_code == 409
+    assert worker.post(f"{stale}/finish", json={"status": "failed"}).status_code == 409
+    assert worker.post(f"{fresh}/run", content=trace_of(TRAINING)).json()["id"] == run_id
+    worker.post(f"{fresh}/finish", json={"status": "succeeded"})
+    ended = worker.get(job).json()
+    assert (ended["status"], ended["attempts"], ended["run_id"]) == ("succeeded", 2, run_id)
+    worker.delete(f"/runs/{run_id}")
+    assert worker.get(job).json()["run_id"] is None
+
+
+def test_the_migrations_give_the_tables_that_the_code_declares(services):
+    with services.database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_a_database_from_a_newer_release_is_refused(services):
+    with services.database.write() as session:
+        session.execute(text("update alembic_version set version_num = '9999'"))
+    with pytest.raises(InputError, match="from a newer Backspan"):
+        services.database.migrate()

@@ -1,0 +1,41 @@
+"""Checks that hold for every report, and ways to find its rows."""
+
+import pytest
+
+
+def assert_adds_up(report):
+    def both(rows):
+        return sum(row.forward_us + row.backward_us for row in rows)
+
+    def own(rows):
+        return sum(row.self_forward_us + row.self_backward_us for row in rows)
+
+    def named(rows):
+        return sum(row.us for row in rows)
+
+    sums = {
+        "phases": named(report.phases),
+        "lines": both(report.lines) + named(report.rest),
+        "ops": both(report.ops) + named(report.op_rest),
+        "shapes": both(report.shapes) + named(report.op_rest),
+        "modules": own(report.modules) + named(report.module_rest),
+        "ranges": own(report.ranges) + named(report.range_rest),
+    }
+    assert sums == pytest.approx(dict.fromkeys(sums, report.steps.mean_us), rel=1e-6, abs=0.02)
+    by_step = [sum(times) for times in zip(*(phase.steps_us for phase in report.phases), strict=True)]
+    assert by_step == pytest.approx(report.steps.each_us)
+
+
+def row(rows, **fields):
+    (found,) = [one for one in rows if all(getattr(one, name) == value for name, value in fields.items())]
+    return found
+
+
+def costliest_backward(rows):
+    return max(rows, key=lambda one: one.backward_us)
+
+
+def times(rows):
+    """Named times, or forward and backward times, by name; those that are zero are left out."""
+    found = {one.name: one.us if hasattr(one, "us") else (one.forward_us, one.backward_us) for one in rows}
+    return {name: value for name, value in found.items() if value not in (0, (0, 0))}
