@@ -46,6 +46,14 @@ def test_a_node_whose_forward_was_not_recorded_is_never_guessed():
     assert any("50% of the backward time" in warning for warning in report.warnings)
 
 
+def test_an_old_cpp_function_is_not_charged_to_the_unrelated_op_that_holds_its_number():
+    report = checked("""
+        main  [step................................]
+        main  [zero_ #1] [<CppNode<Lookup> #1....]
+    """)
+    assert times(report.op_rest)["CppNode<Lookup> (no recorded forward op)"] == 25
+
+
 def test_flows_tell_apart_threads_whose_numbers_collide():
     picture = """
         main   [step...........................]
@@ -63,9 +71,9 @@ def test_flows_tell_apart_threads_whose_numbers_collide():
 
 def test_nodes_on_the_engines_thread_fill_the_time_in_which_the_caller_waits():
     report = checked("""
-        main    [step.......................................]
+        main    [step..................................................]
         main    [mul #1]
-        engine            [<Mul #1....]  [<AccumulateGrad]
+        engine            [<Mul #1....]  [<AccumulateGrad] [callback]
     """)
     assert times(report.ops) == {"aten::mul": (8, 13)}
     assert times(report.op_rest)["Gradient accumulation"] == 17

@@ -264,7 +264,8 @@ def test_a_compiled_model_is_compiled_once_and_charged_to_its_call(tmp_path):
         def backend(graph, inputs):
             print("compiling", file=sys.stderr)
             return aot_eager(graph, inputs)
-        model = torch.compile(nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 64)), backend=backend, fullgraph=True)
+        layers = nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 64))
+        model = torch.compile(layers, backend=backend, fullgraph=True)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         for _ in range(100):
             out = model(torch.ones(512, 64))  # compiled

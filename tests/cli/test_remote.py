@@ -30,7 +30,8 @@ def test_a_folder_is_submitted_with_arguments_and_variables(service, tmp_path):
         """,
         "lib/model.py",
     )
-    main = "import os, sys\nprint(sys.argv[1:], os.environ['MODE'], sorted(os.listdir()))\nimport lib.model\nlib.model.train()"
+    main = "import os, sys\nprint(sys.argv[1:], os.environ['MODE'], sorted(os.listdir()))\n"
+    main += "import lib.model\nlib.model.train()"
     write(tmp_path, {"main.py": main, ".gitignore": "*.key", "secret.key": ""})
     options = ["--server", service.url, "--wait", "--json", "--folder", ".", "--env", "MODE=a=b", "--tag", "folder"]
     done = backspan("submit", *options, "main.py", "--lr", "$(1)", cwd=tmp_path)

@@ -22,7 +22,11 @@ def test_a_run_prints_a_short_report_and_writes_a_file_that_gives_it_again(tmp_p
     script = Script(tmp_path, LOOP)
     done = script.run()
     (written,) = tmp_path.glob("train-*.backspan")
-    assert done.stderr == f"Run file: {written.name}\n"
+    assert done.stderr.splitlines() == [
+        "backspan: found the step (by backward pass); measuring",
+        "backspan: writing the run file",
+        f"Run file: {written.name}",
+    ]
     for expected in ("with no profiler", "backward", f"train.py:{script.line('slow')}", "Slow.apply(weights)"):
         assert expected in done.stdout
     script.path.unlink()
@@ -79,7 +83,7 @@ def test_a_failing_script_shows_its_own_traceback_and_keeps_its_steps(tmp_path):
     done = script.run("--out", "kept")
     alone = subprocess.run([sys.executable, script.path], capture_output=True, text=True, check=False)
     assert done.returncode == 1
-    assert done.stderr.startswith(alone.stderr)
+    assert alone.stderr in done.stderr
     assert "failed after 3 steps" in build_report(load(tmp_path / "kept")).warnings[0]
 
 

@@ -10,7 +10,7 @@ from backspan.analysis.phases import Phase, PhaseLine
 from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Ints, Kind, Mask, Steps, pick
 
-_COMMUNICATION = ("nccl", "rccl", "gloo:", "c10d::", "_c10d_functional::", "record_param_comms")
+_COMMUNICATION = ("nccl", "rccl", "gloo:", "c10d::", "_c10d_functional::", "record_param_comms", "torch.distributed.")
 
 
 class Rest(IntEnum):

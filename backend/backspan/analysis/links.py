@@ -83,6 +83,9 @@ def _match(recording: Recording, ops: Forest, is_node: Mask, numbered: Mask) -> 
         below = np.where(exact, below, _writing_op(recording, ops, below))
         earlier = pick(events.start_ns, below) <= events.start_ns[nodes]
         origin[nodes] = np.where((exact | takes_extra_number[nodes]) & earlier, below, NONE)
+    # Before 2024 a C++ custom Function recorded no number, and the op that holds its number is unrelated.
+    is_aten = recording.named(lambda name: name.startswith("aten::"))
+    origin[recording.named(lambda name: "CppNode<" in name) & pick(is_aten, origin, False)] = NONE
     is_maker[origin[origin != NONE]] = True
     return origin, is_maker
 

@@ -70,7 +70,10 @@ def _backward_passes(recording: Recording, links: Links) -> Intervals:
     is_pass = events.kind == Kind.BACKWARD_PASS
     if is_pass.any():
         return Intervals.of(events, is_pass | links.is_node)
-    nodes = Intervals.of(events, links.is_node)
+    # After the last node, the engine's own threads run callbacks such as DDP's.
+    forward_lanes = np.append(events.lane[links.is_maker & (links.node == NONE)], recording.steps.lane)
+    on_engine = (events.kind == Kind.OP) & np.isin(events.lane, np.setdiff1d(events.lane[links.is_node], forward_lanes))
+    nodes = Intervals.of(events, links.is_node | on_engine)
     other = (events.kind == Kind.OP) & (events.lane == recording.steps.lane) & (links.node == NONE)
     breaks_ns = np.sort(np.concatenate([events.start_ns[other], recording.steps.end_ns]))
     joined = np.searchsorted(breaks_ns, nodes.end_ns[:-1]) == np.searchsorted(breaks_ns, nodes.start_ns[1:], "right")

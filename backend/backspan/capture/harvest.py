@@ -3,18 +3,10 @@
 from dataclasses import dataclass, field
 
 from backspan.capture.discovery import Discovery
-from backspan.capture.options import Options, SignalKind
+from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
 from backspan.capture.schedule import Schedule
 from backspan.capture.take import Take
 from backspan.capture.warmup import Warmup
-
-_NAMES = {
-    "loader": "loader fetch",
-    "module": "module call",
-    "backward": "backward pass",
-    "optimizer": "optimizer step",
-    "step": "call of step()",
-}
 
 
 @dataclass
@@ -55,7 +47,7 @@ def harvest(
         )
     if options.step_on is None and result.step_on in ("loader", "module"):
         result.warnings.append(
-            f"No backward pass was seen, so each {_NAMES[result.step_on]} counts as a step. "
+            f"No backward pass was seen, so each {SIGNAL_NAMES[result.step_on]} counts as a step. "
             "If training starts later in the script, use --step-on optimizer."
         )
     return result
@@ -66,7 +58,7 @@ def _ended_early(result: Harvest, options: Options, ending: str, cold: bool) -> 
     if count:
         text = f"{ending} after {count} step{'s' if count > 1 else ''}, before the capture was complete."
     else:
-        text = f"{ending} with no {_NAMES[options.step_on] if options.step_on else 'step'}, so it counts as one step."
+        text = f"{ending} with no {SIGNAL_NAMES[options.step_on] if options.step_on else 'step'}, so it counts as one step."
     if result.profiled is None:
         text += " The times come from " + (
             "its first step, which includes one-off costs," if cold else "warm-up steps,"

@@ -8,6 +8,13 @@ from backspan.errors import InputError
 # What can end a step, from the weakest evidence to the strongest. `step` is an explicit call.
 SignalKind = Literal["loader", "module", "backward", "optimizer", "step"]
 StepOn = Literal["loader", "module", "backward", "optimizer"]
+SIGNAL_NAMES = {
+    "loader": "loader fetch",
+    "module": "module call",
+    "backward": "backward pass",
+    "optimizer": "optimizer step",
+    "step": "call of step()",
+}
 
 DEFAULT_STEPS = 5
 DEFAULT_DETAIL = 2

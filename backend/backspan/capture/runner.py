@@ -88,7 +88,7 @@ class Runner:
         if request.seed is not None:
             torch.manual_seed(request.seed)
         options = replace(request.options, step_on="step") if request.target.kind == "function" else request.options
-        self._session = Session(options, subject, Path(request.out), on_enough=self._stop_script)
+        self._session = Session(options, subject, Path(request.out), director=self)
         self._session.start()
 
     def _end_step(self) -> None:
@@ -107,7 +107,12 @@ class Runner:
             outcome = Outcome("refused", problem)
         replace(outcome, wrote_run=problem is None).write(self._folder)
 
-    def _stop_script(self) -> NoReturn:
+    def tell(self, progress: str) -> None:
+        # Not through sys.stderr, which the script may have redirected or closed.
+        with contextlib.suppress(OSError):
+            os.write(2, f"backspan: {progress}\n".encode())
+
+    def stop_script(self) -> NoReturn:
         self._stopped = True
         self._conclude(Outcome("done"), "")
         if threading.current_thread() is not threading.main_thread():

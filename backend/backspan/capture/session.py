@@ -7,9 +7,9 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import torch
 
@@ -17,7 +17,7 @@ from backspan.capture import threads
 from backspan.capture.discovery import STRENGTH, Discovery, Rhythm, Signal
 from backspan.capture.harvest import Harvest, harvest
 from backspan.capture.labels import Labels
-from backspan.capture.options import Options, SignalKind
+from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
 from backspan.capture.provenance import Subject
 from backspan.capture.run_file import write_run_file
 from backspan.capture.schedule import Schedule
@@ -32,17 +32,24 @@ from backspan.capture.watch import Watch
 _LINGER_S = 10.0
 
 
+class Director(Protocol):
+    """Whoever launched the program. With none, the capture is silent and the program runs on."""
+
+    def tell(self, progress: str) -> None: ...
+    def stop_script(self) -> None: ...
+
+
 class Session:
     running: ClassVar[Session | None] = None
 
-    def __init__(self, options: Options, subject: Subject, out: Path, on_enough: Callable[[], None] | None = None):
+    def __init__(self, options: Options, subject: Subject, out: Path, director: Director | None = None) -> None:
         # After `close`, one of these two is set.
         self.written: Path | None = None
         self.problem: str | None = None
         self._options = options
         self._subject = subject
         self._out = out
-        self._on_enough = on_enough
+        self._director = director
         self._labels = Labels()
         self._files = UserFiles(subject.home)
         self._watch = Watch(self, self._files)
@@ -74,9 +81,11 @@ class Session:
                 "The program ran its own torch profiler during every step, and two profilers cannot nest. "
                 "Switch it off, or open its trace with `backspan report`."
                 if self._ever_yielded
-                else f"{ending} before it ran any PyTorch operation."
+                else f"{ending} before it ran any PyTorch operation. Child processes are not profiled: "
+                "if they do the training, use backspan.profile inside them."
             )
             return
+        self._tell("writing the run file")
         try:
             write_run_file(self._out, result, self._subject, self._labels, self._files, self._watch.ranges.aliases)
             self.written = self._out
@@ -116,7 +125,7 @@ class Session:
 
     def _start_over(self) -> None:
         self._discovery = Discovery(self._options.step_on, self._watch.optimizer_keys)
-        self._warmup = Warmup(self._begin_warmup_take, self._module_returned, opens_at_once=self._on_enough is None)
+        self._warmup = Warmup(self._begin_warmup_take, self._module_returned, opens_at_once=self._director is None)
         self._rhythm: Rhythm | None = None
         self._schedule: Schedule | None = None
         self._linger_until: float | None = None
@@ -140,6 +149,7 @@ class Session:
         # A second traced step is a far better fallback than the first, which pays for lazy initialisation.
         if len(ends) < min(self._options.warmup, 2):
             return
+        self._tell(f"found the step (by {SIGNAL_NAMES[rhythm.kind]}); measuring")
         self._warmup.finish()
         if rhythm.kind == "module":
             for key in {end.key for end in self._discovery.signals} if rhythm.takes_any_key else {rhythm.key}:
@@ -154,12 +164,18 @@ class Session:
             rhythm.kind == "backward" and self._watch.optimizer_keys()
         )
         if more_may_come and self._options.step_on is None:
-            self._linger_until = self._linger_until or time.monotonic() + _LINGER_S
+            if self._linger_until is None:
+                self._linger_until = time.monotonic() + _LINGER_S
+                self._tell(f"waiting up to {_LINGER_S:.0f} s in case training is still to come (--step-on skips this)")
             if time.monotonic() < self._linger_until:
                 return
         self.close("The loop ended")
-        if self._on_enough:
-            self._on_enough()
+        if self._director:
+            self._director.stop_script()
+
+    def _tell(self, progress: str) -> None:
+        if self._director:
+            self._director.tell(progress)
 
     def _harvest(self, ending: str) -> Harvest | None:
         return harvest(self._schedule, self._warmup, self._discovery, self._options, ending)

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity
@@ -28,17 +29,10 @@ class Take:
     complete: bool = False
 
     def start(self) -> None:
-        activities = [ProfilerActivity.CPU]
-        if self.device and torch.cuda.is_initialized():
-            # ROCm builds use the name CUDA too. Work queued earlier would have no launch in the trace.
-            activities.append(ProfilerActivity.CUDA)
-            synchronize()
-        self._profiler = torch.profiler.profile(
-            activities=activities, record_shapes=self.detailed, profile_memory=self.detailed
-        )
+        self._profiler = self._make_profiler()
         self.thread = threading.get_ident()
         with self.ranges.lifted(recording=True):
-            self._profiler.start()
+            self._profiler.__enter__()
         self.running = True
 
     def mark(self, label: int = NO_LABEL) -> int:
@@ -55,15 +49,23 @@ class Take:
             with self.ranges.lifted(recording=False):
                 if self.device:
                     synchronize()
-                self._profiler.stop()
+                self._profiler.__exit__(None, None, None)
             self.complete = True
 
     def has_ops(self) -> bool:
-        recorded = self._profiler.profiler
-        return recorded is not None and any(
-            event.name().startswith("aten::")
-            for event in recorded.kineto_results.events()  # type: ignore[union-attr]
-        )
+        """For a take of the host alone."""
+        return any(event.name().startswith("aten::") for event in self._profiler.kineto_results.events())
 
     def export(self, path: Path) -> None:
         self._profiler.export_chrome_trace(str(path))
+
+    def _make_profiler(self) -> Any:
+        if not self.device:
+            # torch.profiler would import the compiler, which reads its variables before the script has set them.
+            return torch.autograd.profiler.profile(use_kineto=True)
+        activities = [ProfilerActivity.CPU]
+        if torch.cuda.is_initialized():
+            # ROCm builds use the name CUDA too. Work queued earlier would have no launch in the trace.
+            activities.append(ProfilerActivity.CUDA)
+            synchronize()
+        return torch.profiler.profile(activities=activities, record_shapes=self.detailed, profile_memory=self.detailed)

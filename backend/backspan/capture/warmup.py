@@ -114,7 +114,7 @@ class Warmup:
             if len(ends) > 1:
                 attempt.tracer.take.steps = list(pairwise(ends))
                 return attempt.tracer.take, False
-        for attempt in sorted(self._kept[::-1], key=lambda attempt: not attempt.has_backward):
+        for attempt in sorted(self._kept, key=lambda attempt: attempt.has_backward)[::-1]:
             take = attempt.tracer.take
             if attempt.has_backward or take.has_ops():
                 ends = [attempt.marks[id(signal)][1] for signal in step_ends if id(signal) in attempt.marks]

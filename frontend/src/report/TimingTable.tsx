@@ -187,7 +187,7 @@ function Remainders({ table, rows, span }: { table: Table; rows: Row[]; span: nu
   const rest = table.rest(report);
   const sumUs = [...rows.map(totalUs), ...rest.map(({ us }) => us)].reduce((sum, us) => sum + us, 0);
   return (
-    <tfoot>
+    <tfoot className="sum">
       {[...rest, { name: "Whole step", us: sumUs }].map(({ name, us }) => (
         <tr key={name}>
           <td colSpan={span}>{name}</td>

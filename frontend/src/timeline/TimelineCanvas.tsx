@@ -80,7 +80,9 @@ export function TimelineCanvas({ runId, layout, window, onMove, selected, onSele
   function onPointerMove(event: MouseEvent) {
     if (drag.current && event.buttons) {
       const shiftPx = drag.current.xPx - event.clientX;
-      drag.current = { xPx: event.clientX, movedPx: drag.current.movedPx + Math.abs(shiftPx) };
+      const movedPx = drag.current.movedPx + Math.abs(shiftPx) + Math.abs(event.movementY);
+      drag.current = { xPx: event.clientX, movedPx };
+      event.currentTarget.parentElement!.scrollTop -= event.movementY;
       onMove((window) => panned(window, shiftPx / widthPx));
       setHover(null);
       return;

@@ -4,7 +4,7 @@ import type { Patch } from "./tiles";
 import type { TimeWindow } from "./window";
 
 export const AXIS_PX = 26;
-export const ROW_PX = 20;
+export const ROW_PX = 18;
 export const TRACK_GAP_PX = 8;
 
 export interface Scene {

@@ -1,0 +1,73 @@
+import { Link } from "@tanstack/react-router";
+import { duration, share } from "../ui/format";
+import { Bar } from "../ui/phases";
+import { ClockNote } from "./ClockNote";
+import { LineLink } from "./LineLink";
+import { TABLES, totalUs } from "./rows";
+import { useRun } from "./RunContext";
+
+const TOP_ROWS = 5;
+const LARGE_SHARE = 0.15;
+
+export function Costliest() {
+  const { run, report } = useRun();
+  const name = report.lines.length ? "lines" : "ops";
+  const table = TABLES[name]!;
+  const rows = table.rows(report).slice(0, TOP_ROWS);
+  if (!rows[0]) return null;
+  const large = table.rest(report).filter(({ us }) => Math.abs(us) >= LARGE_SHARE * report.steps.mean_us);
+  const fullUs = Math.max(totalUs(rows[0]), ...large.map(({ us }) => us));
+  return (
+    <section className="panel">
+      <header className="toolbar">
+        <h2>Top {name}</h2>
+        <ClockNote />
+        <Link to="/runs/$runId/$table" params={{ runId: run.id, table: name }}>
+          All {name} and the rest of the step
+        </Link>
+      </header>
+      <table className="timings">
+        <thead>
+          <tr>
+            <th>{table.nameHeading}</th>
+            {["Forward", "Backward", "Of step"].map((heading) => (
+              <th key={heading} className="number">
+                {heading}
+              </th>
+            ))}
+            <td className="bars" />
+          </tr>
+        </thead>
+        <tbody>
+          {rows.map((row) => (
+            <tr key={row.name}>
+              <td title={row.detail ?? row.name}>
+                <code>{row.place ? <LineLink place={row.place} /> : row.name}</code>
+                <code className="aside">{row.detail}</code>
+              </td>
+              <td className="number">{duration(row.forward_us)}</td>
+              <td className="number">{duration(row.backward_us)}</td>
+              <td className="number">{share(totalUs(row), report.steps.mean_us)}</td>
+              <td>
+                <Bar parts={{ forward: row.forward_us, backward: row.backward_us }} fullUs={fullUs} />
+              </td>
+            </tr>
+          ))}
+        </tbody>
+        <tfoot>
+          {large.map(({ name, us }) => (
+            <tr key={name}>
+              <td colSpan={3} title={name}>
+                {name}: {duration(us)}
+              </td>
+              <td className="number">{share(us, report.steps.mean_us)}</td>
+              <td>
+                <Bar parts={{ other: us }} fullUs={fullUs} />
+              </td>
+            </tr>
+          ))}
+        </tfoot>
+      </table>
+    </section>
+  );
+}

@@ -1,0 +1,76 @@
+import type { ReactNode } from "react";
+import { counted, duration, ratio, share, UNKNOWN } from "../ui/format";
+import { LineLink } from "./LineLink";
+import { useRun } from "./RunContext";
+
+interface FigureProps {
+  label: string;
+  value: ReactNode;
+  aside?: string;
+  children: ReactNode;
+}
+
+function Figure({ label, value, aside, children }: FigureProps) {
+  return (
+    <section className="panel padded figure" aria-label={label}>
+      <h2>{label}</h2>
+      <p className={value === UNKNOWN ? "value muted" : "value"}>
+        {value}
+        {aside && <small className="muted aside">{aside}</small>}
+      </p>
+      <p className="muted">{children}</p>
+    </section>
+  );
+}
+
+function spread(timesUs: number[]): string {
+  if (timesUs.length === 1) return "one step";
+  return `median of ${timesUs.length}, ${duration(Math.min(...timesUs))} to ${duration(Math.max(...timesUs))}`;
+}
+
+export function Figures() {
+  const { steps, gradient, phases, lines, ops } = useRun().report;
+  const phaseUs = (name: string) => phases.find((phase) => phase.name === name)?.us ?? null;
+  const worst = [...(lines.length ? lines : ops)].sort((a, b) => b.backward_us - a.backward_us)[0];
+  const noBackward = gradient.nodes === 0;
+  return (
+    <div className="figures">
+      <Figure label="Step, no profiler" value={duration(steps.unprofiled_median_us)}>
+        {steps.unprofiled_us.length ? spread(steps.unprofiled_us) : "not measured in this run"}
+      </Figure>
+      <Figure
+        label={steps.traced ? "Step, profiled and traced" : "Step, profiled"}
+        value={duration(steps.median_us)}
+        aside={
+          steps.unprofiled_median_us
+            ? `${(steps.median_us / steps.unprofiled_median_us).toFixed(2)}× unprofiled`
+            : undefined
+        }
+      >
+        {spread(steps.each_us)}
+      </Figure>
+      <Figure label="Backward against forward" value={noBackward ? "no backward" : ratio(gradient.ratio)}>
+        {gradient.ratio !== null &&
+          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}; ${counted(gradient.nodes ?? 0, "node")}`}
+      </Figure>
+      {worst?.backward_us ? (
+        <Figure
+          label="Costliest backward"
+          value={
+            "file" in worst ? (
+              <LineLink place={worst}>{`${worst.file.split("/").at(-1)}:${worst.line}`}</LineLink>
+            ) : (
+              worst.name
+            )
+          }
+        >
+          {duration(worst.backward_us)}, {share(worst.backward_us, steps.mean_us)} of the step
+        </Figure>
+      ) : (
+        <Figure label="Costliest backward" value={noBackward ? "none" : UNKNOWN}>
+          {!noBackward && "no backward work is linked to an op"}
+        </Figure>
+      )}
+    </div>
+  );
+}
