@@ -9,6 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING
 
+from backspan.capture import threads
 from backspan.capture.options import Options
 from backspan.capture.provenance import Subject
 from backspan.capture.session import Session
@@ -61,6 +62,7 @@ class profile:
             caller = Path(sys._getframe(1).f_code.co_filename)
             home = caller.resolve().parent if caller.is_file() else Path.cwd()
             self._session = Session(self._options, Subject(self._name, list(sys.argv), home), self._out)
+            self._stop_observing = threads.observe()
             self._session.start()
         return self
 
@@ -74,6 +76,7 @@ class profile:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if self._session and self._owns_session:
+            self._stop_observing()
             self._session.close("The block ended" if error is None else "The block raised an exception")
             if self._session.problem and error is None:
                 warnings.warn(f"Backspan wrote no run file. {self._session.problem}", stacklevel=2)
@@ -84,5 +87,6 @@ class profile:
         from backspan.importers import load
 
         if self.path is None:
-            raise InputError("No run file has been written yet: call report() after the block.")
+            problem = self._session.problem if self._session else None
+            raise InputError(f"No run file has been written. {problem or 'Call report() after the block.'}")
         return build_report(load(self.path))

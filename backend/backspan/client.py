@@ -50,6 +50,10 @@ class Client:
             reply = self._http.request(method, path, **options)
         except httpx.TransportError as error:
             raise ServerError(f"Cannot reach {self.url} ({error}). Is `backspan serve` running there?") from error
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"A name or argument is not valid UTF-8: {error.object[max(error.start - 30, 0) :][:60]!a}"
+            ) from error
         if not reply.is_success:
             raise ServerError(_reason(reply), reply.status_code)
         return reply

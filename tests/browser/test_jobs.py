@@ -28,7 +28,7 @@ def test_a_job_from_the_form_leads_to_its_slow_line(page, service):
     expect(page.locator(".syntax-keyword").first).to_have_text("import")
 
     details = page.get_by_role("region", name="Selected line")
-    expect(details.get_by_role("row", name="aten::select 100")).to_contain_text("144")
+    expect(details.get_by_role("row", name="aten::select (100)")).to_contain_text("144")
     page.locator(".line", has_text="torch.stack(values)").click()
     expect(details).to_contain_text("aten::stack")
     page.reload()
@@ -57,6 +57,13 @@ def test_a_failed_job_shows_its_traceback_and_the_form_keeps_the_script(page, se
     page.get_by_role("link", name="Jobs").click()
     page.get_by_label("Status").select_option("failed")
     expect(page.get_by_role("row").nth(1)).to_contain_text("ZeroDivisionError")
+    page.get_by_role("row").nth(1).get_by_role("link").click()
+    job_id = page.url.rpartition("/")[2]
+    page.get_by_role("button", name="Delete").click()
+    page.get_by_role("button", name="Delete job").click()
+    page.wait_for_url("**/jobs")
+    assert service.anyone.get(f"/jobs/{job_id}").status_code == 404
+    assert not (service.data_dir / "jobs" / f"{job_id}.zip").exists()
     page.get_by_role("link", name="New job").click()
     expect(page.get_by_role("textbox", name="Script")).to_have_text("ratio = 1 / 0")
 

@@ -1,6 +1,7 @@
 """`backspan.profile`, in this process."""
 
 import sys
+import threading
 import time
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torch.autograd.profiler import record_function
 
 import backspan
+from backspan.capture import warmup
 from backspan.capture.torch_internals import _private, sequence_number
 from backspan.errors import InputError
 from support.commands import Script
@@ -39,6 +41,25 @@ def test_a_loop_is_profiled_without_being_stopped_or_changed(tmp_path):
     assert (report.steps.count, report.provenance.step_on) == (3, "step")
     assert costliest_backward(report.lines).source == "hidden = hidden.tanh()"
     assert_adds_up(report)
+
+
+@pytest.mark.parametrize("steps", [11, 25])
+def test_a_loop_on_another_thread_leaves_no_profiler_running(tmp_path, steps):
+    with backspan.profile(tmp_path / "thread.backspan") as profile:
+        thread = threading.Thread(target=train, args=(steps, profile.step))
+        thread.start()
+        thread.join()
+    assert not torch.autograd._profiler_enabled()
+    assert not profile.report().steps.traced
+
+
+def test_a_recording_that_is_cut_off_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(warmup, "_MARK_BUDGET", 40)
+    with backspan.profile(tmp_path / "long.backspan") as profile:
+        weights = torch.ones(2, requires_grad=True)
+        for _ in range(500):
+            weights.sum().backward()
+    assert any("cut off" in warning for warning in profile.report().warnings)
 
 
 def test_a_block_with_no_step_is_one_step(tmp_path):

@@ -107,7 +107,7 @@ def test_ops_that_make_no_node_have_lines_too(planted):
 def test_nested_ops_count_towards_the_one_that_made_the_node(planted):
     script, report = planted
     addmm = row(report.shapes, line=script.line("linear"), op="aten::addmm")
-    assert (addmm.calls, addmm.shape) == (3, "32, 4×16, 16×32")
+    assert (addmm.calls, addmm.shape) == (3, "(32), (4×16), (16×32)")
     assert addmm.backward_us > 0 == row(report.ops, name="aten::linear").backward_us
 
 
@@ -163,6 +163,39 @@ def test_a_second_order_gradient_is_charged_to_the_line_that_built_it(tmp_path):
     assert "Recomputation" not in times(report.rest)
     assert report.totals.linked_share == 1
     assert_adds_up(report)
+
+
+def test_a_torchscript_graph_and_an_op_on_lists_are_charged_to_their_own_lines(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        @torch.jit.script
+        def product(a):
+            return (a @ a).tanh() * 2 + 1
+        big, small = torch.ones(300, 300, requires_grad=True), torch.ones(2, requires_grad=True)
+        for _ in range(50):
+            parts = torch._foreach_sin([small, small * 2])
+            out = product(big)  # scripted
+            (out.sum() + sum(parts).sum()).backward()
+        """,
+    )
+    report = script.report()
+    assert costliest_backward(report.lines).line == script.line("scripted")
+    assert report.totals.linked_share == 1
+
+
+def test_a_forward_pass_on_an_unrecorded_thread_is_not_mistaken_for_this_ones(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        weights, pool = torch.ones(4, requires_grad=True), ThreadPoolExecutor(1)
+        for _ in range(50):
+            pool.submit(Slow.apply, weights).result().sum().backward()
+        """,
+    )
+    report = script.report()
+    assert min(row(report.rest, name="Backward with no recorded forward op").steps_us) >= DELAY_US
 
 
 def test_nodes_kept_from_steps_before_the_recording_keep_their_line(tmp_path):

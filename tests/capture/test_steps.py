@@ -86,6 +86,51 @@ LOOPS = {
         "optimizer",
         1,
     ),
+    "an optimizer whose steps cannot be seen": (
+        OPTIMIZERS
+        + """
+    step = torch.compile(lambda: one.step(), backend="eager")
+    for _ in range(40):
+        train(first); step()
+    """,
+        "backward",
+        1,
+    ),
+    "an optimizer that is made anew in each step": (
+        """
+    for _ in range(40):
+        noise = torch.zeros(4, requires_grad=True)
+        optimizer = torch.optim.SGD([noise], lr=0.1)
+        Slow.apply(noise).sum().backward(); optimizer.step()
+    """,
+        "optimizer",
+        1,
+    ),
+    "a short loop before the real one": (
+        """
+    optimizer = torch.optim.SGD(first.parameters(), lr=0.1)
+    for _ in range(5):
+        first(torch.ones(4)).sum().backward(); optimizer.step()
+    optimizer = torch.optim.SGD(second.parameters(), lr=0.1)
+    while True:
+        train(second); optimizer.step()
+    """,
+        "optimizer",
+        1,
+    ),
+    "two threads that take over from the main one": (
+        """
+    def loop(model):
+        while True:
+            train(model)
+    for _ in range(10):
+        first(torch.ones(4)).sum().backward()
+    for model in (first, second):
+        threading.Thread(target=loop, args=[model]).start()
+    """,
+        "backward",
+        1,
+    ),
     "a closure": (
         """
     class Twice(torch.optim.SGD):
@@ -155,6 +200,24 @@ def test_inference_has_a_step_for_each_round_of_module_calls(tmp_path, grad):
     assert (report.provenance.step_on, report.steps.count, report.gradient.ratio) == ("module", 5, None)
     assert row(report.ops, name="aten::linear").calls == 2
     assert report.totals.backward_host_us == 0
+
+
+def test_a_model_that_is_copied_after_an_evaluation_is_its_own_and_one_backward_is_reported(tmp_path):
+    loop = """
+    import copy
+    with torch.no_grad():
+        for _ in range(6):
+            first(torch.ones(4))
+        torch.save(first, "saved")
+        twin = copy.deepcopy(first)
+        twin.weight.zero_(); twin.bias.zero_()
+        assert twin(torch.ones(4)).abs().sum() == 0
+    assert b"backspan" not in open("saved", "rb").read()
+    train(first)
+    """
+    slow = costliest_backward(Script(tmp_path, MODELS + loop).report().lines)
+    assert "Slow.apply" in slow.source
+    assert slow.backward_us >= DELAY_US
 
 
 def test_step_counts_and_the_end_of_a_step_are_options(tmp_path):
@@ -277,4 +340,5 @@ def test_a_compiled_model_is_compiled_once_and_charged_to_its_call(tmp_path):
     assert done.stderr.count("compiling") == 1, done.stderr
     report = build_report(load(tmp_path / "r"))
     assert row(report.shapes, line=script.line("compiled"), op="CompiledFunction").backward_us > 0
+    assert {module.root for module in report.modules} == {"model"}
     assert not report.steps.traced

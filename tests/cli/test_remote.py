@@ -1,6 +1,7 @@
 import io
 import json
 import socket
+import subprocess
 import zipfile
 
 import pytest
@@ -70,14 +71,16 @@ def test_a_wrong_token_and_a_stopped_server_are_explained(service, run_file, tmp
 
 
 def test_packing_follows_gitignore_files_above_and_below_the_folder(tmp_path):
-    kept = ["main.py", "sub/.gitignore", "sub/keep.log"]
+    kept = ["main.py", "sub/.gitignore", "sub/keep.log", "data/tracked.py"]
     ignored = ["a.log", "data/x", "sub/local.py", "env/pyvenv.cfg", "__pycache__/m.pyc", "old.backspan"]
     write(tmp_path / "job", dict.fromkeys(kept + ignored, ""))
-    write(
-        tmp_path, {".git/HEAD": "", ".gitignore": "*.log\n/job/data/\n", "job/sub/.gitignore": "!keep.log\r\nlocal.py"}
-    )
+    write(tmp_path, {".gitignore": "*.log\n!\n/job/data/\n", "job/sub/.gitignore": "!keep.log\r\nlocal.py"})
+    for command in (["init", "-q"], ["add", "-f", "job/data/tracked.py"]):
+        subprocess.run(["git", *command], cwd=tmp_path, check=True)
     (tmp_path / "job" / "outside").symlink_to(tmp_path / ".gitignore")
-    assert zipfile.ZipFile(io.BytesIO(packing.pack_folder(tmp_path / "job"))).namelist() == kept
+    (tmp_path / "job" / "empty").mkdir()
+    packed = zipfile.ZipFile(io.BytesIO(packing.pack_folder(tmp_path / "job"))).namelist()
+    assert sorted(packed) == sorted([*kept, "sub/", "empty/"])
 
 
 def test_a_folder_that_is_too_large_names_its_largest_file(tmp_path):

@@ -86,14 +86,30 @@ def test_a_bad_job_is_refused_with_its_cause(service, job, cause):
     assert cause in reply.json()["detail"]
 
 
-def test_a_job_dies_with_its_service_and_is_tried_again_up_to_a_limit(tmp_path):
-    with Service(tmp_path, lease_s=3) as service:
-        job_id = service.submit(script=SLEEPER)
+def test_a_script_that_fails_late_keeps_its_run(service):
+    script = (
+        "import torch\nw = torch.ones(2, requires_grad=True)\nfor n in (3, 2, 1, 0): (w * (1 / n)).sum().backward()"
+    )
+    job = service.ended_job(service.submit(script=script))
+    assert job["status"] == "failed"
+    assert "failed after 3 steps" in service.anyone.get(f"/runs/{job['run_id']}/report").json()["warnings"][0]
+
+
+def test_a_job_dies_with_its_service_and_only_a_lost_worker_can_end_it(tmp_path):
+    def start():
+        return Service(tmp_path, lease_s=3, max_attempts=2)
+
+    with start() as service:
+        job_id = service.submit(script=SLEEPER, env={"KEY": "hunter2"})
         pids = pids_in_log(service, job_id)
         service.kill()
         until(lambda: all(map(is_gone, pids)), "the job's processes to end")
-    with Service(tmp_path, max_attempts=2) as service:
+    with start() as service:
         pids = pids_in_log(service, job_id, attempt=2)
     assert all(map(is_gone, pids))
-    with Service(tmp_path, "--no-worker") as service:
-        assert service.ended_job(job_id)["error"] == "The worker was stopped. That was the last of 2 attempts."
+    with start() as service:
+        pids_in_log(service, job_id, attempt=3)
+        service.kill()
+    with start() as service:
+        assert service.ended_job(job_id)["error"] == "The worker stopped answering. That was the last of 3 attempts."
+    assert not [path for path in service.data_dir.glob("*.sqlite*") if b"hunter2" in path.read_bytes()]

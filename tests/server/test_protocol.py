@@ -71,6 +71,17 @@ def test_a_stale_attempt_is_refused_and_the_job_has_one_run(services, worker, jo
     assert worker.get(job).json()["run_id"] is None
 
 
+def test_sending_a_failed_upload_again_reads_it_again(services, worker):
+    def send():
+        return worker.post("/runs", content=trace_of(TRAINING), headers={"Idempotency-Key": "k"}).json()["id"]
+
+    run_id = send()
+    with services.database.write() as session:
+        session.execute(text("update runs set status = 'failed', error = 'out of memory'"))
+    assert send() == run_id
+    assert worker.get(f"/runs/{run_id}").json()["status"] == "processing"
+
+
 def test_the_migrations_give_the_tables_that_the_code_declares(services):
     with services.database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []

@@ -65,7 +65,14 @@ def test_exports_add_up_and_keep_formulas_as_text(service):
 
 def test_lists_are_paged_and_filtered(service):
     for name, tag in (("100%", "a"), ("resnet one", "a"), ("resnet two", "b")):
-        service.upload(TRACE, project="listed", name=name, tag=tag, hardware=f"GPU {tag}", git_commit=f"c0ffee{tag}")
+        service.upload(
+            TRACE,
+            project="listed",
+            name=name,
+            tag=[tag, "nightly übung" if tag == "b" else "c"],
+            hardware=f"GPU {tag}",
+            git_commit=f"c0ffee{tag}",
+        )
 
     def names(**params):
         page = service.anyone.get("/runs", params={"project": "listed", **params}).json()
@@ -74,6 +81,7 @@ def test_lists_are_paged_and_filtered(service):
     assert names(limit=2) == (3, ["resnet two", "resnet one"])
     assert names(limit=2, offset=2) == (3, ["100%"])
     assert names(q="RESNET one") == names(q="resnet", tag="a") == (1, ["resnet one"])
+    assert names(q="NIGHTLY ÜBUNG") == (1, ["resnet two"])
     assert names(q="%") == (1, ["100%"])
     assert names(hardware="GPU b") == names(q="c0ffeeb") == (1, ["resnet two"])
     assert names(q="'; drop table runs; --") == names(status="failed") == (0, [])

@@ -52,11 +52,16 @@ def _attempt(client: Client, claim: Any, lease: Lease, scratch: Path, stop: thre
     if not returncode.exists():
         return {"status": "failed", "error": "The job's process could not be started or watched. See the log."}
     outcome = launch.read_outcome(scratch, int(returncode.read_text()))
-    if outcome.status != "done":
+    run = None
+    if outcome.wrote_run:
+        # Waiting keeps the server's work on this run from disturbing the next job's timings.
+        run_id = client.upload(f"{attempt}/run", scratch / _RUN_FILE)
+        run = client.wait_for_run(run_id, lambda: stop.is_set() or lease.lost)
+    if run is None or outcome.status != "done":
+        missing = "ModuleNotFoundError" in outcome.message
+        hint = ". If it is your own, send its folder with `backspan submit --folder`." if missing else ""
         traceback = outcome.traceback.replace(f"{scratch / guardian.CODE}/", "")
-        return {"status": "failed", "error": outcome.message, "traceback": traceback or None}
-    # Waiting keeps the server's work on this run from disturbing the next job's timings.
-    run = client.wait_for_run(client.upload(f"{attempt}/run", scratch / _RUN_FILE), lambda: stop.is_set() or lease.lost)
+        return {"status": "failed", "error": outcome.message + hint, "traceback": traceback or None}
     if run["status"] == "failed":
         return {"status": "failed", "error": run["error"]}
     return {"status": "succeeded"}
@@ -84,7 +89,7 @@ def _execute(claim: Any, lease: Lease, scratch: Path, stop: threading.Event) -> 
         reader.start()
         while process.poll() is None and interruption is None:
             if stop.wait(0.1) or lease.lost:
-                interruption = {"status": "lost", "error": "The worker was stopped."}
+                interruption = {"status": "returned", "error": "The worker was stopped."}
             elif lease.cancelled:
                 interruption = {"status": "cancelled"}
             elif time.monotonic() > deadline:

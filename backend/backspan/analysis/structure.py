@@ -24,9 +24,10 @@ def find_structure(recording: Recording) -> Structure:
     recording = with_steps(recording, links)
     activities = find_activities(recording, links)
     events = recording.events
-    # What lies directly inside a custom Function or a compiled region was called from Python.
+    # What lies directly inside a custom Function was called from Python. A compiled graph is one op.
     inside_aten = pick(recording.named(lambda name: name.startswith("aten::")), links.ops.parent, False)
-    is_unit = (events.kind == Kind.OP) & (links.owner != NONE) & ~inside_aten
+    compiled = pick(links.ops.nearest(recording.named("CompiledFunction".__eq__)), links.ops.parent) != NONE
+    is_unit = (events.kind == Kind.OP) & (links.owner != NONE) & ~inside_aten & ~compiled
     is_unit &= np.where(links.node == NONE, ~activities.backward.cover(events.start_ns), links.is_recomputed)
     is_unit &= ~(activities.data.cover(events.start_ns) | activities.optimizer.cover(events.start_ns))
     return Structure(recording, links, activities, is_unit | links.is_maker)

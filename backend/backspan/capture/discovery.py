@@ -2,11 +2,12 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import get_args
 
 from backspan.capture.cycle import Period, find_period
+from backspan.capture.optimizers import Optimizers
 from backspan.capture.options import SignalKind
 
 STRENGTH = {kind: rank for rank, kind in enumerate(get_args(SignalKind))}
@@ -14,6 +15,8 @@ STRENGTH = {kind: rank for rank, kind in enumerate(get_args(SignalKind))}
 _PATIENCE_FOR_OPTIMIZER = 1024
 # Signals after which a pattern that never repeats is cut at each one.
 _PATIENCE_FOR_PERIOD = 128
+# Signals with no end of a step among them, after which a rhythm is given up.
+_PATIENCE_FOR_STEP = 16
 _ANY = object()
 
 
@@ -36,26 +39,34 @@ class Rhythm:
     key: Hashable
     thread: int
     stride: int = 1
+    # The keys of one step's signals.
+    members: list[Hashable] = field(default_factory=list)
     _seen: int = 0
+    _others: int = 0
 
     def ends_step(self, signal: Signal) -> bool:
-        if signal.kind != self.kind or signal.thread != self.thread or self.key not in (_ANY, signal.key):
+        if signal.kind != self.kind:
             return False
+        if signal.thread != self.thread or self.key not in (_ANY, signal.key):
+            self._others += 1
+            return False
+        self._others = 0
         self._seen += 1
         return self._seen % self.stride == 0
 
     @property
-    def takes_any_key(self) -> bool:
-        return self.key is _ANY
+    def is_lost(self) -> bool:
+        """Whether the program has moved on to another loop."""
+        return self._others > _PATIENCE_FOR_STEP + 2 * len(self.members)
 
 
 class Discovery:
     """Collects the signals of the strongest kind seen so far."""
 
-    def __init__(self, step_on: SignalKind | None, optimizer_keys: Callable[[], set[Hashable]]) -> None:
+    def __init__(self, step_on: SignalKind | None, optimizers: Optimizers) -> None:
         self.signals: list[Signal] = []
         self._step_on = step_on
-        self._optimizer_keys = optimizer_keys
+        self._optimizers = optimizers
         self._period: Period | None = None
 
     def add(self, signal: Signal) -> bool:
@@ -83,7 +94,14 @@ class Discovery:
         if self._awaits_backward(3 * period.length):
             return None
         self._period = period
-        return Rhythm(last.kind, last.key, last.thread, keys[-period.length :].count(last.key))
+        members = keys[-period.length :]
+        return Rhythm(last.kind, last.key, last.thread, members.count(last.key), members)
+
+    @property
+    def leaves_out_an_optimizer(self) -> bool:
+        if self._period is None or self.signals[0].kind != "optimizer":
+            return False
+        return not self._optimizers.keys() <= set(self._keys()[-self._period.length :])
 
     def step_ends(self) -> list[Signal]:
         """The signals so far that ended a step; a best guess where no rhythm was found."""
@@ -101,7 +119,7 @@ class Discovery:
     def _find(self, keys: list[Hashable]) -> Period | None:
         kind = self.signals[0].kind
         if kind == "optimizer":
-            return find_period(keys, 2, self._optimizer_keys())
+            return find_period(keys, 2, self._optimizers.keys())
         if kind == "backward" and all(signal.sequence == self.signals[-1].sequence for signal in self.signals[-3:]):
             # Several passes over one graph, as for the rows of a Jacobian, are one step.
             return find_period(keys, 2) if len({signal.sequence for signal in self.signals}) > 1 else None
@@ -118,7 +136,7 @@ class Discovery:
             self._step_on is None
             and self.signals[0].kind != "optimizer"
             and len(self.signals) < _PATIENCE_FOR_OPTIMIZER
-            and bool(self._optimizer_keys())
+            and self._optimizers.one_is_due
         )
 
     def _awaits_backward(self, signals_back: int) -> bool:

@@ -39,6 +39,13 @@ def harvest(
         return None
     if not (schedule and schedule.done):
         result.warnings.append(_ended_early(result, options, ending, cold))
+    if cold and result.detail and result.detail.cut_short:
+        result.warnings.append("The recording grew too large and was cut off: what ran after that is missing.")
+    if discovery.leaves_out_an_optimizer:
+        result.warnings.append(
+            "An optimizer is no part of the step that was found, because it steps rarely or never. "
+            "Its work is missing, or falls into only some steps. backspan.profile lets you mark the step yourself."
+        )
     if schedule and schedule.excess_bytes:
         result.warnings.append(
             f"Under the profiler the steps took {schedule.excess_bytes / 2**30:.1f} GiB more fresh memory than without "
@@ -58,7 +65,8 @@ def _ended_early(result: Harvest, options: Options, ending: str, cold: bool) -> 
     if count:
         text = f"{ending} after {count} step{'s' if count > 1 else ''}, before the capture was complete."
     else:
-        text = f"{ending} with no {SIGNAL_NAMES[options.step_on] if options.step_on else 'step'}, so it counts as one step."
+        awaited = SIGNAL_NAMES[options.step_on] if options.step_on else "step"
+        text = f"{ending} with no {awaited}, so it counts as one step."
     if result.profiled is None:
         text += " The times come from " + (
             "its first step, which includes one-off costs," if cold else "warm-up steps,"
@@ -66,4 +74,6 @@ def _ended_early(result: Harvest, options: Options, ending: str, cold: bool) -> 
         text += " recorded on the host only and slowed by line tracing."
     if not (result.detail and result.detail.detailed):
         text += " Shapes and memory were not recorded."
+    if count > options.warmup + options.baseline and result.profiled is None:
+        return f"{text} No steady step was found; name its end with --step-on."
     return f"{text} Let it run longer, or lower the warmup, baseline and steps counts."

@@ -1,5 +1,6 @@
 """Where the profiled code comes from. Importable without torch."""
 
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,20 +22,21 @@ class Checkout:
     dirty: bool
 
 
+def git(folder: Path, *args: str) -> str | None:
+    """A git command's output; None if it fails, as it does outside a checkout or with no git."""
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *args], cwd=folder, capture_output=True, timeout=10, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
 def find_checkout(folder: Path) -> Checkout | None:
     """Describe the git checkout that holds `folder`, if there is one."""
-
-    def git(*args: str) -> str | None:
-        try:
-            done = subprocess.run(
-                ["git", "--no-optional-locks", *args], cwd=folder, capture_output=True, timeout=10, check=True
-            )
-        except (OSError, subprocess.SubprocessError):
-            return None
-        return done.stdout.decode(errors="replace").strip()
-
-    root = git("rev-parse", "--show-toplevel")
+    root = git(folder, "rev-parse", "--show-toplevel")
     if not root:
         return None
-    changes = git("status", "--porcelain", "--untracked-files=no")
-    return Checkout(Path(root), git("rev-parse", "--verify", "HEAD"), bool(changes))
+    changes = git(folder, "status", "--porcelain", "--untracked-files=no")
+    return Checkout(Path(root), git(folder, "rev-parse", "--verify", "HEAD"), bool(changes))

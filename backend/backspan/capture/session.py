@@ -21,9 +21,10 @@ from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
 from backspan.capture.provenance import Subject
 from backspan.capture.run_file import write_run_file
 from backspan.capture.schedule import Schedule
-from backspan.capture.take import Take
+from backspan.capture.take import Take, stop_this_threads_profiler
 from backspan.capture.torch_internals import enable_recording, never_compiled, profiler_enabled, sequence_number
 from backspan.capture.tracer import Tracer
+from backspan.capture.trainer import Trainer
 from backspan.capture.user_code import UserFiles
 from backspan.capture.warmup import Warmup
 from backspan.capture.watch import Watch
@@ -53,6 +54,8 @@ class Session:
         self._labels = Labels()
         self._files = UserFiles(subject.home)
         self._watch = Watch(self, self._files)
+        self._lock = threading.RLock()
+        self._trainer = Trainer()
         self._closed = False
         self._yielding = False
         self._ever_yielded = False
@@ -63,19 +66,20 @@ class Session:
         Session.running = self
         self._watch.install()
         threads.before_start.append(self._thread_starts)
-        threads.before_end.append(self._stop_recording)
+        threads.before_end.append(self._thread_ends)
         self._yielding = self._ever_yielded = profiler_enabled()
         self._warmup.wake()
 
     def close(self, ending: str) -> None:
         """Stop, and write the run file from whatever was recorded. `ending` says why, should it be too little."""
-        if self._closed:
-            return
-        self._detach()
-        self._warmup.finish()
-        if self._schedule:
-            self._schedule.interrupt()
-        result = self._harvest(ending) or self._earlier
+        with self._lock:
+            if not self._closed:
+                self._detach()
+                self._write(ending)
+            stop_this_threads_profiler(self._watch.ranges)
+
+    def _write(self, ending: str) -> None:
+        result = self._finish(ending) or self._earlier
         if result is None:
             self.problem = (
                 "The program ran its own torch profiler during every step, and two profilers cannot nest. "
@@ -95,22 +99,38 @@ class Session:
     @never_compiled
     def signal(self, kind: SignalKind, key: Hashable, graph: weakref.ref[object] | None = None) -> None:
         weaker = self._rhythm is not None and STRENGTH[kind] < STRENGTH[self._rhythm.kind]
-        if weaker or self._closed or self._watch.nested or _capturing_cuda_graph():
+        if weaker or self._watch.nested or _capturing_cuda_graph():
             return
-        signal = Signal(kind, key, sequence_number(), graph)
-        if self._rhythm and self._options.step_on is None and STRENGTH[kind] > STRENGTH[self._rhythm.kind]:
-            self._abandon_rhythm()
-        if self._rhythm is None:
-            self._discover(signal)
-        elif self._schedule and self._rhythm.ends_step(signal) and not self._yielding:
-            if not self._schedule.done:
-                self._schedule.step_ended(signal.sequence)
-            if self._schedule.done:
-                self._stop_if_certain(self._rhythm)
+        with self._lock:
+            if self._closed or not (kind == "step" or self._trainer.is_this_thread):
+                return
+            signal = Signal(kind, key, sequence_number(), graph)
+            if self._rhythm and (self._rhythm.is_lost or self._outranks_rhythm(kind)):
+                self._start_again()
+            if self._rhythm is None:
+                self._discover(signal)
+            elif self._schedule and self._rhythm.ends_step(signal) and not self._yielding:
+                if not self._schedule.done:
+                    self._schedule.step_ended(signal.sequence)
+                if self._schedule.done:
+                    self._stop_if_certain(self._rhythm)
 
     def backward_begins(self) -> None:
-        if self._rhythm is None and not self._closed:
-            self._warmup.wake()
+        with self._lock:
+            if self._closed:
+                return
+            if self._trainer.backward_begins() or self._outranks_rhythm("backward"):
+                self._start_again()
+            if self._rhythm is None and self._trainer.is_this_thread:
+                self._watch.optimizers.backward_begins()
+                self._warmup.wake()
+
+    @never_compiled
+    def module_begins(self) -> None:
+        """Gradients that come on in an inference loop announce training, in time to trace its first forward pass."""
+        with self._lock:
+            if torch.is_grad_enabled() and not self._grad_was_enabled and self._outranks_rhythm("backward"):
+                self._start_again()
 
     def fetching(self, active: bool) -> None:
         tracer = self._schedule.tracer if self._schedule else self._warmup.tracer
@@ -124,17 +144,21 @@ class Session:
             self._stop_recording()
 
     def _start_over(self) -> None:
-        self._discovery = Discovery(self._options.step_on, self._watch.optimizer_keys)
-        self._warmup = Warmup(self._begin_warmup_take, self._module_returned, opens_at_once=self._director is None)
+        self._discovery = Discovery(self._options.step_on, self._watch.optimizers)
+        self._warmup = Warmup(
+            self._begin_warmup_take, self._module_returned, self._lock, opens_at_once=self._director is None
+        )
         self._rhythm: Rhythm | None = None
         self._schedule: Schedule | None = None
         self._linger_until: float | None = None
 
-    def _abandon_rhythm(self) -> None:
-        """A stronger signal shows that the loop seen so far was not the training step."""
-        assert self._schedule is not None
-        self._schedule.interrupt()
-        self._earlier = self._harvest("The loop ended") or self._earlier
+    def _outranks_rhythm(self, kind: SignalKind) -> bool:
+        return bool(self._rhythm and self._options.step_on is None and STRENGTH[kind] > STRENGTH[self._rhythm.kind])
+
+    def _start_again(self) -> None:
+        """The loop seen so far was not the training step, or is over."""
+        self._earlier = self._finish("The loop that was measured ended") or self._earlier
+        self._watch.follow_modules([])
         self._start_over()
         self._warmup.wake()
 
@@ -142,6 +166,7 @@ class Session:
         self._warmup.note(signal)
         if not self._discovery.add(signal) or self._yielding:
             return
+        self._warmup.keep_to_budget()
         rhythm = self._discovery.rhythm()
         if rhythm is None:
             return
@@ -152,16 +177,16 @@ class Session:
         self._tell(f"found the step (by {SIGNAL_NAMES[rhythm.kind]}); measuring")
         self._warmup.finish()
         if rhythm.kind == "module":
-            for key in {end.key for end in self._discovery.signals} if rhythm.takes_any_key else {rhythm.key}:
-                assert isinstance(key, int)
-                self._watch.follow_module(self._labels.modules[key])
+            seen = {one.key for one in self._discovery.signals}
+            self._watch.follow_modules([module for key, module in self._labels.modules.items() if key in seen])
+        self._grad_was_enabled = torch.is_grad_enabled()
         self._rhythm = rhythm
         self._schedule = Schedule(self._options, self._watch.ranges, self._make_tracer, [end.sequence for end in ends])
         self._schedule.advance()
 
     def _stop_if_certain(self, rhythm: Rhythm) -> None:
         more_may_come = rhythm.kind in ("loader", "module") or (
-            rhythm.kind == "backward" and self._watch.optimizer_keys()
+            rhythm.kind == "backward" and self._watch.optimizers.keys()
         )
         if more_may_come and self._options.step_on is None:
             if self._linger_until is None:
@@ -177,14 +202,17 @@ class Session:
         if self._director:
             self._director.tell(progress)
 
-    def _harvest(self, ending: str) -> Harvest | None:
+    def _finish(self, ending: str) -> Harvest | None:
+        self._warmup.finish()
+        if self._schedule:
+            self._schedule.interrupt()
         return harvest(self._schedule, self._warmup, self._discovery, self._options, ending)
 
     def _make_tracer(self, take: Take) -> Tracer:
         return Tracer(take, self._labels, self._files)
 
     def _begin_warmup_take(self) -> Tracer | None:
-        if self._yielding or self._watch.nested:
+        if self._yielding or self._watch.nested or not self._trainer.is_this_thread:
             return None
         # No shapes: their many small allocations scatter the heap, which slows the profiled steps that follow.
         take = Take(self._watch.ranges)
@@ -196,9 +224,15 @@ class Session:
 
     def _thread_starts(self) -> None:
         """The new thread may be the one that trains, and it could not stop this thread's profiler."""
-        tracer = self._warmup.tracer
-        if tracer and not tracer.in_module and not self._watch.nested:
-            self._warmup.sleep()
+        with self._lock:
+            tracer = self._warmup.tracer
+            if tracer and not tracer.in_module and not self._watch.nested:
+                self._warmup.sleep()
+
+    def _thread_ends(self) -> None:
+        with self._lock:
+            self._stop_recording()
+            self._trainer.thread_ends()
 
     def _stop_recording(self) -> None:
         self._warmup.sleep()
@@ -210,7 +244,7 @@ class Session:
         Session.running = None
         self._watch.uninstall()
         threads.before_start.remove(self._thread_starts)
-        threads.before_end.remove(self._stop_recording)
+        threads.before_end.remove(self._thread_ends)
 
 
 def _capturing_cuda_graph() -> bool:
@@ -221,6 +255,8 @@ def _leave_forked_child_alone() -> None:
     """A loader's worker inherits the tracer and the profiler, which would slow it for the rest of its life."""
     session = Session.running
     if session is not None:
+        # Another thread may have held the lock at the fork.
+        session._lock = threading.RLock()
         session._detach()
         session._warmup.abandon()
         sys.settrace(None)

@@ -15,6 +15,21 @@ from backspan.capture.torch_internals import fast_range
 from backspan.run_format import MARK_PREFIX
 
 
+class _OnThread(threading.local):
+    # Still set after another thread has given its take up.
+    profiler: Any = None
+
+
+_on_thread = _OnThread()
+
+
+def stop_this_threads_profiler(ranges: Ranges) -> None:
+    profiler, _on_thread.profiler = _on_thread.profiler, None
+    if profiler is not None:
+        with ranges.lifted(recording=False):
+            profiler.__exit__(None, None, None)
+
+
 @dataclass
 class Take:
     ranges: Ranges
@@ -27,9 +42,12 @@ class Take:
     steps: list[tuple[int, int]] = field(default_factory=list)
     running: bool = False
     complete: bool = False
+    # Whether it was ended for its size, in the middle of a step.
+    cut_short: bool = False
 
     def start(self) -> None:
-        self._profiler = self._make_profiler()
+        stop_this_threads_profiler(self.ranges)
+        self._profiler = _on_thread.profiler = self._make_profiler()
         self.thread = threading.get_ident()
         with self.ranges.lifted(recording=True):
             self._profiler.__enter__()
@@ -46,10 +64,9 @@ class Take:
         """End the recording. Only its own thread can: from any other it is given up."""
         was_running, self.running = self.running, False
         if was_running and self.thread == threading.get_ident():
-            with self.ranges.lifted(recording=False):
-                if self.device:
-                    synchronize()
-                self._profiler.__exit__(None, None, None)
+            if self.device:
+                synchronize()
+            stop_this_threads_profiler(self.ranges)
             self.complete = True
 
     def has_ops(self) -> bool:

@@ -8,8 +8,8 @@ before_start: list[Callable[[], None]] = []
 before_end: list[Callable[[], None]] = []
 
 
-def observe(on_error: Callable[[BaseException], None]) -> None:
-    """Install the hooks for the rest of this process. `on_error` gets what ends a thread that is no daemon."""
+def observe(on_error: Callable[[BaseException], None] | None = None) -> Callable[[], None]:
+    """Install the hooks and return what removes them. `on_error` gets what ends a thread that is no daemon."""
     start = threading.Thread.start
 
     def observed_start(thread: threading.Thread) -> None:
@@ -19,20 +19,21 @@ def observe(on_error: Callable[[BaseException], None]) -> None:
             try:
                 run()
             except Exception as error:
-                if not thread.daemon:
+                if on_error and not thread.daemon:
                     on_error(error)
                 raise
             finally:
                 del thread.run
-                for callback in before_end:
+                for callback in list(before_end):
                     callback()
 
-        for callback in before_start:
+        for callback in list(before_start):
             callback()
         thread.run = observed_run  # type: ignore[method-assign]
         start(thread)
 
     threading.Thread.start = observed_start  # type: ignore[method-assign, assignment]
+    return lambda: setattr(threading.Thread, "start", start)
 
 
 def wait_for_others() -> bool:

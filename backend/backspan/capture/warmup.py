@@ -5,6 +5,8 @@ Set-up code is traced too, since nothing announces the first step, so a budget e
 large, and the next module call or backward pass begins another.
 """
 
+from __future__ import annotations
+
 import threading
 import weakref
 from collections.abc import Callable
@@ -46,11 +48,13 @@ class Warmup:
         self,
         begin_take: Callable[[], Tracer | None],
         on_module: Callable[[Module, weakref.ref[object] | None], None],
+        lock: threading.RLock,
         *,
         opens_at_once: bool,
     ) -> None:
         self._begin_take = begin_take
         self._on_module = on_module
+        self._lock = lock
         self._opens_at_once = opens_at_once
         self._current: _Attempt | None = None
         self._kept: list[_Attempt] = []
@@ -103,9 +107,19 @@ class Warmup:
         attempt.has_backward |= signal.kind == "backward"
         if signal.kind == "loader" and attempt.opening is None:
             attempt.opening = len(attempt.tracer.take.marks) - 1
-        if self._over_budget(attempt):
-            self._over = attempt.has_backward
-            self.sleep()
+
+    def keep_to_budget(self) -> None:
+        """Call this where a step may have ended."""
+        attempt = self._current
+        if attempt and (
+            attempt.tracer.effort > _MARK_BUDGET or attempt.last_sequence - attempt.first_sequence > _NODE_BUDGET
+        ):
+            self._cut(attempt)
+
+    def _cut(self, attempt: _Attempt) -> None:
+        attempt.tracer.take.cut_short = True
+        self._over = attempt.has_backward
+        self.sleep()
 
     def best_take(self, step_ends: list[Signal]) -> tuple[Take, bool] | None:
         """The take to report if the script gets no further, and whether its one step is the script's first."""
@@ -119,7 +133,9 @@ class Warmup:
             if attempt.has_backward or take.has_ops():
                 ends = [attempt.marks[id(signal)][1] for signal in step_ends if id(signal) in attempt.marks]
                 start, last = attempt.opening or 0, len(take.marks) - 1
-                take.steps = [(start, ends[0] if ends and ends[0] > start else last)]
+                whole = bool(ends) and ends[0] > start
+                take.steps = [(start, ends[0] if whole else last)]
+                take.cut_short &= not whole
                 return take, True
         return None
 
@@ -136,9 +152,6 @@ class Warmup:
             earlier = [kept for kept in self._kept if kept.has_backward] or self._kept
             self._kept = [*earlier[-1:], attempt]
 
-    def _over_budget(self, attempt: _Attempt) -> bool:
-        return attempt.tracer.effort > _MARK_BUDGET or attempt.last_sequence - attempt.first_sequence > _NODE_BUDGET
-
     def _on_progress(self) -> None:
         attempt = self._current
         if attempt is None:
@@ -148,7 +161,7 @@ class Warmup:
             attempt.opening = max(len(attempt.tracer.take.marks) - 1, 0)
         # A step that is under way gets more room, but not without bound.
         if attempt.tracer.effort > _MARK_BUDGET * (10 if in_step else 1):
-            self.sleep()
+            self._cut(attempt)
 
     def _on_module_return(self, module: Module, output: Any) -> None:
         # Losses and activations are often made anew for each call, and say nothing about the rhythm.
@@ -158,7 +171,9 @@ class Warmup:
     @never_compiled
     def _on_any_module(self, module: Module, args: Any) -> None:
         if not torch.compiler.is_compiling():
-            self.wake()
+            with self._lock:
+                if self._current is None:
+                    self.wake()
 
     def _remove_wake_hook(self) -> None:
         if self._wake_hook is not None:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any, Protocol
@@ -13,6 +12,7 @@ import torch
 from torch.autograd.profiler import record_function
 
 from backspan.capture import torch_internals
+from backspan.capture.optimizers import Optimizers
 from backspan.capture.options import SignalKind
 from backspan.capture.ranges import Ranges
 from backspan.capture.torch_internals import fast_range, never_compiled, not_compiled, sequence_number
@@ -23,6 +23,7 @@ from backspan.run_format import BACKWARD_PASS, GRAPH_MAKING_BACKWARD_PASS, LOADE
 class Listener(Protocol):
     def signal(self, kind: SignalKind, key: Hashable) -> None: ...
     def backward_begins(self) -> None: ...
+    def module_begins(self) -> None: ...
     def fetching(self, active: bool) -> None: ...
     def other_profiler(self, active: bool) -> None: ...
 
@@ -37,19 +38,17 @@ class _Depths(threading.local):
 class Watch:
     def __init__(self, listener: Listener, files: UserFiles) -> None:
         self.ranges = Ranges(self._range_entered, self._range_left)
+        self.optimizers = Optimizers()
         self._listener = listener
         self._files = files
-        self._optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self._depths = _Depths()
         self._undo = contextlib.ExitStack()
+        self._unfollow = contextlib.ExitStack()
 
     @property
     def nested(self) -> bool:
         """Whether this thread is inside a backward pass or a fetch, where no step can end."""
         return bool(self._depths.backward or self._depths.fetch) or torch_internals.graph_task_id() != -1
-
-    def optimizer_keys(self) -> set[Hashable]:
-        return {_optimizer_key(optimizer) for optimizer in self._optimizers}
 
     def install(self) -> None:
         self._wrap(*torch_internals.RUN_BACKWARD, self._run_backward)
@@ -60,21 +59,35 @@ class Watch:
             self._replace(record_function, name, replacement)
 
     def uninstall(self) -> None:
+        self.follow_modules([])
         self._undo.close()
 
-    def follow_module(self, module: torch.nn.Module) -> None:
-        """Signal each return of one module. A forward hook would switch off some of torch's fast paths."""
-        call: Callable[..., Any] = module._call_impl
+    def follow_modules(self, modules: list[torch.nn.Module]) -> None:
+        """Signal each return of these modules and no others.
+
+        Their classes are patched: a hook or an attribute on the instance would go into its copies and checkpoints.
+        """
+        self._unfollow.close()
+        for kind in {type(module) for module in modules}:
+            self._follow(kind, {id(module) for module in modules if type(module) is kind})
+
+    def _follow(self, kind: type, ids: set[int]) -> None:
+        call = kind.__call__
 
         @not_compiled
-        def call_and_signal(*args: Any, **kwargs: Any) -> Any:
-            output = call(*args, **kwargs)
-            if not torch.compiler.is_compiling():
-                self._listener.signal("module", id(module))
+        def call_and_signal(module: Any, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or id(module) not in ids:
+                return call(module, *args, **kwargs)
+            self._listener.module_begins()
+            output = call(module, *args, **kwargs)
+            self._listener.signal("module", id(module))
             return output
 
-        vars(module)["_call_impl"] = call_and_signal
-        self._undo.callback(vars(module).pop, "_call_impl", None)
+        if "__call__" in vars(kind):
+            self._unfollow.callback(setattr, kind, "__call__", call)
+        else:
+            self._unfollow.callback(delattr, kind, "__call__")
+        kind.__call__ = call_and_signal  # type: ignore[method-assign]
 
     def _replace(self, owner: object, name: str, replacement: object) -> None:
         self._undo.callback(setattr, owner, name, getattr(owner, name))
@@ -110,14 +123,17 @@ class Watch:
     def _begin_backward(self) -> Hashable:
         """Identify a backward call by its line, and by whether a forward pass came since the last one."""
         self._listener.backward_begins()
+        return self._user_line(), sequence_number() != self._depths.sequence_after_backward
+
+    def _user_line(self) -> Hashable:
         frame = sys._getframe(1)
         while frame.f_back is not None and not self._files[frame.f_code.co_filename]:
             frame = frame.f_back
-        return frame.f_code.co_filename, frame.f_lineno, sequence_number() != self._depths.sequence_after_backward
+        return frame.f_code.co_filename, frame.f_lineno
 
     def _init_optimizer(self, init: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         init(optimizer, *args, **kwargs)
-        self._optimizers.add(optimizer)
+        self.optimizers.made(optimizer, self._user_line())
 
     def _prepare_profiler(self, prepare: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if not self.ranges.switching:
@@ -143,15 +159,7 @@ class Watch:
         if name.startswith(OPTIMIZER_STEP_PREFIX):
             self._depths.optimizer -= 1
             if normally and not self._depths.optimizer:
-                self._listener.signal("optimizer", _optimizer_key(frame.f_locals.get("self")))
+                self._listener.signal("optimizer", self.optimizers.stepped(frame.f_locals.get("self")))
         elif name.startswith(LOADER_FETCH_PREFIX):
             self._depths.fetch -= 1
             self._listener.fetching(bool(self._depths.fetch))
-
-
-def _optimizer_key(optimizer: Any) -> Hashable:
-    """Its first parameter: the same for a wrapper, and for an optimizer that is made anew in each step."""
-    for group in getattr(optimizer, "param_groups", ()):
-        for parameter in group["params"]:
-            return id(parameter)
-    return None

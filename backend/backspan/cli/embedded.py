@@ -5,12 +5,14 @@ import contextlib
 import errno
 import logging
 import secrets
+import signal
 import socket
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import pydantic
+import pydantic_settings
 import uvicorn
 
 from backspan.client import Client, ServerError
@@ -53,6 +55,8 @@ def run_service(
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"BACKSPAN_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from error
+    except pydantic_settings.SettingsError as error:
+        raise InputError('BACKSPAN_ALLOWED_HOSTS must be a JSON list, such as ["gpu-7"].') from error
     except OSError as error:
         raise InputError(f"Cannot keep the owner's token in {error.filename}: {error.strerror}.") from error
 
@@ -80,6 +84,8 @@ def run_service(
         config = uvicorn.Config(create_app(services), log_config=None, access_log=False, timeout_graceful_shutdown=5)
         server = _Server(config)
         server.after_start, server.before_stop = announce, worker.stop
+        # uvicorn raises its signal again once it has stopped, and the database must still be closed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])
 

@@ -1,13 +1,15 @@
 """Packs a job's code into a zip archive."""
 
+import contextlib
 import io
 import sys
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, Pattern
 
+from backspan.capture.provenance import git
 from backspan.errors import InputError
 from backspan.job_code import MAX_CODE_BYTES
 
@@ -23,12 +25,19 @@ def pack_folder(root: Path) -> bytes:
     above = list(root.parents)
     top = next((index for index, folder in enumerate([root, *above]) if (folder / ".git").exists()), 0)
     rules = [rule for folder in reversed(above[:top]) for rule in _rules_in(folder)]
-    return _pack(root, list(_files(root, root, rules)))
+    tracked = {root / name for name in (git(root, "ls-files", "-z") or "").split("\0") if name}
+    wanted = dict.fromkeys([*_walk(root, rules), *sorted(tracked)])
+    return _pack(root, [path for path in wanted if _can_send(root, path)])
 
 
 def _rules_in(folder: Path) -> _Rules:
     files = [path for path in (folder / ".git/info/exclude", folder / ".gitignore") if path.is_file()]
-    return [(folder, GitIgnoreSpec.from_lines(path.read_text("utf-8-sig", "replace").splitlines())) for path in files]
+    patterns: list[Pattern] = []
+    for line in (line for path in files for line in path.read_text("utf-8-sig", "replace").splitlines()):
+        # Git passes over a pattern that is not valid.
+        with contextlib.suppress(ValueError):
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return [(folder, GitIgnoreSpec(patterns))] if patterns else []
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:
@@ -41,17 +50,21 @@ def _is_ignored(path: Path, rules: _Rules) -> bool:
     return False
 
 
-def _files(root: Path, folder: Path, inherited: _Rules) -> Iterator[Path]:
+def _walk(folder: Path, inherited: _Rules) -> Iterator[Path]:
+    """Folders are listed too, since a script may write into an empty one."""
     rules = inherited + _rules_in(folder)
     for path in sorted(folder.iterdir()):
-        if _is_ignored(path, rules):
-            continue
-        if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(root)):
-            print(f"Left out {path.relative_to(root)}: it links to a folder or outside this one.", file=sys.stderr)
-        elif path.is_dir():
-            yield from _files(root, path, rules)
-        elif path.is_file():
+        if not _is_ignored(path, rules):
             yield path
+            if path.is_dir() and not path.is_symlink():
+                yield from _walk(path, rules)
+
+
+def _can_send(root: Path, path: Path) -> bool:
+    if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(root)):
+        print(f"Left out {path.relative_to(root)}: it links to a folder or outside this one.", file=sys.stderr)
+        return False
+    return path.is_file() or path.is_dir()
 
 
 def _pack(root: Path, files: list[Path]) -> bytes:
@@ -67,6 +80,10 @@ def _pack(root: Path, files: list[Path]) -> bytes:
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
             for path in files:
                 archive.write(path, path.relative_to(root).as_posix())
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"The name {error.object!a} is not valid UTF-8. Rename it, or list it in .gitignore."
+        ) from error
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     return buffer.getvalue()

@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import json
+import math
+import os
 import sys
 import time
 from dataclasses import replace
@@ -18,6 +20,8 @@ from backspan.errors import InputError
 
 if TYPE_CHECKING:
     from backspan.client import Client
+
+_RESTART_S = 60
 
 
 def submit(
@@ -51,6 +55,8 @@ def submit(
     """Profile a script on a worker."""
     from backspan.client import Client
 
+    if not math.isfinite(timeout):
+        raise InputError("--timeout must be a number of seconds.")
     client = Client(server, token)
     job = client.post(
         "/jobs",
@@ -95,12 +101,18 @@ def push(
     from backspan.client import Client
 
     if missing := [path for path in files if not path.is_file()]:
-        raise InputError(f"There is no file {missing[0]}.")
+        raise InputError(
+            f"{missing[0]} is a folder; name its files." if missing[0].is_dir() else f"There is no file {missing[0]}."
+        )
     client = Client(server, token)
     given = {"project": project, "name": name, "tag": tags, "notes": notes, "git_commit": commit}
     runs, problems = [], []
     for path in files:
-        params = {key: value for key, value in {**given, "filename": path.name}.items() if value}
+        params = {
+            key: value
+            for key, value in {**given, "filename": os.fsencode(path.name).decode(errors="replace")}.items()
+            if value
+        }
         try:
             run_id = client.upload("/runs", path, params=params, headers={"Idempotency-Key": _digest(path, params)})
             runs.append(client.wait_for_run(run_id, lambda: not wait))
@@ -110,7 +122,7 @@ def push(
         if runs[-1]["status"] == "failed":
             problems.append(f"{path}: {runs[-1]['error']}")
         else:
-            print(f"{path}: {client.url}/runs/{run_id}", file=sys.stderr if as_json else sys.stdout)
+            print(f"{params['filename']}: {client.url}/runs/{run_id}", file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print(json.dumps(runs))
     if problems:
@@ -118,15 +130,24 @@ def push(
 
 
 def follow_job(client: "Client", job_id: str, *, show_log: bool) -> Any:
-    """Return the job once it has ended."""
-    cursor = 0
+    """Return the job once it has ended. A restart of the service is waited out."""
+    from backspan.client import ServerError
+
+    cursor, answered = 0, time.monotonic()
     while True:
-        job = client.get(f"/jobs/{job_id}")
-        while show_log and (log := client.get(f"/jobs/{job_id}/log", after=cursor))["cursor"] != cursor:
-            cursor = log["cursor"]
+        try:
+            job = client.get(f"/jobs/{job_id}")
+            log: Any = client.get(f"/jobs/{job_id}/log", after=cursor) if show_log else {"text": "", "cursor": 0}
+        except ServerError as error:
+            if not error.may_pass:
+                raise
+            if time.monotonic() - answered > _RESTART_S:
+                raise ServerError(f"{error} The job is kept, and runs when the service is back.") from error
+        else:
+            cursor, answered = log["cursor"], time.monotonic()
             print(log["text"], end="", file=sys.stderr, flush=True)
-        if job["status"] not in ("queued", "running"):
-            return job
+            if job["status"] not in ("queued", "running"):
+                return job
         time.sleep(0.5)
 
 
@@ -142,7 +163,8 @@ def _report_job(client: "Client", job_id: str, as_json: bool) -> None:
         client.post(f"/jobs/{job_id}/cancel")
         job = follow_job(client, job_id, show_log=False)
     if job["status"] != "succeeded":
-        print(f"backspan: {job['error']}", file=sys.stderr)
+        kept = f"\nWhat it ran until then is at {client.url}/runs/{job['run_id']}" if job["run_id"] else ""
+        print(f"backspan: {job['error']}{kept}", file=sys.stderr)
         raise typer.Exit(1)
     print_reports([(job["name"], msgspec.convert(client.get(f"/runs/{job['run_id']}/report"), Report))], as_json)
     print(f"Run: {client.url}/runs/{job['run_id']}", file=sys.stderr)

@@ -57,6 +57,8 @@ def _headline(report: Report) -> Text:
     if ratio is not None:
         text.append(f"\nBackward takes {ratio:.1f}× the forward pass, in {report.gradient.nodes:,.0f} nodes")
     text.append(f"\nBelow: {report.clock} time per profiled step, of a mean {duration(steps.mean_us)}", "dim")
+    if report.clock == "device":
+        text.append(". Phases include the device's idle time; the rows do not", "dim")
     return text
 
 

@@ -140,11 +140,11 @@ def _times_ns(times_us: list[Any]) -> Ints:
 
 
 def _shape_text(raw: bytes) -> str:
-    """The tensors among an op's inputs, such as "32×64, 64"; empty where shapes were not recorded."""
+    """The tensors among an op's inputs, such as "(32×64), (64)"; empty where shapes were not recorded."""
 
     def text(dims: Any) -> str:
         if not isinstance(dims, list) or not any(isinstance(item, list) for item in dims):
-            return "×".join(map(str, dims)) if isinstance(dims, list) else str(dims)
+            return f"({'×'.join(map(str, dims))})" if dims and isinstance(dims, list) else ""
         listed = [text(item) or "scalar" for item in dims]
         return f"[{', '.join(listed)}]" if len(listed) <= 3 else f"[{listed[0]}, … {len(listed)} tensors]"
 

@@ -86,6 +86,8 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 def _explain(request: Request, error: Exception) -> JSONResponse:
     """Every error is one sentence in `detail`."""
     if isinstance(error, RequestValidationError):
+        if isinstance(error.body, bytes):
+            return JSONResponse({"detail": "Send the body as JSON, with Content-Type: application/json."}, 415)
         causes = (
             f"{'.'.join(map(str, problem['loc'][1:])) or 'body'}: {problem['msg'].removeprefix('Value error, ')}"
             for problem in error.errors()

@@ -84,7 +84,9 @@ class Database:
 
 def _configure_sqlite(connection: Any, record: object) -> None:
     connection.isolation_level = None
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    # SQLite's own folds only ASCII, which searches would notice.
+    connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

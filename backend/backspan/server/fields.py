@@ -20,9 +20,15 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _without_comma(text: str) -> str:
+    if "," in text:
+        raise ValueError("a tag cannot hold a comma; give each tag separately")
+    return text
+
+
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(_one_line)]
 Text = Annotated[str, StringConstraints(max_length=100_000), AfterValidator(_without_nul)]
-Tags = Annotated[list[Name], Field(max_length=50)]
+Tags = Annotated[list[Annotated[Name, AfterValidator(_without_comma)]], Field(max_length=50)]
 Limit = Annotated[int, Query(ge=1, le=500)]
 Offset = Annotated[int, Query(ge=0, le=2**31)]
 

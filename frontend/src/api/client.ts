@@ -41,6 +41,6 @@ export async function download(path: string, stem: string): Promise<void> {
   const response = await send(new Request(path));
   const suffix = /filename="[^."]*(\.[^"]*)"/.exec(response.headers.get("Content-Disposition") ?? "")?.[1] ?? "";
   const href = URL.createObjectURL(await response.blob());
-  Object.assign(document.createElement("a"), { href, download: stem + suffix }).click();
+  Object.assign(document.createElement("a"), { href, download: stem.endsWith(suffix) ? stem : stem + suffix }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -213,7 +213,11 @@ export interface paths {
         get: operations["get_job"];
         put?: never;
         post?: never;
-        delete?: never;
+        /**
+         * Delete Job
+         * @description Remove an ended job with its code and log. Its run stays.
+         */
+        delete: operations["delete_job"];
         options?: never;
         head?: never;
         patch?: never;
@@ -836,9 +840,10 @@ export interface components {
         Result: {
             /**
              * Status
+             * @description The last two requeue the job: `returned` always, `lost` up to the limit on attempts.
              * @enum {string}
              */
-            status: "succeeded" | "failed" | "cancelled" | "timed_out" | "lost";
+            status: "succeeded" | "failed" | "cancelled" | "timed_out" | "lost" | "returned";
             /** Error */
             error?: string | null;
             /** Traceback */
@@ -1038,7 +1043,7 @@ export interface operations {
     list_runs: {
         parameters: {
             query?: {
-                /** @description Words in the name, notes, commit or hardware. */
+                /** @description Words in the name, tags, notes, commit or hardware. */
                 q?: string;
                 project?: string | null;
                 name?: string | null;
@@ -1513,6 +1518,35 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Job"];
                 };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    delete_job: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description Validation Error */
             422: {

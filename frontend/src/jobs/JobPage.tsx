@@ -1,7 +1,10 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
+import { useState } from "react";
 import { api, type Schemas } from "../api/client";
-import { isActive, jobQuery, queryClient } from "../api/queries";
+import { accessQuery, isActive, jobQuery, queryClient } from "../api/queries";
+import { TokenForm } from "../shell/TokenForm";
+import { Dialog } from "../ui/Dialog";
 import { moment } from "../ui/format";
 import { Loaded, Problem, Status, Title } from "../ui/states";
 import { commandOf, runTimeOf } from "./command";
@@ -20,6 +23,13 @@ export function JobPage() {
     mutationFn: () => api.POST("/api/v1/jobs/{job_id}/cancel", { params: { path: { job_id: jobId } } }),
     onSettled: () => queryClient.invalidateQueries({ queryKey: ["job", jobId] }),
   });
+  const navigate = route.useNavigate();
+  const remove = useMutation({
+    mutationFn: () => api.DELETE("/api/v1/jobs/{job_id}", { params: { path: { job_id: jobId } } }),
+    onSuccess: () => navigate({ to: "/jobs", replace: true }),
+  });
+  const [deleting, setDeleting] = useState(false);
+  const allowed = useQuery(accessQuery).data?.can_submit;
   return (
     <Loaded query={query}>
       {({ job, text }) => (
@@ -34,10 +44,11 @@ export function JobPage() {
               <Status status={job.status} />
             </span>
             {isActive(job) && (
-              <button onClick={() => cancel.mutate()} disabled={job.cancel_requested}>
+              <button onClick={() => cancel.mutate()} disabled={job.cancel_requested || !allowed}>
                 {job.cancel_requested ? "Cancelling…" : "Cancel job"}
               </button>
             )}
+            {!isActive(job) && allowed && <button onClick={() => setDeleting(true)}>Delete</button>}
             {job.run_id && !isActive(job) && (
               <Link to="/runs/$runId" params={{ runId: job.run_id }} className="button primary">
                 Open run
@@ -48,6 +59,18 @@ export function JobPage() {
             <code>{commandOf(job)}</code> · {details(job).join(" · ")}
           </p>
           <Problem error={cancel.error} />
+          {isActive(job) && !allowed && <TokenForm reason="Cancelling a job needs the owner's token." />}
+          {deleting && (
+            <Dialog
+              title="Delete this job?"
+              onClose={() => setDeleting(false)}
+              onSubmit={() => remove.mutate()}
+              action={<button className="danger">Delete job</button>}
+            >
+              <p>Its code and log will be gone for good. Its run, if it has one, stays.</p>
+              <Problem error={remove.error} />
+            </Dialog>
+          )}
           {job.error && job.status !== "cancelled" && (
             <div className="notice bad stack" role="alert">
               <b>{job.error}</b>

@@ -49,7 +49,16 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
           </button>
         ))}
         <button onClick={() => picker.current?.click()}>A file…</button>
-        <input ref={picker} type="file" accept=".py" hidden onChange={(event) => void open(event.target.files?.[0])} />
+        <input
+          ref={picker}
+          type="file"
+          accept=".py"
+          hidden
+          onChange={({ target }) => {
+            void open(target.files?.[0]);
+            target.value = "";
+          }}
+        />
       </div>
       <div className="submit">
         <div className="panel">

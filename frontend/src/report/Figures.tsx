@@ -29,7 +29,7 @@ function spread(timesUs: number[]): string {
 }
 
 export function Figures() {
-  const { steps, gradient, phases, lines, ops } = useRun().report;
+  const { clock, steps, gradient, phases, lines, ops } = useRun().report;
   const phaseUs = (name: string) => phases.find((phase) => phase.name === name)?.us ?? null;
   const worst = [...(lines.length ? lines : ops)].sort((a, b) => b.backward_us - a.backward_us)[0];
   const noBackward = gradient.nodes === 0;
@@ -51,7 +51,7 @@ export function Figures() {
       </Figure>
       <Figure label="Backward against forward" value={noBackward ? "no backward" : ratio(gradient.ratio)}>
         {gradient.ratio !== null &&
-          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}; ${counted(gradient.nodes ?? 0, "node")}`}
+          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}${clock === "device" ? ", device idle time included" : `; ${counted(gradient.nodes ?? 0, "node")}`}`}
       </Figure>
       {worst?.backward_us ? (
         <Figure

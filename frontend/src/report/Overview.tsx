@@ -28,6 +28,9 @@ export function Overview() {
         <section className="panel">
           <header className="toolbar">
             <h2>Phases of each profiled step</h2>
+            {report.clock === "device" && (
+              <span className="muted">Idle time goes to the phase that the host was in</span>
+            )}
           </header>
           <div className="phases">
             <PhaseChart report={report} />

@@ -6,6 +6,7 @@ import { RunContext, type ReadyRun } from "../report/RunContext";
 import { moment } from "../ui/format";
 import { Loaded, Problem, Title, Waiting } from "../ui/states";
 import { RunActions } from "./RunActions";
+import { Tags } from "./Tags";
 
 const route = getRouteApi("/runs/$runId");
 
@@ -26,11 +27,7 @@ export function RunPage() {
             </h1>
             <span className="grow muted">
               {[run.hardware, moment(run.created_at)].filter(Boolean).join(" · ")}
-              {run.tags.map((tag) => (
-                <Link key={tag} to="/" search={{ tag }} className="tag">
-                  {tag}
-                </Link>
-              ))}
+              <Tags tags={run.tags} />
             </span>
             <RunActions run={run} />
           </div>

@@ -6,6 +6,7 @@ import { Choice, Pager, SearchBox } from "../ui/filters";
 import { counted, duration, moment, ratio, UNKNOWN } from "../ui/format";
 import { Empty, Loaded, Status, Title } from "../ui/states";
 import { FirstRun } from "./FirstRun";
+import { Tags } from "./Tags";
 
 const route = getRouteApi("/");
 
@@ -68,10 +69,10 @@ function RunsTable({ runs }: { runs: Schemas["Run"][] }) {
             <th>Name</th>
             <th>Project</th>
             <th className="number" title="Median step time with no profiler">
-              Step
+              Unprofiled step
             </th>
             <th className="number" title="Median step time under the profiler">
-              Profiled
+              Profiled step
             </th>
             <th className="number" title="Backward phase over forward phase">
               Bwd / fwd
@@ -85,15 +86,11 @@ function RunsTable({ runs }: { runs: Schemas["Run"][] }) {
         <tbody>
           {runs.map((run) => (
             <tr key={run.id}>
-              <td className="clip wide" title={run.name}>
+              <td className="named">
                 <Link to="/runs/$runId" params={{ runId: run.id }} className="strong">
                   {run.name}
                 </Link>
-                {run.tags.map((tag) => (
-                  <Link key={tag} to="/" search={{ tag }} className="tag">
-                    {tag}
-                  </Link>
-                ))}
+                <Tags tags={run.tags} />
               </td>
               <td className="clip">{run.project}</td>
               {run.status === "ready" ? (

@@ -45,12 +45,12 @@ def finish(session: Session, settings: Settings, attempt: Attempt, result: Resul
     """A lost attempt is tried again. The script's own failure is not."""
     job = attempt.job
     attempt.lease_until = None
-    if result.status != "lost":
+    if result.status != "lost" and result.status != "returned":
         lifecycle.end(job, result.status, result.error)
         job.traceback = result.traceback
     elif job.cancel_requested:
         lifecycle.end(job, "cancelled")
-    elif job.attempts >= settings.max_attempts:
+    elif result.status == "lost" and job.attempts >= settings.max_attempts:
         lifecycle.end(job, "failed", f"{result.error} That was the last of {job.attempts} attempts.")
     else:
         job.status, job.started_at = "queued", None

@@ -50,6 +50,15 @@ def cancel(job: Job) -> None:
         raise HTTPException(409, "The job has already ended.")
 
 
+def delete(services: Services, job_id: str) -> None:
+    with services.database.write() as session:
+        job = find_job(session, job_id)
+        if job.finished_at is None:
+            raise HTTPException(409, "The job has not ended. Cancel it first.")
+        session.delete(job)
+    services.blobs.job_code(job.id).unlink(missing_ok=True)
+
+
 def end(job: Job, status: JobStatus, error: str | None = None) -> None:
     job.status, job.finished_at = status, now()
     job.error = "The job was cancelled." if status == "cancelled" else error

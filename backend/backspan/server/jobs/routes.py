@@ -31,6 +31,12 @@ def cancel_job(services: Shared, job_id: str) -> schemas.Job:
     return schemas.Job.of(job)
 
 
+@submitting.delete("/jobs/{job_id}", status_code=204)
+def delete_job(services: Shared, job_id: str) -> None:
+    """Remove an ended job with its code and log. Its run stays."""
+    lifecycle.delete(services, job_id)
+
+
 @reading.get("/jobs")
 def list_jobs(
     services: Shared,

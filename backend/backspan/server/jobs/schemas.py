@@ -105,6 +105,8 @@ class HeartbeatReply(BaseModel):
 
 
 class Result(Input):
-    status: Literal["succeeded", "failed", "cancelled", "timed_out", "lost"]
+    status: Literal["succeeded", "failed", "cancelled", "timed_out", "lost", "returned"] = Field(
+        description="The last two requeue the job: `returned` always, `lost` up to the limit on attempts."
+    )
     error: str | None = None
     traceback: str | None = None

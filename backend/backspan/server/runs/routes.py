@@ -1,10 +1,11 @@
 """Upload, list, edit and delete runs."""
 
+import json
 from typing import Annotated
 
 from fastapi import Header, HTTPException, Query, Request
 from fastapi.responses import FileResponse
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from backspan.server.auth.access import member, router_for
 from backspan.server.fields import Created, Limit, Offset, Page
@@ -27,14 +28,14 @@ async def upload_run(
     idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
 ) -> Created:
     """Upload a run file or a torch.profiler trace. The reply comes once the bytes are durable."""
-    key = f"upload:{new.project}:{idempotency_key}" if idempotency_key else None
+    key = json.dumps([new.project, idempotency_key]) if idempotency_key else None
     return Created(id=await receive_run(services, request, new, key))
 
 
 @router.get("/runs")
 def list_runs(
     services: Shared,
-    q: Annotated[str, Query(max_length=200, description="Words in the name, notes, commit or hardware.")] = "",
+    q: Annotated[str, Query(max_length=200, description="Words in the name, tags, notes, commit or hardware.")] = "",
     project: str | None = None,
     name: str | None = None,
     tag: str | None = None,
@@ -44,7 +45,8 @@ def list_runs(
     offset: Offset = 0,
 ) -> Page[schemas.Run]:
     """Newest first."""
-    query = select(Run).where(has_words(q, Run.name, Run.filename, Run.notes, Run.git_commit, Run.hardware))
+    tags = select(func.aggregate_strings(Tag.name, " ")).where(Tag.run_id == Run.id).scalar_subquery()
+    query = select(Run).where(has_words(q, Run.name, Run.filename, Run.notes, Run.git_commit, Run.hardware, tags))
     for value, condition in (
         (project, Run.project.has(Project.name == project)),
         (name, Run.name == name),

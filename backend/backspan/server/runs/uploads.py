@@ -57,6 +57,9 @@ def _create(
         services.blobs.keep(file, services.blobs.upload(run_id))
         with services.database.write() as session:
             run = session.scalar(select(Run).where(Run.upload_key == key)) if key else None
+            if run is not None and run.status == "failed":
+                # The cause may have passed, as a lack of memory does.
+                run.status, run.error = "processing", None
             if run is None:
                 run = Run(
                     id=run_id,
