@@ -1,13 +1,12 @@
 """Packs a job's code into a zip archive."""
 
-import contextlib
 import io
 import sys
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec, Pattern
+from pathspec import GitIgnoreSpec
 
 from backspan.capture.provenance import git
 from backspan.errors import InputError
@@ -32,12 +31,17 @@ def pack_folder(root: Path) -> bytes:
 
 def _rules_in(folder: Path) -> _Rules:
     files = [path for path in (folder / ".git/info/exclude", folder / ".gitignore") if path.is_file()]
-    patterns: list[Pattern] = []
-    for line in (line for path in files for line in path.read_text("utf-8-sig", "replace").splitlines()):
-        # Git passes over a pattern that is not valid.
-        with contextlib.suppress(ValueError):
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder, GitIgnoreSpec(patterns))] if patterns else []
+    lines = [line for path in files for line in path.read_text("utf-8-sig", "replace").splitlines()]
+    return [(folder, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))] if lines else []
+
+
+def _is_pattern(line: str) -> bool:
+    """Git passes over a line that is not valid."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:
+        return False
+    return True
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:
