@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -23,6 +24,12 @@ def test_every_real_trace_has_the_known_totals_and_adds_up(real_traces):
         assert totals == pytest.approx(case["totals"], rel=1e-4, abs=0.01), name
         assert_adds_up(report)
         assert len(build_timeline(attribution).spans.row) > len(recording.events)
+
+
+def test_flows_alone_link_a_gpus_backward_thread_as_our_own_capture_needs(real_traces):
+    recording = load(real_traces / "a100_resnet_ddp.json.gz")
+    recording.step_sequences = np.array([0])
+    assert build_report(recording).totals.linked_share == 1
 
 
 def test_op_times_agree_with_torchs_own_table(tmp_path):

@@ -36,9 +36,7 @@ def link(recording: Recording) -> Links:
         is_node &= (events.forward_thread != 0) | (events.sequence == NONE)
     node = ops.nearest(is_node)
     # The node itself, inside its wrapper, and any node that it calls, as CopySlices does.
-    is_node_body = (node != NONE) & (
-        (events.forward_thread > 0) | pick(is_node, ops.parent, False) & _same_number(recording, ops)
-    )
+    is_node_body = (node != NONE) & (events.forward_thread > 0)
     is_forward = is_op & ~is_node & ~is_node_body
     numbered = is_forward & (events.sequence != NONE)
 
@@ -49,12 +47,6 @@ def link(recording: Recording) -> Links:
     is_recomputed = _recomputed(recording, ops, is_node, node, origin, is_maker, numbered)
     extend_to_earlier_steps(recording, is_node, origin)
     return Links(ops, is_node, node, origin, is_maker, owner, is_recomputed, _launches(recording))
-
-
-def _same_number(recording: Recording, ops: Forest) -> Mask:
-    sequence = recording.events.sequence
-    same: Mask = (sequence != NONE) & (sequence == pick(sequence, ops.parent)) & (recording.events.forward_thread != 0)
-    return same
 
 
 def _recomputed(

@@ -98,7 +98,8 @@ class Session:
 
     @never_compiled
     def signal(self, kind: SignalKind, key: Hashable, graph: weakref.ref[object] | None = None) -> None:
-        weaker = self._rhythm is not None and STRENGTH[kind] < STRENGTH[self._rhythm.kind]
+        rhythm = self._rhythm
+        weaker = rhythm is not None and STRENGTH[kind] < STRENGTH[rhythm.kind]
         if weaker or self._watch.nested or _capturing_cuda_graph():
             return
         with self._lock:
@@ -150,6 +151,7 @@ class Session:
         )
         self._rhythm: Rhythm | None = None
         self._schedule: Schedule | None = None
+        self._grad_was_enabled = True
         self._linger_until: float | None = None
 
     def _outranks_rhythm(self, kind: SignalKind) -> bool:
@@ -263,5 +265,4 @@ def _leave_forked_child_alone() -> None:
         enable_recording(False)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_forked_child_alone)
+os.register_at_fork(after_in_child=_leave_forked_child_alone)

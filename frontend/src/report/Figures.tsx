@@ -51,7 +51,7 @@ export function Figures() {
       </Figure>
       <Figure label="Backward against forward" value={noBackward ? "no backward" : ratio(gradient.ratio)}>
         {gradient.ratio !== null &&
-          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}${clock === "device" ? ", device idle time included" : `; ${counted(gradient.nodes ?? 0, "node")}`}`}
+          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}${clock === "device" ? ", with idle time" : `; ${counted(gradient.nodes ?? 0, "node")}`}`}
       </Figure>
       {worst?.backward_us ? (
         <Figure

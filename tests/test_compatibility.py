@@ -1,0 +1,42 @@
+"""What an earlier release stored must still open. The fixtures are never regenerated; a new format adds a folder."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from backspan.analysis.report import build_report
+from backspan.importers import load
+from support.service import Service
+
+pytestmark = pytest.mark.parametrize(
+    "stored", sorted((Path(__file__).parent / "fixtures").glob("format-*")), ids=lambda folder: folder.name
+)
+
+
+def essentials(report):
+    lines = [(row["file"], row["line"], row["forward_us"], row["backward_us"]) for row in report["lines"]]
+    return lines, [row["path"] for row in report["modules"]], report["steps"]["each_us"]
+
+
+def test_an_old_run_file_gives_its_report(stored):
+    report = msgspec.to_builtins(build_report(load(stored / "tiny.backspan")))
+    assert essentials(report) == essentials(json.loads((stored / "report.json").read_text()))
+
+
+def test_an_old_data_folder_opens_whole(stored, tmp_path):
+    with zipfile.ZipFile(stored / "data.zip") as archive:
+        archive.extractall(tmp_path / "data")
+    with Service(tmp_path, "--no-worker") as service:
+        (job,) = service.anyone.get("/jobs").json()["items"]
+        assert "writing the run file" in service.job_log(job["id"])
+        run, report, source, tile = (
+            service.anyone.get(f"/runs/{job['run_id']}{part}").json()
+            for part in ("", "/report", "/source?path=tiny.py", "/timeline/16/0")
+        )
+    assert (run["project"], run["name"], run["tags"], run["notes"]) == ("fixture", "tiny", ["old"], "A note")
+    assert essentials(report) == essentials(json.loads((stored / "report.json").read_text()))
+    assert "hidden.sum().backward()" in source["text"]
+    assert "Step 1" in tile["texts"]
