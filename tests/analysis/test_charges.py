@@ -1,6 +1,11 @@
 """Attribution on traces that are drawn as pictures: count the characters to check a figure."""
 
-from support.pictures import TRAINING, events_of, report_of
+from dataclasses import replace
+
+import pytest
+
+from backspan.analysis.report import build_report
+from support.pictures import TRAINING, events_of, recording_of, report_of
 from support.reports import assert_adds_up, row, times
 
 
@@ -138,6 +143,12 @@ def test_the_stub_of_a_last_step_is_left_out():
         main  [mul #1] [<Mul #1]
     """)
     assert report.steps.each_us == [21]
+
+
+@pytest.mark.parametrize(("unprofiled_us", "warns"), [(30.0, True), (60.0, False)])
+def test_profiled_steps_that_are_far_slower_than_unprofiled_ones_get_a_warning(unprofiled_us, warns):
+    report = build_report(replace(recording_of(TRAINING), unprofiled_us=[unprofiled_us]))
+    assert any("times as long" in warning for warning in report.warnings) == warns
 
 
 def test_what_was_not_recorded_is_unknown():

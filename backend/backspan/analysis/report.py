@@ -47,8 +47,9 @@ def _overhead(steps: StepTimes) -> list[str]:
     if not steps.unprofiled_median_us or steps.median_us < 2 * steps.unprofiled_median_us:
         return []
     return [
-        f"Profiling made the step {steps.median_us / steps.unprofiled_median_us:.1f} times as long, and inflates "
-        "lines with many small ops the most. Use the rows to find a line, and the unprofiled step to judge a change."
+        f"The profiled steps took {steps.median_us / steps.unprofiled_median_us:.1f} times as long as the earlier, "
+        "unprofiled ones. Unless the step grows by itself that is the profiler's overhead, which inflates lines with "
+        "many small ops the most. Use the rows to find a line, and the unprofiled step to judge a change."
     ]
 
 
