@@ -7,15 +7,16 @@ Times are nanoseconds from the start of the recording.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
+_Columns = TypeVar("_Columns", bound="Columns")
 
 NONE = -1
 
@@ -39,8 +40,19 @@ class Kind(IntEnum):
     FILL = 6
 
 
+class Columns:
+    """A dataclass whose fields are all parallel arrays."""
+
+    def select(self: _Columns, rows: Ints | Mask) -> _Columns:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    @classmethod
+    def join(cls: type[_Columns], parts: list[_Columns]) -> _Columns:
+        return cls(*(np.concatenate(columns) for columns in zip(*(vars(part).values() for part in parts), strict=True)))
+
+
 @dataclass
-class Events:
+class Events(Columns):
     """Sorted by lane, then by start, with an event before those that it contains."""
 
     kind: Ints
@@ -63,9 +75,6 @@ class Events:
     @property
     def on_device(self) -> Mask:
         return self.kind >= Kind.KERNEL
-
-    def select(self, rows: Ints | Mask) -> Events:
-        return Events(*(getattr(self, column.name)[rows] for column in fields(self)))
 
 
 @dataclass(frozen=True)

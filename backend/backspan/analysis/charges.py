@@ -8,7 +8,7 @@ import numpy as np
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.phases import Phase, PhaseLine
 from backspan.analysis.structure import Structure
-from backspan.recording import NONE, Ints, Kind, Mask, Steps, pick
+from backspan.recording import NONE, Columns, Ints, Kind, Mask, Steps, pick
 
 _COMMUNICATION = ("nccl", "rccl", "gloo:", "c10d::", "_c10d_functional::", "record_param_comms", "torch.distributed.")
 
@@ -45,7 +45,7 @@ REST_NAMES = {
 
 
 @dataclass
-class Pieces:
+class Pieces(Columns):
     """Parallel columns. The durations of a step's pieces add up to the step."""
 
     step: Ints
@@ -87,7 +87,7 @@ def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
         there = links.ops.at(lane, time_ns)
         event = np.where((pick(links.node, there) != NONE) & (pick(links.node, event) == NONE), there, event)
     nothing = np.full(len(step), NONE)
-    pieces = _join([Pieces(step, duration_ns, time_ns, event, nothing, nothing), _calls(structure)])
+    pieces = Pieces.join([Pieces(step, duration_ns, time_ns, event, nothing, nothing), _calls(structure)])
     return Ledger(steps, _charge(structure, phases, pieces), _sum_phases(steps, step, phases.at(time_ns), duration_ns))
 
 
@@ -111,7 +111,7 @@ def charge_device(structure: Structure, phases: PhaseLine) -> Ledger:
     phase = np.where(idle, phases.at(time_ns), pick(work_phase, running))
 
     overlap_ns = _totals(step[~idle], duration_ns[~idle], len(steps)) - _totals(work_step, busy.duration_ns, len(steps))
-    pieces = _join(
+    pieces = Pieces.join(
         [
             busy,
             _remainder(Rest.DEVICE_IDLE, step[idle], duration_ns[idle], time_ns[idle]),
@@ -186,10 +186,6 @@ def _calls(structure: Structure) -> Pieces:
 def _remainder(rest: Rest, step: Ints, duration_ns: Ints, time_ns: Ints) -> Pieces:
     nothing = np.full(len(step), NONE)
     return Pieces(step, duration_ns, time_ns, nothing, nothing, np.full(len(step), rest.value))
-
-
-def _join(parts: list[Pieces]) -> Pieces:
-    return Pieces(*(np.concatenate(columns) for columns in zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def _totals(group: Ints, duration_ns: Ints, count: int) -> Ints:

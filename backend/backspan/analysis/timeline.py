@@ -8,7 +8,7 @@ from backspan.analysis.attribution import Attribution
 from backspan.analysis.charges import classify
 from backspan.analysis.nesting import Forest
 from backspan.analysis.phases import PHASE_NAMES, Phase
-from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Ints, Kind, pick
+from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Columns, Ints, Kind, pick
 
 BUCKETS_PER_TILE = 512
 
@@ -30,7 +30,7 @@ class Layout:
 
 
 @dataclass
-class Spans:
+class Spans(Columns):
     """Parallel columns, sorted by row and start. `phase` indexes the phase names; the rest index `texts`."""
 
     row: Ints
@@ -44,9 +44,6 @@ class Spans:
     line: Ints
     module: Ints
     shape: Ints
-
-    def select(self, rows: Ints) -> "Spans":
-        return Spans(*(column[rows] for column in vars(self).values()))
 
 
 @dataclass
@@ -123,7 +120,7 @@ def build_timeline(attribution: Attribution) -> Timeline:
             shape=pick(intern(labels.shapes), pick(labels.shape, owner)),
         )
     )
-    spans = Spans(*(np.concatenate(columns) for columns in zip(*(vars(part).values() for part in parts), strict=True)))
+    spans = Spans.join(parts)
     layout = Layout(duration_ns, tracks, steps.start_ns.tolist(), steps.end_ns.tolist(), BUCKETS_PER_TILE)
     return Timeline(layout, spans.select(np.lexsort((spans.start_ns, spans.row))), list(texts))
 

@@ -39,8 +39,8 @@ class Rhythm:
     key: Hashable
     thread: int
     stride: int = 1
-    # The keys of one step's signals.
-    members: list[Hashable] = field(default_factory=list)
+    # The signals in one step, where a period was found.
+    length: int = 0
     _seen: int = 0
     _others: int = 0
 
@@ -57,7 +57,7 @@ class Rhythm:
     @property
     def is_lost(self) -> bool:
         """Whether the program has moved on to another loop."""
-        return self._others > _PATIENCE_FOR_STEP + 2 * len(self.members)
+        return self._others > _PATIENCE_FOR_STEP + 2 * self.length
 
 
 class Discovery:
@@ -94,8 +94,7 @@ class Discovery:
         if self._awaits_backward(3 * period.length):
             return None
         self._period = period
-        members = keys[-period.length :]
-        return Rhythm(last.kind, last.key, last.thread, members.count(last.key), members)
+        return Rhythm(last.kind, last.key, last.thread, keys[-period.length :].count(last.key), period.length)
 
     @property
     def leaves_out_an_optimizer(self) -> bool:

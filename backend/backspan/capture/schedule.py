@@ -41,7 +41,13 @@ class Schedule:
 
     def step_ended(self, sequence: int) -> None:
         self.sequences.append(sequence)
-        if self._stage is None or self._stage.step_ended() | self._takes_too_much_memory(self._stage):
+        if self._stage is None:
+            self.advance()
+            return
+        has_enough = self._stage.step_ended()
+        self._paging.step_ended()
+        too_large = isinstance(self._stage, Profiled) and self._takes_too_much_memory(self._stage)
+        if has_enough or too_large:
             self.advance()
 
     def advance(self) -> None:
@@ -60,12 +66,11 @@ class Schedule:
         if stage:
             stage.end()
 
-    def _takes_too_much_memory(self, stage: Stage) -> bool:
-        self._paging.step_ended()
+    def _takes_too_much_memory(self, stage: Profiled) -> bool:
         excess_bytes = self._paging.excess_bytes(self._usual_paging, self._nodes_per_step)
         if stage is self.profiled:
             self.excess_bytes = excess_bytes
-        return excess_bytes > MOST_EXCESS_BYTES and stage.has_steps
+        return excess_bytes > MOST_EXCESS_BYTES and bool(stage.take.steps)
 
     @property
     def _nodes_per_step(self) -> int:

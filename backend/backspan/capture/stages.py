@@ -8,9 +8,6 @@ from backspan.capture.tracer import Tracer
 
 
 class Stage(Protocol):
-    @property
-    def has_steps(self) -> bool: ...
-
     def begin(self) -> None: ...
 
     def step_ended(self) -> bool:
@@ -25,13 +22,8 @@ class Unprofiled:
     def __init__(self, skip: int, count: int) -> None:
         self.steps_us: list[float] = []
         self._skip = skip
-        self._count = count
         self._left = skip + count
         self._clock = StepClock()
-
-    @property
-    def has_steps(self) -> bool:
-        return self._left < self._count
 
     def begin(self) -> None:
         self._clock.tick()
@@ -53,10 +45,6 @@ class Profiled:
         self.tracer = tracer
         self._skip = skip
         self._count = count
-
-    @property
-    def has_steps(self) -> bool:
-        return bool(self.take.steps)
 
     def begin(self) -> None:
         self.take.start()

@@ -88,7 +88,7 @@ class Tracer:
         if code is MODULE_CALL or code.co_name == "forward":
             module = frame.f_locals.get("self")
             if isinstance(module, Module):
-                self._labels.note_module(module, None if self._modules else self._user_frame(frame.f_back))
+                self._labels.note_module(module, None if self._modules else self._files.innermost(frame.f_back))
                 self._modules.append((frame, module))
                 frame.f_trace_lines = is_users
                 return self._on_event
@@ -120,13 +120,8 @@ class Tracer:
             if self._active:
                 self.mark()
 
-    def _user_frame(self, frame: FrameType | None) -> FrameType | None:
-        while frame is not None and not self._files[frame.f_code.co_filename]:
-            frame = frame.f_back
-        return frame
-
     def _user_site(self, frame: FrameType | None) -> Site | None:
-        frame = self._user_frame(frame)
+        frame = self._files.innermost(frame)
         return site_of(frame) if frame else None
 
 

@@ -4,6 +4,7 @@ import linecache
 import os
 import sysconfig
 from pathlib import Path
+from types import FrameType
 
 import torch
 
@@ -27,6 +28,12 @@ class UserFiles(dict[str, bool]):
             self.texts[filename] = "".join(lines)
         self[filename] = filename in self.texts
         return self[filename]
+
+    def innermost(self, frame: FrameType | None) -> FrameType | None:
+        """The nearest frame, from this one outwards, that runs the user's code."""
+        while frame is not None and not self[frame.f_code.co_filename]:
+            frame = frame.f_back
+        return frame
 
     def _could_be_users(self, filename: str) -> bool:
         if filename.startswith("<"):

@@ -126,10 +126,8 @@ class Watch:
         return self._user_line(), sequence_number() != self._depths.sequence_after_backward
 
     def _user_line(self) -> Hashable:
-        frame = sys._getframe(1)
-        while frame.f_back is not None and not self._files[frame.f_code.co_filename]:
-            frame = frame.f_back
-        return frame.f_code.co_filename, frame.f_lineno
+        frame = self._files.innermost(sys._getframe(1))
+        return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
     def _init_optimizer(self, init: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         init(optimizer, *args, **kwargs)

@@ -2,9 +2,10 @@ import { useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
 import type { Schemas } from "../api/client";
 import { facetsQuery, jobsQuery, pageWindow } from "../api/queries";
-import { Choice, Pager, SearchBox } from "../ui/filters";
+import { Choice, filterProps, SearchBox } from "../ui/filters";
 import { moment } from "../ui/format";
-import { Empty, Loaded, Status, Title } from "../ui/states";
+import { PagedList } from "../ui/PagedList";
+import { Empty, Status, Title } from "../ui/states";
 import { commandOf, runTimeOf } from "./command";
 
 const route = getRouteApi("/jobs");
@@ -16,10 +17,7 @@ export function JobsPage() {
   const status = STATUSES.filter((one) => one === filters.status);
   const jobs = useQuery(jobsQuery({ ...filters, status, ...pageWindow(page) }));
   const projects = useQuery(facetsQuery).data?.projects;
-  const filter = (key: keyof typeof filters) => ({
-    value: filters[key],
-    onChange: (value?: string) => void navigate({ search: { ...filters, [key]: value }, replace: true }),
-  });
+  const filter = filterProps(filters, (search) => void navigate({ search, replace: true }));
   return (
     <>
       <Title>Jobs</Title>
@@ -29,26 +27,28 @@ export function JobsPage() {
         <Choice label="Project" options={projects} {...filter("project")} />
         <Choice label="Status" options={STATUSES} {...filter("status")} />
       </div>
-      <Loaded query={jobs}>
-        {({ items, total }) =>
-          total ? (
-            <>
-              <JobsTable jobs={items} />
-              <Pager page={page} total={total} onChange={(to) => void navigate({ search: { ...filters, page: to } })} />
-            </>
-          ) : Object.values(filters).some(Boolean) ? (
-            <Empty title="No job matches these filters" />
-          ) : (
-            <Empty title="No jobs yet">
-              <p className="muted">
-                A job profiles a script on a worker. <Link to="/jobs/new">Submit one here</Link>, or with{" "}
-                <code>backspan submit train.py</code>.
-              </p>
-            </Empty>
-          )
-        }
-      </Loaded>
+      <PagedList
+        noun="job"
+        query={jobs}
+        filters={filters}
+        page={page}
+        onPage={(to) => void navigate({ search: { ...filters, page: to } })}
+        whenNone={<NoJobs />}
+      >
+        {(items) => <JobsTable jobs={items} />}
+      </PagedList>
     </>
+  );
+}
+
+function NoJobs() {
+  return (
+    <Empty title="No jobs yet">
+      <p className="muted">
+        A job profiles a script on a worker. <Link to="/jobs/new">Submit one here</Link>, or with{" "}
+        <code>backspan submit train.py</code>.
+      </p>
+    </Empty>
   );
 }
 

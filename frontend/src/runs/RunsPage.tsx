@@ -2,9 +2,10 @@ import { useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
 import type { Schemas } from "../api/client";
 import { facetsQuery, jobsQuery, pageWindow, runsQuery } from "../api/queries";
-import { Choice, Pager, SearchBox } from "../ui/filters";
+import { Choice, filterProps, SearchBox } from "../ui/filters";
 import { counted, duration, moment, ratio, UNKNOWN } from "../ui/format";
-import { Empty, Loaded, Status, Title } from "../ui/states";
+import { PagedList } from "../ui/PagedList";
+import { Status, Title } from "../ui/states";
 import { FirstRun } from "./FirstRun";
 import { Tags } from "./Tags";
 
@@ -16,11 +17,7 @@ export function RunsPage() {
   const runs = useQuery(runsQuery({ ...filters, ...pageWindow(page) }));
   const facets = useQuery({ ...facetsQuery, queryKey: [...facetsQuery.queryKey, String(runs.data?.total)] }).data;
   const active = useQuery(jobsQuery({ status: ["queued", "running"], limit: 1 })).data?.total;
-  const filtered = Object.values(filters).some(Boolean);
-  const filter = (key: keyof typeof filters) => ({
-    value: filters[key],
-    onChange: (value?: string) => void navigate({ search: { ...filters, [key]: value }, replace: true }),
-  });
+  const filter = filterProps(filters, (search) => void navigate({ search, replace: true }));
   return (
     <>
       <Title>Runs</Title>
@@ -38,20 +35,16 @@ export function RunsPage() {
         <Choice label="Tag" options={facets?.tags} {...filter("tag")} />
         <Choice label="Hardware" options={facets?.hardware} {...filter("hardware")} />
       </div>
-      <Loaded query={runs}>
-        {({ items, total }) =>
-          total ? (
-            <>
-              <RunsTable runs={items} />
-              <Pager page={page} total={total} onChange={(to) => void navigate({ search: { ...filters, page: to } })} />
-            </>
-          ) : filtered ? (
-            <Empty title="No run matches these filters" />
-          ) : (
-            <FirstRun />
-          )
-        }
-      </Loaded>
+      <PagedList
+        noun="run"
+        query={runs}
+        filters={filters}
+        page={page}
+        onPage={(to) => void navigate({ search: { ...filters, page: to } })}
+        whenNone={<FirstRun />}
+      >
+        {(items) => <RunsTable runs={items} />}
+      </PagedList>
     </>
   );
 }

@@ -1,6 +1,4 @@
 import { useEffect, useRef } from "react";
-import { PAGE_SIZE } from "../api/queries";
-import { count } from "./format";
 
 interface FilterProps {
   label: string;
@@ -40,28 +38,12 @@ export function Choice({ label, value, options = [], onChange }: FilterProps & {
   );
 }
 
-export function Pager({
-  page = 1,
-  total,
-  onChange,
-}: {
-  page?: number;
-  total: number;
-  onChange: (page: number) => void;
-}) {
-  const pages = Math.max(Math.ceil(total / PAGE_SIZE), 1);
-  if (pages === 1 && page <= 1) return null;
-  return (
-    <nav className="pager" aria-label="Pages">
-      <span className="muted">
-        Page {page} of {pages}, {count(total)} in all
-      </span>
-      <button disabled={page <= 1} onClick={() => onChange(Math.min(page - 1, pages))}>
-        Newer
-      </button>
-      <button disabled={page >= pages} onClick={() => onChange(page + 1)}>
-        Older
-      </button>
-    </nav>
-  );
+export type Filters = Record<string, string | undefined>;
+
+/** Gives the props that tie a control to one of the filters. */
+export function filterProps<F extends Filters>(filters: F, onChange: (filters: F) => void) {
+  return (key: keyof F) => ({
+    value: filters[key],
+    onChange: (value?: string) => onChange({ ...filters, [key]: value }),
+  });
 }
