@@ -1,7 +1,7 @@
 """The one model that every importer produces and every analysis reads.
 
 Events are parallel columns. Text is interned: a column holds indexes into a list. -1 always means none or unknown.
-Times are nanoseconds from the start of the recording.
+Times are 64-bit nanoseconds from the start of the recording. Indexes may be narrower, so widen them to multiply.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-Ints: TypeAlias = NDArray[np.int64]
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 _Columns = TypeVar("_Columns", bound="Columns")
 
@@ -25,9 +25,30 @@ def no_ints() -> Ints:
     return np.empty(0, np.int64)
 
 
+def unset(count: int) -> Ints:
+    return np.full(count, NONE, np.int32)
+
+
+def all_unknown(count: int) -> Ints:
+    """Like `unset`, but read-only, and it takes no memory."""
+    return np.broadcast_to(np.int32(NONE), count)
+
+
+def row_numbers(count: int) -> Ints:
+    return np.arange(count, dtype=np.int32)
+
+
+def rows_of(wanted: Mask) -> Ints:
+    return np.flatnonzero(wanted).astype(np.int32)
+
+
 def pick(values: NDArray[Any], index: Ints, missing: Any = NONE) -> NDArray[Any]:
     """`values[index]`, with `missing` where the index is -1."""
-    return np.append(values, np.array([missing], values.dtype))[index]
+    if not len(values):
+        return np.full(np.shape(index), missing, values.dtype)
+    picked = np.asarray(values[index])
+    np.putmask(picked, index == NONE, missing)
+    return picked
 
 
 class Kind(IntEnum):
@@ -41,13 +62,29 @@ class Kind(IntEnum):
 
 
 class Columns:
-    """A dataclass whose fields are all parallel arrays."""
+    """A dataclass whose fields are all parallel arrays. A column that is left out is unknown."""
+
+    def __post_init__(self) -> None:
+        for name, column in vars(self).items():
+            if not len(column) and len(self):
+                setattr(self, name, all_unknown(len(self)))
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def keep(self, rows: Ints | Mask) -> None:
+        """Like `select`, in place, so that only one column is ever held twice."""
+        for name in vars(self):
+            column = getattr(self, name)
+            setattr(self, name, column[rows] if column.strides != (0,) else all_unknown(len(column[rows])))
 
     def select(self: _Columns, rows: Ints | Mask) -> _Columns:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     @classmethod
     def join(cls: type[_Columns], parts: list[_Columns]) -> _Columns:
+        if len(parts) == 1:
+            return parts[0]
         return cls(*(np.concatenate(columns) for columns in zip(*(vars(part).values() for part in parts), strict=True)))
 
 
@@ -64,9 +101,7 @@ class Events(Columns):
     forward_thread: Ints  # On a backward node: torch's own id of the thread that made it.
     correlation: Ints  # Shared by a launch and its device work.
     shape: Ints  # Into `Recording.shapes`.
-
-    def __len__(self) -> int:
-        return len(self.kind)
+    args: Ints = field(default_factory=no_ints)  # Into `Recording.args`.
 
     @property
     def duration_ns(self) -> Ints:
@@ -75,6 +110,34 @@ class Events(Columns):
     @property
     def on_device(self) -> Mask:
         return self.kind >= Kind.KERNEL
+
+
+@dataclass
+class Frames(Columns):
+    """Python calls, sorted like the events. They partly overlap ranges, so they are a tree of their own."""
+
+    name: Ints  # Into `Recording.names`.
+    lane: Ints
+    start_ns: Ints
+    end_ns: Ints
+
+
+@dataclass(frozen=True)
+class Args:
+    """What else torch recorded of a product, convolution, attention or collective, or of an op with a call stack."""
+
+    # For each input: its sizes, its value as text where it is no tensor, and its type.
+    dims: list[Any] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+    types: list[Any] = field(default_factory=list)
+    # The running lines, innermost first, in traces from before Python calls were events.
+    stack: str = ""
+    collective: str | None = None
+    # Equal on all ranks of one process group.
+    group: str | None = None
+    group_size: int | None = None
+    elements: int | None = None
+    dtype: str | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +155,8 @@ class Steps:
     start_ns: Ints = field(default_factory=no_ints)
     end_ns: Ints = field(default_factory=no_ints)
     lane: int = NONE
+    # The profiler's own number for each, which ranks share. Empty where it gave none.
+    number: Ints = field(default_factory=no_ints)
 
     def __len__(self) -> int:
         return len(self.start_ns)
@@ -102,7 +167,7 @@ class Steps:
 
 
 @dataclass
-class Flows:
+class Flows(Columns):
     """Arrows from a forward op's thread to a backward node."""
 
     forward_lane: Ints = field(default_factory=no_ints)
@@ -111,9 +176,26 @@ class Flows:
 
 
 @dataclass
-class Allocations:
+class Allocations(Columns):
+    """In order of time."""
+
     time_ns: Ints
     size_bytes: Ints  # Negative for a release.
+    on_device: Mask
+    device: Ints = field(default_factory=no_ints)
+    lane: Ints = field(default_factory=no_ints)
+    address: Ints = field(default_factory=no_ints)
+    # The allocator's own counts, after the event.
+    allocated_bytes: Ints = field(default_factory=no_ints)
+    reserved_bytes: Ints = field(default_factory=no_ints)
+
+
+@dataclass
+class Saved(Columns):
+    """The storages that a graph held when its backward pass began, each with the first node that saved it."""
+
+    sequence: Ints
+    size_bytes: Ints
     on_device: Mask
 
 
@@ -156,6 +238,8 @@ class Origin:
     git_commit: str | None = None
     git_dirty: bool | None = None
     step_on: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
 
 
 @dataclass
@@ -177,10 +261,17 @@ class Recording:
     # The sequence number at the end of each of the script's steps, recorded or not.
     step_sequences: Ints = field(default_factory=no_ints)
     sources: dict[str, str] = field(default_factory=dict)
+    saved: Saved | None = None
+    # These come from any trace that has them.
+    args: list[Args] = field(default_factory=list)
+    frames: Frames | None = None
 
     def named(self, test: Callable[[str], object]) -> Mask:
         """The events whose name passes a test, which runs once for each distinct name."""
-        return np.array([bool(test(name)) for name in self.names], np.bool_)[self.events.name]
+        return self.names_that(test)[self.events.name]
+
+    def names_that(self, test: Callable[[str], object]) -> Mask:
+        return np.array([bool(test(name)) for name in self.names], np.bool_)
 
 
 # The name of a BACKWARD_PASS event whose own work was recorded for a later pass.

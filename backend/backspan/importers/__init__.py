@@ -1,23 +1,109 @@
-"""Turns a file into a Recording. A format is one module and one row of `_FORMATS`."""
+"""Turns files into Recordings, one for each rank. A format is one module and one row of `_FORMATS`."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from backspan.errors import InputError
 from backspan.importers import kineto, run_file
-from backspan.importers.source import Source
+from backspan.importers.archives import Unpacker
+from backspan.importers.ranks import sort_into_ranks
+from backspan.importers.source import Content, Progress, Source, no_progress
 from backspan.recording import Recording
 
-_FORMATS: list[tuple[Callable[[Source], bool], Callable[[Source], Recording]]] = [
-    (run_file.detect, run_file.read),
+_FORMATS: list[tuple[Callable[[Source], bool], Callable[[Source, Progress], Recording]]] = [
     (kineto.detect, kineto.read),
 ]
 
 
+@dataclass
+class Rank:
+    """A rank that has not been read yet, so that a run's ranks need not be in memory together."""
+
+    # None for a lone file, which may name its rank itself.
+    number: int | None
+    size_bytes: int
+    read: Callable[[Progress], Recording]
+
+
+@dataclass
+class Run:
+    ranks: list[Rank]
+    warnings: list[str] = field(default_factory=list)
+
+
 def load(path: Path) -> Recording:
-    """Read a run file or a trace, going by its content. Raises InputError with the cause if it is neither."""
-    with Source.open(path) as source:
-        for detect, read in _FORMATS:
-            if detect(source):
-                return read(source)
-    raise InputError("This is neither a Backspan run file nor a PyTorch profiler trace (Chrome JSON, plain or gzip).")
+    """Read a run file or one rank's trace, going by its content. Raises InputError with the cause if it is neither."""
+    with open_run([path]) as run:
+        if len(run.ranks) > 1:
+            raise InputError(f"It holds {len(run.ranks)} ranks, which `backspan.report` reads as one run.")
+        recording = run.ranks[0].read(no_progress)
+    recording.warnings += run.warnings
+    return recording
+
+
+@contextlib.contextmanager
+def open_run(paths: Sequence[Path]) -> Iterator[Run]:
+    """Take files, folders and archives as one run."""
+    with Unpacker() as unpacker:
+        files = []
+        for path in paths:
+            if path.is_dir():
+                files += unpacker.expanded(unpacker.folder(path))
+                continue
+            source = Source.of_path(path, str(path))
+            members = unpacker.members(source)
+            if members is None and len(paths) == 1:
+                yield Run([Rank(None, source.size_bytes, partial(_reader(source), source))])
+                return
+            if members is None:
+                _insist_on_trace(source)
+            by_name = {member.name: member for member in members or []}
+            if run_file.detect(by_name) or (unpacker.warnings and by_name.keys() & run_file.TRACES):
+                if len(paths) > 1:
+                    raise InputError(f"{path} is a run file, which is a whole run and no rank of another.")
+                if unpacker.warnings:
+                    raise InputError("The run file is damaged or cut off.")
+                yield Run([Rank(None, source.size_bytes, partial(run_file.read, by_name))])
+                return
+            files += [source] if members is None else members
+        if len(files) == 1 and kineto.detect(files[0]):
+            yield Run([Rank(None, files[0].size_bytes, partial(kineto.read, files[0]))], unpacker.warnings)
+            return
+        ranks = sort_into_ranks(files)
+        yield Run(
+            [
+                Rank(number, sum(source.size_bytes for source in sources), partial(kineto.read_process, sources))
+                for number, sources in ranks.sources.items()
+            ],
+            unpacker.warnings + ranks.warnings,
+        )
+
+
+def are_ranks(paths: Sequence[Path]) -> bool:
+    """Whether these are traces that each name another rank of a job of one size."""
+    try:
+        return len(paths) > 1 and sort_into_ranks([Source.of_path(path) for path in paths]).are_declared
+    except InputError:
+        return False
+
+
+def _reader(source: Source) -> Callable[[Source, Progress], Recording]:
+    for detect, read in _FORMATS:
+        if detect(source):
+            return read
+    content = Content(source)
+    if not next(content.text(), b"").strip():
+        raise InputError(
+            f"The compressed file is damaged or cut off: {content.damage}." if content.damage else "The file is empty."
+        )
+    raise InputError("This is neither a Backspan run file nor a PyTorch profiler trace (Chrome JSON).")
+
+
+def _insist_on_trace(source: Source) -> None:
+    try:
+        _reader(source)
+    except InputError as error:
+        raise InputError(f"{source.name}: {error}") from error

@@ -1,97 +1,193 @@
-"""Decodes the Chrome trace JSON that Kineto writes, keeping only the fields that are used."""
+"""Decodes the Chrome trace JSON that Kineto writes, a chunk at a time."""
 
-import gc
+import collections
+import itertools
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
-from backspan.errors import InputError
+from backspan.errors import InputError, LimitError
+from backspan.importers.chrome_events import Event
+from backspan.importers.salvage import Salvage, event_starts
+from backspan.importers.source import Content
 
-_Time = TypeVar("_Time")
+MAX_EVENTS = 250_000_000
+# The most that one event may take, or the text before or after them all.
+MAX_STRETCH_BYTES = 64 << 20
+
+EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*')
+_BARE_ARRAY = re.compile(rb"\s*\[")
 # Below this many microseconds a float64 still holds three decimals.
 _EXACT_US = 2**43
-_FRACTIONAL_TIME = re.compile(rb'"ts":\s*"?([1-9]\d{0,18})\.')
-_SAMPLE_BYTES = 4 << 20
-# Kineto does not escape names. It always writes "pid" next.
-_NAME = re.compile(rb'("name": ?")(.*?)(",\s*"pid")')
-_NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f]')
+_FRACTIONAL_TIME = re.compile(rb'"ts"\s*:\s*"?([1-9]\d{12,18})\.')
+_WINDOW_BYTES = 8 << 10
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
-class Args(msgspec.Struct, gc=False):
-    sequence: int | None = msgspec.field(default=None, name="Sequence number")
-    forward_thread: int | None = msgspec.field(default=None, name="Fwd thread id")
-    correlation: int | None = None
-    dims: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="Input Dims")
-    size_bytes: int | None = msgspec.field(default=None, name="Bytes")
-    device_type: int | None = msgspec.field(default=None, name="Device Type")
-
-
-class Event(msgspec.Struct, Generic[_Time], gc=False):
-    ph: str = ""
-    cat: str | None = None
-    name: str = ""
-    pid: int | str | None = None
-    tid: int | str | None = None
-    ts: _Time | None = None
-    dur: float | None = None
-    id: int | str | None = None
-    args: Args | None = None
-
-
-class DeviceProperties(msgspec.Struct):
+class Device(msgspec.Struct):
     id: int | None = None
     name: str = ""
 
 
-class Document(msgspec.Struct, Generic[_Time], rename="camel"):
-    trace_events: list[Event[_Time]] | None = None
-    device_properties: list[DeviceProperties] | None = None
-    host_name: str | None = msgspec.field(default=None, name="host_name")
+class Distribution(msgspec.Struct):
+    rank: _Count | None = None
+    world_size: _Count | None = None
 
 
-def decode(content: bytes) -> tuple[Document[Any], list[str]]:
-    """Return the document, whose times are floats or, where those would lose digits, decimals; and any warnings."""
-    warnings = []
-    sample = _FRACTIONAL_TIME.search(content, 0, _SAMPLE_BYTES)
-    time = Decimal if sample and int(sample[1]) > _EXACT_US else float
-    try:
-        document = _decode(content, time)
-    except InputError:
-        repaired = _NAME.sub(_escape_name, content.decode(errors="replace").encode())
-        if repaired == content:
-            raise
-        document = _decode(repaired, time)
-        warnings.append("Some event names were not valid JSON, as torch writes them unescaped, and were repaired.")
-    if document.trace_events is None:
-        raise InputError('This JSON file is no profiler trace: it has no "traceEvents".')
-    return document, warnings
+@dataclass
+class Header:
+    """The keys before and after the events. Each is read by itself, so that damage to another costs nothing."""
+
+    devices: list[Device]
+    distribution: Distribution
+    host: str | None
+    base_time_ns: int
+
+    @classmethod
+    def of(cls, text: str) -> "Header":
+        def value(key: str, kind: Any) -> Any:
+            found = re.search(rf'"{key}"\s*:\s*', text)
+            try:
+                raw = found and json.JSONDecoder(strict=False).raw_decode(text, found.end())[0]
+                return msgspec.json.decode(json.dumps(raw), type=kind, strict=False)
+            except (ValueError, RecursionError, msgspec.DecodeError):
+                return None
+
+        def count(key: str) -> int | None:
+            found = re.search(rf'"distributedInfo"\s*:\s*\{{[^{{}}]*?"{key}"\s*:\s*"?(\d{{1,9}})\b', text)
+            return int(found[1]) if found else None
+
+        return cls(
+            value("deviceProperties", list[Device]) or [],
+            value("distributedInfo", Distribution) or Distribution(count("rank"), count("world_size")),
+            value("host_name", str),
+            value("baseTimeNanoseconds", Annotated[int, msgspec.Meta(ge=0, lt=2**62)]) or 0,
+        )
 
 
-def _decode(content: bytes, time: Any) -> Document[Any]:
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        if content[:256].lstrip().startswith(b"["):
-            return Document(msgspec.json.decode(content, type=list[Event[time]], strict=False))
-        return msgspec.json.decode(content, type=Document[time], strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"This JSON file is no profiler trace: {error}.") from error
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"The trace is not valid JSON: {error}.") from error
-    finally:
-        if was_collecting:
-            gc.enable()
+def read_header(content: Content) -> Header:
+    """Without decoding the events. Reads on to the file's end only if the rank is not named before them."""
+    chunks = content.text()
+    head, held = _split_at_events(chunks, content)
+    if not head and next(event_starts(held), None) is None:
+        raise InputError("This JSON file is no profiler trace: it is a list of something other than events.")
+    header = Header.of(head)
+    if header.distribution.rank is not None:
+        return header
+    last = collections.deque(itertools.chain([held], chunks), 2)
+    return Header.of(head + b"".join(last).decode(errors="replace"))
 
 
-def _escape_name(match: re.Match[bytes]) -> bytes:
-    opening, name, closing = match.groups()
-    if not _NEEDS_ESCAPE.search(name):
-        return match.group()
-    try:
-        json.loads(b'"' + name + b'"')
-    except ValueError:
-        name = json.dumps(name.decode())[1:-1].encode()
-    return opening + name + closing
+class EventReader:
+    """`header` and `warnings` are complete once `batches` is exhausted."""
+
+    def __init__(self, content: Content) -> None:
+        self.warnings: list[str] = []
+        self._content = content
+        self._salvage = Salvage()
+        self._time: Any = float
+        self._count = 0
+
+    def batches(self) -> Iterator[list[Event[Any]]]:
+        try:
+            yield from self._batches()
+        except RecursionError as error:
+            raise LimitError("The JSON is nested about 1,000 levels deep or more, which no trace is.") from error
+
+    def _batches(self) -> Iterator[list[Event[Any]]]:
+        chunks = self._content.text()
+        head, held = _split_at_events(chunks, self._content)
+        parts, size, ended = [held], len(held), True
+        for chunk in chunks:
+            if (cut := _last_event_start(chunk)) is None:
+                parts.append(chunk)
+                size += len(chunk)
+                if size > MAX_STRETCH_BYTES:
+                    ended = False
+                    break
+            else:
+                yield self._decode(b"".join([*parts, memoryview(chunk)[:cut]]))
+                parts, size = [chunk[cut:]], len(chunk) - cut
+        held = b"".join(parts)
+        cut = _last_event_start(held) or 0
+        yield self._decode(held[:cut])
+        last, tail = self._salvage.first_event(held[cut:].lstrip(), self._time_for(held[cut:]))
+        yield last
+        self.header = Header.of(head + tail)
+        self.warnings = self._salvage.warnings() + self._ending(tail, ended, is_bare=not head)
+
+    def _decode(self, text: bytes) -> list[Event[Any]]:
+        time = self._time_for(text)
+        try:
+            array = b"".join([b"[", memoryview(text)[: _without_separators(text)], b"]"])
+            events: list[Event[Any]] = msgspec.json.decode(array, type=list[Event[time]], strict=False)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            events = self._salvage.events(text, time)
+        self._count += len(events)
+        if self._content.exceeds(self._count, MAX_EVENTS):
+            raise LimitError(f"The trace is over the limit of {MAX_EVENTS:,} events. Record fewer steps.")
+        return events
+
+    def _time_for(self, text: bytes) -> Any:
+        if self._time is float and any(int(us) > _EXACT_US for us in _FRACTIONAL_TIME.findall(text, 0, _WINDOW_BYTES)):
+            self._time = Decimal
+        return self._time
+
+    def _ending(self, tail: str, ended: bool, is_bare: bool) -> list[str]:
+        if not ended:
+            stretch = f"{MAX_STRETCH_BYTES >> 20} MiB"
+            if not self._count:
+                raise LimitError(f"This is no profiler trace: it goes on for {stretch} without an event.")
+            return [f"The trace goes on for {stretch} without an event. Whatever follows was not read."]
+        is_closed = re.match(r"(?:[\s,]|//.*|/\*.*?\*/)*\]", tail[:_WINDOW_BYTES])
+        if self._content.damage and is_closed:
+            return [f"The compressed file is damaged ({self._content.damage}), so some values may be wrong."]
+        if not is_closed:
+            cause = f" ({self._content.damage})" if self._content.damage else ""
+            return [
+                f"The trace is cut off{cause}. The events before the cut were kept. torch writes host events first "
+                "and device work last, so any total may be too low."
+            ]
+        return [] if is_bare or "}" in tail else ["The trace is cut off after its last event. No event is missing."]
+
+
+def _split_at_events(chunks: Iterator[bytes], content: Content) -> tuple[str, bytes]:
+    """The text before the first event, and what has been read from there on."""
+    held = bytearray()
+    for chunk in chunks:
+        searched = max(len(held) - 100, 0)
+        held += chunk
+        key = EVENTS_KEY.search(held, searched)
+        if (bare := _BARE_ARRAY.match(held)) and not key:
+            return "", bytes(held[bare.end() :])
+        if key and key.end() < len(held):
+            if held[key.end()] != ord("["):
+                raise InputError('This JSON file is no profiler trace: its "traceEvents" is not a list.')
+            return held[: key.end()].decode(errors="replace"), bytes(held[key.end() + 1 :])
+        if len(held) > MAX_STRETCH_BYTES:
+            break
+    if content.damage:
+        raise InputError(f"The compressed file is damaged or cut off before its first event: {content.damage}.")
+    if len(held) <= MAX_STRETCH_BYTES and b'"schemaVersion"' in held and held.count(b"{") > held.count(b"}"):
+        raise InputError("The trace is cut off before its first event.")
+    raise InputError('This JSON file is no profiler trace: it has no "traceEvents".')
+
+
+def _last_event_start(text: bytes) -> int | None:
+    """Not at the very front, where what precedes it cannot be seen."""
+    for first in (len(text) - _WINDOW_BYTES // 4, 0):
+        starts = [start for start in event_starts(text, max(first, 0)) if text[max(start - 64, 0) : start].strip()]
+        if starts:
+            return starts[-1]
+    return None
+
+
+def _without_separators(text: bytes) -> int:
+    """The length of the text, less the comma and spaces at its end."""
+    end = text[-256:]
+    return len(text) - len(end) + len(end.rstrip().removesuffix(b","))

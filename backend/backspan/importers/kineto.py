@@ -1,225 +1,200 @@
 """Imports the traces of `torch.profiler`, in every generation since 2021."""
 
-import json
-from collections.abc import Hashable, Iterable
-from decimal import Decimal
-from typing import Any, TypeVar
-
 import numpy as np
 
-from backspan.errors import InputError
-from backspan.importers import chrome_json
-from backspan.importers.chrome_json import Args, Document, Event
-from backspan.importers.source import Source
+from backspan.errors import InputError, LimitError
+from backspan.importers.chrome_json import EVENTS_KEY, Header
+from backspan.importers.source import Content, Progress, Source, no_progress, part_of
+from backspan.importers.vocabulary import STEP_PREFIX, Vocabulary
+from backspan.importers.windows import Window, read_window
 from backspan.recording import (
     NODE_WRAPPER_PREFIX,
     NONE,
     Allocations,
     Events,
     Flows,
+    Frames,
     Ints,
     Kind,
     Lane,
-    Mask,
     Origin,
     Recording,
     Steps,
 )
-from backspan.run_format import LOADER_FETCH_PREFIX
 
-_Key = TypeVar("_Key", bound=Hashable)
-_KINDS = {
-    "cpu_op": Kind.OP,
-    "Operator": Kind.OP,
-    "user_annotation": Kind.RANGE,
-    "cuda_runtime": Kind.LAUNCH,
-    "cuda_driver": Kind.LAUNCH,
-    "xpu_runtime": Kind.LAUNCH,
-    "Runtime": Kind.LAUNCH,
-    "kernel": Kind.KERNEL,
-    "Kernel": Kind.KERNEL,
-    "gpu_memcpy": Kind.COPY,
-    "Memcpy": Kind.COPY,
-    "gpu_memset": Kind.FILL,
-    "Memset": Kind.FILL,
-}
-_STEP_PREFIX = "ProfilerStep#"
-# Older traces file these under operators.
-_TORCH_RANGES = (_STEP_PREFIX, "Optimizer.", LOADER_FETCH_PREFIX)
-_LONGEST_NS = 30 * 86_400 * 10**9
-_LATEST_US = 4e15
-_NO_ARGS = Args()
+MAX_DEPTH = 2000
+
+
+class SeveralRunsError(InputError):
+    """Traces that were given as one run are not of one."""
 
 
 def detect(source: Source) -> bool:
-    return source.content[:256].lstrip().startswith((b"{", b"["))
+    head = next(Content(source).text(), b"")
+    return head.lstrip().startswith((b"{", b"[")) or bool(EVENTS_KEY.search(head))
 
 
-def read(source: Source) -> Recording:
-    return read_stock_trace(source.content)
+def read(source: Source, progress: Progress = no_progress) -> Recording:
+    return read_process([source], progress)
 
 
 def read_stock_trace(content: bytes) -> Recording:
-    recording = read_trace(content)
+    return read(Source.of_bytes(content))
+
+
+def read_trace(content: bytes | Source, progress: Progress = no_progress) -> Recording:
+    """Its step ranges stay among the events."""
+    source = content if isinstance(content, Source) else Source.of_bytes(bytes(content))
+    vocabulary = Vocabulary()
+    return _assemble([read_window(Content(source, progress), vocabulary)], vocabulary)
+
+
+def read_process(sources: list[Source], progress: Progress = no_progress) -> Recording:
+    """Read the traces of one process, as a schedule that repeats writes them, into one recording."""
+    vocabulary = Vocabulary()
+    windows: dict[str, Window] = {}
+    problems: list[InputError] = []
+    for index, source in enumerate(sources):
+        content = Content(source, part_of(progress, index / len(sources), 1 / len(sources)))
+        try:
+            window = read_window(content, vocabulary)
+        except InputError as error:
+            if len(sources) == 1:
+                raise
+            problems.append(InputError(f"{source.name} was left out. {error}"))
+            continue
+        if len(sources) > 1:
+            _shift(window, window.header.base_time_ns)
+            window.warnings = [f"{source.name}: {warning}" for warning in window.warnings]
+        if (twin := _twin(source.name, window, windows, vocabulary)) is None:
+            windows[source.name] = window
+        else:
+            problems.append(InputError(f"{source.name} was left out, since it covers the same time as {twin}."))
+    if not windows:
+        raise problems[0]
+    spans_ns = sorted(_span_ns(window) for window in windows.values())
+    recording = _assemble([windows.pop(name) for name in list(windows)], vocabulary)
+    recording.warnings += map(str, problems)
     _take_steps(recording)
+    if len(spans_ns) > 1 and not len(recording.steps):
+        start_ns, end_ns = np.array(spans_ns).T - spans_ns[0][0]
+        recording.steps = Steps(start_ns, end_ns + 1, int(np.bincount(recording.events.lane).argmax()))
+        recording.warnings.append("The traces mark no steps, so each file counts as one.")
     return recording
 
 
-def read_trace(content: bytes) -> Recording:
-    document, warnings = chrome_json.decode(content)
-    everything = document.trace_events or []
-    spans = [event for event in everything if event.ph == "X" and event.cat in _KINDS]
-    if unpaired := sum(event.ph == "B" and event.cat in _KINDS for event in everything):
-        warnings.append(f"{unpaired} events are begin and end pairs, which torch does not write; they were left out.")
-    lanes: dict[tuple[str, str, bool], int] = {}
-    events, names, shapes = _columns(spans, lanes)
-    sound = _has_possible_time(events)
-    if not sound.any():
-        raise InputError("The trace has no operator, launch or kernel events. Was it recorded by torch.profiler?")
-    if not sound.all():
-        warnings.append(f"{np.count_nonzero(~sound)} events had impossible times and were dropped.")
-    zero_ns = int(events.start_ns[sound].min())
-    events.start_ns -= zero_ns
-    events.end_ns -= zero_ns
-    recording = Recording(events.select(sound), names, shapes, [_lane(*key) for key in lanes], warnings=warnings)
-    _sort(recording)
-    recording.flows = _flows(everything, lanes, zero_ns)
-    recording.allocations = _allocations(everything, zero_ns)
-    recording.origin = _origin(document, recording.lanes)
+def _span_ns(window: Window) -> tuple[int, int]:
+    return int(window.events.start_ns.min()), int(window.events.end_ns.max())
+
+
+def _twin(name: str, window: Window, earlier: dict[str, Window], vocabulary: Vocabulary) -> str | None:
+    """The earlier file that a window repeats. All must be of one process."""
+
+    def process(of: Window) -> tuple[str | None, str]:
+        lanes = of.events.lane[~of.events.on_device]
+        return of.header.host, list(vocabulary.lane_keys)[int(np.bincount(lanes).argmax())][0] if len(lanes) else ""
+
+    for other_name, other in earlier.items():
+        if process(other) != process(window):
+            raise SeveralRunsError(
+                f"{other_name} and {name} are of the same rank but of different processes, so these are several "
+                "runs. Name the files of one."
+            )
+        (start_ns, end_ns), (other_start_ns, other_end_ns) = _span_ns(window), _span_ns(other)
+        if start_ns <= other_end_ns and other_start_ns <= end_ns:
+            return other_name
+    return None
+
+
+def _shift(window: Window, by_ns: int) -> None:
+    events, frames = window.events, window.frames
+    for column in (events.start_ns, events.end_ns, frames.start_ns, frames.end_ns):
+        column += by_ns
+    window.flows.node_ns += by_ns
+    window.allocations.time_ns += by_ns
+
+
+def _assemble(windows: list[Window], vocabulary: Vocabulary) -> Recording:
+    whole = Window(
+        Events.join([window.events for window in windows]),
+        Frames.join([window.frames for window in windows]),
+        Flows.join([window.flows for window in windows]),
+        Allocations.join([window.allocations for window in windows]),
+        windows[0].header,
+        [warning for window in windows for warning in window.warnings],
+    )
+    windows.clear()
+    _shift(whole, -_span_ns(whole)[0])
+    events, frames, allocations, lanes = whole.events, whole.frames, whole.allocations, vocabulary.lanes
+    recording = Recording(
+        events,
+        list(vocabulary.names),
+        list(vocabulary.shapes),
+        lanes,
+        flows=whole.flows,
+        allocations=allocations if len(allocations) else None,
+        origin=_origin(whole.header, lanes),
+        warnings=whole.warnings,
+        args=vocabulary.args,
+        frames=frames if len(frames) else None,
+    )
+    is_inner = ~recording.named(lambda name: name.startswith(NODE_WRAPPER_PREFIX))
+    events.keep(_nesting_order(events, events.kind * 2 + is_inner))
+    frames.keep(_nesting_order(frames, np.zeros(len(frames), np.int8)))
+    allocations.keep(np.argsort(allocations.time_ns, kind="stable"))
+    if _is_too_deep(events):
+        raise LimitError(f"The trace is over the limit of {MAX_DEPTH:,} events nested in each other on one thread.")
+    if _is_too_deep(frames):
+        recording.frames = None
+        recording.warnings.append(f"Python calls nest more than {MAX_DEPTH:,} deep, so the stacks were left out.")
     return recording
 
 
-def _columns(spans: list[Event[Any]], lanes: dict[tuple[str, str, bool], int]) -> tuple[Events, list[str], list[str]]:
-    kind = _ints(_KINDS[event.cat or ""] for event in spans)
-    name, names = _intern(event.name for event in spans)
-    kind[(kind == Kind.OP) & np.array([text.startswith(_TORCH_RANGES) for text in names], np.bool_)[name]] = Kind.RANGE
-    place, places = _intern((event.pid, event.tid, event.cat) for event in spans)
-    lane = _ints(
-        lanes.setdefault((str(pid), str(tid), _KINDS[cat or ""] >= Kind.KERNEL), len(lanes)) for pid, tid, cat in places
-    )
-    args = [event.args or _NO_ARGS for event in spans]
-    raw_shape, raw_shapes = _intern(bytes(arg.dims) for arg in args)
-    shape, shapes = _intern(["", *map(_shape_text, raw_shapes)])
-    start_ns = _times_ns([event.ts for event in spans])
-    duration_ns = _times_ns([event.dur for event in spans])
-    events = Events(
-        kind=kind,
-        name=name,
-        lane=lane[place],
-        start_ns=start_ns,
-        end_ns=start_ns + np.minimum(duration_ns, _LONGEST_NS + 1),
-        sequence=_ids(arg.sequence for arg in args),
-        forward_thread=_ids(arg.forward_thread for arg in args),
-        correlation=_ids(arg.correlation for arg in args),
-        shape=shape[1:][raw_shape] - 1,
-    )
-    return events, names, shapes[1:]
+def _nesting_order(spans: Events | Frames, tie: Ints) -> Ints:
+    """By lane, start, longest first, and `tie`. Few spans start together, and only those are sorted by every key."""
+    order = np.argsort(spans.start_ns, kind="stable")
+    lane = spans.lane.astype(np.int16) if spans.lane.max(initial=0) < 2**15 else spans.lane
+    order = order[np.argsort(lane[order], kind="stable")]
+    together = np.diff(spans.start_ns[order]) == 0
+    places = np.flatnonzero(np.append(together, False) | np.append(False, together)) if len(order) else order
+    rows = order[places]
+    order[places] = rows[np.lexsort((tie[rows], -spans.end_ns[rows], spans.start_ns[rows], spans.lane[rows]))]
+    return order
 
 
-def _ints(values: Iterable[int]) -> Ints:
-    return np.fromiter(values, np.int64)
-
-
-def _ids(values: Iterable[int | None]) -> Ints:
-    return _ints(value if value is not None and 0 <= value < 2**62 else NONE for value in values)
-
-
-def _intern(values: Iterable[_Key]) -> tuple[Ints, list[_Key]]:
-    table: dict[_Key, int] = {}
-    return _ints(table.setdefault(value, len(table)) for value in values), list(table)
-
-
-def _times_ns(times_us: list[Any]) -> Ints:
-    """Exact nanoseconds; -1 for a time that is missing, negative or absurd."""
-    approximate = np.array(times_us, np.float64)
-    possible = (approximate >= 0) & (approximate < _LATEST_US)
-    if any(isinstance(time, Decimal) for time in times_us[:100]):
-        return _ints(int(time * 1000) if ok else NONE for time, ok in zip(times_us, possible, strict=True))
-    fraction, whole = np.modf(np.where(possible, approximate, 0))
-    return np.where(possible, whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64), NONE)
-
-
-def _shape_text(raw: bytes) -> str:
-    """The tensors among an op's inputs, such as "(32×64), (64)"; empty where shapes were not recorded."""
-
-    def text(dims: Any) -> str:
-        if not isinstance(dims, list) or not any(isinstance(item, list) for item in dims):
-            return f"({'×'.join(map(str, dims))})" if dims and isinstance(dims, list) else ""
-        listed = [text(item) or "scalar" for item in dims]
-        return f"[{', '.join(listed)}]" if len(listed) <= 3 else f"[{listed[0]}, … {len(listed)} tensors]"
-
-    inputs = json.loads(raw.decode(errors="replace")) if raw else None
-    return (", ".join(filter(None, map(text, inputs))) or "scalars") if isinstance(inputs, list) else ""
-
-
-def _has_possible_time(events: Events) -> Mask:
-    sound = (events.start_ns >= 0) & (events.duration_ns >= 0) & (events.duration_ns <= _LONGEST_NS)
-    if sound.any():
-        sound &= np.abs(events.start_ns - int(np.median(events.start_ns[sound]))) <= _LONGEST_NS
-    # A device record whose time the driver lost is written with zero.
-    host = sound & ~events.on_device
-    if host.any() and events.start_ns[host].min() > 0:
-        sound &= events.start_ns > 0
-    return sound
-
-
-def _lane(pid: str, tid: str, on_device: bool) -> Lane:
-    return Lane(f"GPU {pid} stream {tid.removeprefix('stream ')}", pid) if on_device else Lane(f"Thread {tid}")
-
-
-def _sort(recording: Recording) -> None:
-    events = recording.events
-    is_wrapper = recording.named(lambda name: name.startswith(NODE_WRAPPER_PREFIX))
-    recording.events = events.select(
-        np.lexsort((~is_wrapper, events.kind, -events.end_ns, events.start_ns, events.lane))
+def _is_too_deep(spans: Events | Frames) -> bool:
+    """Whether a span starts when more than the limit of those before it on its lane have not ended."""
+    bounds = np.flatnonzero(np.diff(spans.lane)) + 1
+    return any(
+        (np.sort(end_ns, kind="stable")[:-MAX_DEPTH] >= start_ns[MAX_DEPTH:]).any()
+        for start_ns, end_ns in zip(np.split(spans.start_ns, bounds), np.split(spans.end_ns, bounds), strict=True)
     )
 
 
-def _flows(everything: list[Event[Any]], lanes: dict[tuple[str, str, bool], int], zero_ns: int) -> Flows:
-    def lane(event: Event[Any]) -> int:
-        return lanes.get((str(event.pid), str(event.tid), False), NONE)
-
-    arrows = [event for event in everything if event.cat == "fwdbwd"]
-    tails = {event.id: event for event in arrows if event.ph == "s"}
-    heads = [event for event in arrows if event.ph == "f" and event.id in tails]
-    return Flows(
-        _ints(lane(tails[head.id]) for head in heads),
-        _ints(map(lane, heads)),
-        _times_ns([head.ts for head in heads]) - zero_ns,
-    )
-
-
-def _allocations(everything: list[Event[Any]], zero_ns: int) -> Allocations | None:
-    found = [(event.ts, event.args) for event in everything if event.name == "[memory]" and event.args]
-    if not found:
-        return None
-    return Allocations(
-        _times_ns([time for time, _ in found]) - zero_ns,
-        _ints(max(min(args.size_bytes or 0, 2**50), -(2**50)) for _, args in found),
-        np.array([bool(args.device_type) for _, args in found]),
-    )
-
-
-def _origin(document: Document[Any], lanes: list[Lane]) -> Origin:
-    devices = [device for device in document.device_properties or [] if device.name]
+def _origin(header: Header, lanes: list[Lane]) -> Origin:
+    devices = [device for device in header.devices if device.name]
     used = [device for device in devices if str(device.id) in {lane.device for lane in lanes}] or devices
     return Origin(
         hardware=used[0].name if used and any(lane.device for lane in lanes) else None,
-        environment={"host": document.host_name} if document.host_name else {},
+        environment={"host": header.host} if header.host else {},
+        rank=header.distribution.rank,
+        world_size=header.distribution.world_size,
     )
 
 
 def _take_steps(recording: Recording) -> None:
     """Move the profiler's step ranges out of the events."""
     events = recording.events
-    is_step = (events.kind == Kind.RANGE) & recording.named(lambda name: name.startswith(_STEP_PREFIX))
+    is_step = (events.kind == Kind.RANGE) & recording.named(lambda name: name.startswith(STEP_PREFIX))
     if not is_step.any():
         return
     lane = int(np.bincount(events.lane[is_step]).argmax())
     steps = events.select(is_step & (events.lane == lane))
     end_ns = np.minimum(steps.end_ns, np.append(steps.start_ns[1:], steps.end_ns[-1]))
     lasting = end_ns > steps.start_ns
-    recording.steps = Steps(steps.start_ns[lasting], end_ns[lasting], lane)
-    recording.events = events.select(~is_step)
-    if not len(recording.events):
+    digits = (recording.names[name].removeprefix(STEP_PREFIX) for name in steps.name[lasting])
+    number = np.array([int(text) if text.isdecimal() and len(text) < 16 else NONE for text in digits], np.int64)
+    recording.steps = Steps(steps.start_ns[lasting], end_ns[lasting], lane, number)
+    events.keep(~is_step)
+    if not len(events):
         raise InputError("The trace has steps, but nothing was recorded in them.")

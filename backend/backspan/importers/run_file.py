@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 
 from backspan import run_format
-from backspan.errors import InputError
+from backspan.errors import InputError, LimitError
 from backspan.importers.kineto import read_trace
-from backspan.importers.source import Source
+from backspan.importers.source import Content, Progress, Source, no_progress, part_of
 from backspan.recording import (
     GRAPH_MAKING_PASS,
     NONE,
@@ -18,12 +18,17 @@ from backspan.recording import (
     ModuleName,
     Origin,
     Recording,
+    Saved,
     Site,
     Steps,
     pick,
 )
 
+Members = dict[str, Source]
+# These come first in the archive, so they tell a run file that is cut off.
+TRACES = {"rank0/profiled.json", "rank0/detail.json"}
 _Model = TypeVar("_Model")
+_LARGEST_TABLE_BYTES = 1 << 30
 _Index = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 _PASS_NAMES = {run_format.BACKWARD_PASS: "backward", run_format.GRAPH_MAKING_BACKWARD_PASS: GRAPH_MAKING_PASS}
 
@@ -75,14 +80,18 @@ class _Labels(msgspec.Struct):
     modules: list[ModuleName]
     marks: list[Annotated[int, msgspec.Meta(ge=-1, lt=2**62)]]
     ranges: dict[str, str]
+    saved: list[tuple[_Index, Annotated[int, msgspec.Meta(ge=0, lt=2**50)], bool]] | None = None
 
 
-def detect(source: Source) -> bool:
-    return source.has_member(run_format.MANIFEST)
+def detect(members: Members) -> bool:
+    """Other archives can have a manifest too."""
+    return run_format.MANIFEST in members and (
+        "rank0/labels.json" in members or run_format.FORMAT.encode() in members[run_format.MANIFEST].head()
+    )
 
 
-def read(source: Source) -> Recording:
-    header = _member(source, run_format.MANIFEST, _Header)
+def read(members: Members, progress: Progress = no_progress) -> Recording:
+    header = _member(members, run_format.MANIFEST, _Header)
     if header.format != run_format.FORMAT:
         raise InputError("This zip archive is not a Backspan run file.")
     if header.version > run_format.VERSION:
@@ -90,10 +99,14 @@ def read(source: Source) -> Recording:
             f"The run file has format version {header.version}, and this Backspan reads up to "
             f"{run_format.VERSION}. Upgrade Backspan."
         )
-    manifest = _member(source, run_format.MANIFEST, _Manifest)
+    manifest = _member(members, run_format.MANIFEST, _Manifest)
     rank = manifest.ranks[0]
-    labels = _member(source, rank.labels, _Labels)
-    takes = [_read_take(source, take, labels, take is rank.detail) for take in (rank.profiled, rank.detail) if take]
+    labels = _member(members, rank.labels, _Labels)
+    takes = [
+        _read_take(_source(members, take.trace), take, labels, take is rank.detail, part_of(progress, index / 2, 1 / 2))
+        for index, take in enumerate((rank.profiled, rank.detail))
+        if take
+    ]
     if not takes:
         raise InputError("The run file is damaged: it lists no trace.")
     for take in takes:
@@ -103,7 +116,7 @@ def read(source: Source) -> Recording:
     recording.unprofiled_us = rank.unprofiled_us
     recording.warnings += manifest.warnings
     recording.sources = {
-        name: source.member(member).decode(errors="replace") for name, member in manifest.sources.items()
+        name: _bytes(members, member).decode(errors="replace") for name, member in manifest.sources.items()
     }
     git = manifest.git
     recording.origin = Origin(
@@ -118,15 +131,33 @@ def read(source: Source) -> Recording:
     return recording
 
 
-def _member(source: Source, name: str, model: type[_Model]) -> _Model:
+def _source(members: Members, name: str) -> Source:
+    if name not in members:
+        raise InputError(f"The archive is incomplete: it has no {name}.")
+    return members[name]
+
+
+def _bytes(members: Members, name: str) -> bytes:
+    content, held = Content(_source(members, name)), bytearray()
+    for chunk in content.decompressed():
+        held += chunk
+        if len(held) > _LARGEST_TABLE_BYTES:
+            raise LimitError(f"The run file's {name} is over the limit of {_LARGEST_TABLE_BYTES >> 30} GiB.")
+    if content.damage:
+        raise InputError(f"The run file's {name} is damaged: {content.damage}.")
+    return bytes(held)
+
+
+def _member(members: Members, name: str, model: type[_Model]) -> _Model:
     try:
-        return msgspec.json.decode(source.member(name), type=model)
+        return msgspec.json.decode(_bytes(members, name), type=model)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"The run file's {name} is damaged: {error}.") from error
 
 
-def _read_take(source: Source, take: _Take, labels: _Labels, traced: bool) -> Recording:
-    recording = read_trace(source.member(take.trace))
+def _read_take(source: Source, take: _Take, labels: _Labels, traced: bool, progress: Progress) -> Recording:
+    recording = read_trace(source, progress)
+    recording.frames = None
     events = recording.events
     numbers = [
         name.removeprefix(run_format.MARK_PREFIX) if name.startswith(run_format.MARK_PREFIX) else ""
@@ -144,11 +175,15 @@ def _read_take(source: Source, take: _Take, labels: _Labels, traced: bool) -> Re
     recording.steps = Steps(time_ns[first], time_ns[last], int(marks.lane[0]))
     if traced:
         recording.marks = _marks(time_ns[: len(labels.marks)], labels)
+        if labels.saved is not None:
+            sequence, size_bytes, on_device = np.array(labels.saved, np.int64).reshape(-1, 3).T
+            recording.saved = Saved(sequence, size_bytes, on_device != 0)
     events.kind[recording.named(_PASS_NAMES.__contains__)] = Kind.BACKWARD_PASS
-    recording.events = events.select(number < 0)
+    events.keep(number < 0)
     if not len(recording.events):
         raise InputError("No PyTorch operation ran in the recorded steps.")
-    kept, recording.events.name = np.unique(recording.events.name, return_inverse=True)
+    is_used = np.bincount(events.name, minlength=len(recording.names)) > 0
+    kept, events.name = np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int32) - 1)[events.name]
     real_names = {**labels.ranges, **_PASS_NAMES}
     recording.names = [real_names.get(recording.names[index], recording.names[index]) for index in kept]
     return recording

@@ -1,0 +1,163 @@
+"""Lists the files in folders and in zip and tar archives. A member's name is never used as a path."""
+
+import contextlib
+import functools
+import io
+import struct
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from backspan.errors import InputError, LimitError
+from backspan.importers import source as sources
+from backspan.importers.source import CHUNK_BYTES, DAMAGE, Content, Source
+
+MAX_FILES = 100_000
+_MOST_DEPTH = 2
+_ZIP_MAGIC = b"PK\x03\x04"
+_ZIP_HEADER = struct.Struct("<4s2xHH8xI4xHH")
+
+
+class Unpacker(contextlib.ExitStack):
+    """The sources that it gives can be read until it is closed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: list[str] = []
+        self._scratch: Path | None = None
+        self._count = 0
+
+    def folder(self, path: Path) -> list[Source]:
+        files = (file for file in path.rglob("*") if file.is_file())
+        return [Source.of_path(file, file.relative_to(path).as_posix()) for file in self._counted(files)]
+
+    def members(self, source: Source, depth: int = 1) -> list[Source] | None:
+        """None for a file that is no archive. Archives in an archive are opened too."""
+        head = source.head() if depth <= _MOST_DEPTH else b""
+        if head.startswith((_ZIP_MAGIC, b"PK\x05\x06")):
+            found = self._zip(source)
+        elif head[257:262] == b"ustar":
+            found = self._tar(source)
+        else:
+            return None
+        return self.expanded(found, depth + 1)
+
+    def expanded(self, found: list[Source], depth: int = 1) -> list[Source]:
+        """Replace each archive by its members. Checkpoints are zip files too, so here the name must say it."""
+        expanded = []
+        for source in found:
+            inside = None
+            if source.name.lower().endswith((".zip", ".tar", ".tgz")) or ".tar." in source.name.lower():
+                inside = self.members(source, depth)
+            renamed = (Source(f"{source.name}/{one.name}", one.size_bytes, one.opener) for one in inside or [])
+            expanded += [source] if inside is None else renamed
+        return expanded
+
+    def _counted(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            self._count += 1
+            if self._count > MAX_FILES:
+                raise LimitError(f"There are more than {MAX_FILES:,} files. Name a folder with only the traces.")
+            yield item
+
+    def _zip(self, source: Source) -> list[Source]:
+        try:
+            archive = self.enter_context(zipfile.ZipFile(self.enter_context(source.open())))
+        except (*DAMAGE, NotImplementedError, ValueError) as error:
+            return self._spooled(_zip_from_front(_stream(source)), str(error))
+        members = [member for member in self._counted(archive.infolist()) if not member.filename.endswith("/")]
+        if any(member.flag_bits & 1 for member in members):
+            raise InputError("The archive is encrypted.")
+        if any(member.file_size > sources.MAX_CONTENT_BYTES for member in members):
+            raise sources.too_large()
+        return [Source(one.filename, one.file_size, functools.partial(archive.open, one)) for one in members]
+
+    def _tar(self, source: Source) -> list[Source]:
+        def members() -> Iterator[tuple[str, Iterator[bytes]]]:
+            with tarfile.open(fileobj=_stream(source), mode="r|") as archive:
+                for member in archive:
+                    if member.size > sources.MAX_CONTENT_BYTES:
+                        raise sources.too_large()
+                    if member.isfile() and not member.issparse() and (file := archive.extractfile(member)):
+                        yield member.name, iter(functools.partial(file.read, tarfile.RECORDSIZE), b"")
+
+        return self._spooled(members(), None)
+
+    def _spooled(self, members: Iterator[tuple[str, Iterator[bytes]]], damage: str | None) -> list[Source]:
+        """Copy members out of an archive that can only be read from front to back."""
+        self._scratch = self._scratch or Path(self.enter_context(tempfile.TemporaryDirectory(prefix="backspan-")))
+        paths: list[tuple[Path, str]] = []
+        room_bytes = sources.MAX_CONTENT_BYTES
+        try:
+            for name, chunks in self._counted(members):
+                paths.append((self._scratch / str(self._count), name.encode(errors="replace").decode()))
+                with paths[-1][0].open("wb") as file:
+                    for chunk in chunks:
+                        room_bytes -= file.write(chunk)
+                        if room_bytes < 0:
+                            raise sources.too_large()
+        except OSError as error:
+            raise InputError(f"The archive could not be unpacked in {self._scratch.parent}: {error}.") from error
+        except (*DAMAGE, struct.error, ValueError) as error:
+            damage = str(error)
+        found = [Source.of_path(path, name) for path, name in paths]
+        if damage and not any(source.size_bytes for source in found):
+            raise InputError(f"The archive is damaged or cut off: {damage}.")
+        if damage:
+            self.warnings.append(
+                f"The archive is damaged or cut off ({damage}). Any file after {found[-1].name} is missing."
+            )
+        return found
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._held = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._held = self._held or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._held))
+        buffer[:count], self._held = self._held[:count], self._held[count:]
+        return count
+
+
+def _stream(source: Source) -> io.BufferedReader:
+    return io.BufferedReader(_Chunks(Content(source).decompressed()))
+
+
+def _zip_from_front(file: io.BufferedReader) -> Iterator[tuple[str, Iterator[bytes]]]:
+    """A zip's index is at its end, so one that is cut off must be read by its members' own headers."""
+    while (header := file.read(_ZIP_HEADER.size)).startswith(_ZIP_MAGIC):
+        _, flags, method, size, name_size, extra_size = _ZIP_HEADER.unpack(header)
+        name = file.read(name_size).decode(errors="replace")
+        file.read(extra_size)
+        if flags & 1 or method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            return
+        yield name, _inflated(file) if method == zipfile.ZIP_DEFLATED else _stored(file, size)
+        if flags & 8:
+            # The checksum and sizes follow the data, in 12 to 24 bytes.
+            file.read(12)
+            for _ in range(3):
+                if not file.peek(2).startswith(b"PK"):
+                    file.read(4)
+
+
+def _stored(file: io.BufferedReader, size: int) -> Iterator[bytes]:
+    while chunk := file.read(min(size, CHUNK_BYTES)):
+        size -= len(chunk)
+        yield chunk
+
+
+def _inflated(file: io.BufferedReader) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    while not inflater.eof and (chunk := file.peek()):
+        yield inflater.decompress(chunk)
+        file.read(len(chunk) - len(inflater.unused_data))
