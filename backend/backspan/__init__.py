@@ -6,8 +6,9 @@ from backspan.version import __version__
 
 if TYPE_CHECKING:
     from backspan.api import profile
+    from backspan.reading import report
 
-__all__ = ["__version__", "profile"]
+__all__ = ["__version__", "profile", "report"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> Any:
         from backspan.api import profile
 
         return profile
+    if name == "report":
+        from backspan.reading import report
+
+        return report
     raise AttributeError(f"module 'backspan' has no attribute {name!r}")

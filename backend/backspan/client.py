@@ -69,9 +69,13 @@ class Client:
         with file.open("rb") as content:
             return str(self._json(self.request("POST", path, content=content, **options))["id"])
 
-    def wait_for_run(self, run_id: str, give_up: Callable[[], bool] = lambda: False) -> Any:
+    def wait_for_run(
+        self, run_id: str, give_up: Callable[[], bool] = lambda: False, progress: Callable[[float], None] | None = None
+    ) -> Any:
         """Return the run once it is ready or has failed."""
         while (run := self.get(f"/runs/{run_id}"))["status"] not in ("ready", "failed") and not give_up():
+            if progress and run.get("progress"):
+                progress(run["progress"])
             time.sleep(0.2)
         return run
 

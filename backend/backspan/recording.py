@@ -162,7 +162,7 @@ class Steps:
         return len(self.start_ns)
 
     def containing(self, time_ns: Ints) -> Ints:
-        step = np.searchsorted(self.start_ns, time_ns, "right") - 1
+        step = np.searchsorted(self.start_ns, time_ns, "right").astype(np.int32) - 1
         return np.where(time_ns < pick(self.end_ns, step), step, NONE)
 
 
@@ -195,7 +195,7 @@ class Saved(Columns):
     """The storages that a graph held when its backward pass began, each with the first node that saved it."""
 
     sequence: Ints
-    size_bytes: Ints
+    size_bytes: Ints  # -1 for a node that does not show what it saves.
     on_device: Mask
 
 
@@ -269,6 +269,10 @@ class Recording:
     def named(self, test: Callable[[str], object]) -> Mask:
         """The events whose name passes a test, which runs once for each distinct name."""
         return self.names_that(test)[self.events.name]
+
+    def lanes_of(self, rows: Mask) -> Mask:
+        """For each lane, whether one of these events is on it."""
+        return np.bincount(self.events.lane[rows], minlength=len(self.lanes)) > 0
 
     def names_that(self, test: Callable[[str], object]) -> Mask:
         return np.array([bool(test(name)) for name in self.names], np.bool_)

@@ -1,9 +1,11 @@
 """Runs the analysis of one recording, from events to charges."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from backspan.analysis.charges import Ledger, charge_device, charge_host
+from backspan.analysis.collectives import Collectives, find_collectives
 from backspan.analysis.labels import Labels, carried_labels, own_labels
 from backspan.analysis.phases import PhaseLine, find_phases
 from backspan.analysis.structure import Structure, find_structure
@@ -27,6 +29,27 @@ class Attribution:
     ledger: Ledger
     warnings: list[str]
 
+    @property
+    def level(self) -> Literal["line", "function", "op"]:
+        if self.detail:
+            return "line"
+        return "op" if not self.labels.sites else "line" if self.labels.sites_are_lines else "function"
+
+    @cached_property
+    def collectives(self) -> Collectives:
+        return find_collectives(self.structure, self.ledger.charges.pieces)
+
+    @property
+    def detailed(self) -> "Attribution":
+        """That of the steps which have the shapes and the memory."""
+        return self._of_detail or self
+
+    @cached_property
+    def _of_detail(self) -> "Attribution | None":
+        if self.detail is None or self.detail is self.structure:
+            return None
+        return _charged(self.detail, self.detail, own_labels(self.detail), [])
+
 
 def attribute(recording: Recording) -> Attribution:
     structure = find_structure(recording)
@@ -37,6 +60,10 @@ def attribute(recording: Recording) -> Attribution:
         assert detail is not None
         structure, labels = detail, own_labels(detail)
         warnings.append(_STEPS_DIFFER)
+    return _charged(structure, detail, labels, warnings)
+
+
+def _charged(structure: Structure, detail: Structure | None, labels: Labels, warnings: list[str]) -> Attribution:
     in_module = labels.module != NONE if detail else None
     phases = find_phases(structure.recording, structure.links, structure.activities, in_module)
     if structure.recording.events.on_device.any():

@@ -1,16 +1,17 @@
 """Cuts each step into pieces, and charges every piece to exactly one forward op or one named remainder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
+from backspan.analysis.device_work import find_device_work
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.phases import Phase, PhaseLine
+from backspan.analysis.roles import Role
 from backspan.analysis.structure import Structure
-from backspan.recording import NONE, Columns, Ints, Kind, Mask, Steps, pick
-
-_COMMUNICATION = ("nccl", "rccl", "gloo:", "c10d::", "_c10d_functional::", "record_param_comms", "torch.distributed.")
+from backspan.recording import NONE, Columns, Ints, Kind, Mask, Steps, pick, row_numbers, rows_of, unset
 
 
 class Rest(IntEnum):
@@ -27,6 +28,8 @@ class Rest(IntEnum):
     NO_OP = 8
     DEVICE_IDLE = 9
     OVERLAP = 10
+    GRAPH_LAUNCH = 11
+    OTHER_STEPS = 12
 
 
 REST_NAMES = {
@@ -41,6 +44,8 @@ REST_NAMES = {
     Rest.NO_OP: "Device work with no recorded op",
     Rest.DEVICE_IDLE: "Device idle",
     Rest.OVERLAP: "Overlap of device work",
+    Rest.GRAPH_LAUNCH: "Graph launches",
+    Rest.OTHER_STEPS: "Device work launched outside the steps",
 }
 
 
@@ -80,42 +85,44 @@ class Ledger:
 def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
     recording, links = structure.recording, structure.links
     events, steps = recording.events, recording.steps
-    time_ns, duration_ns, step = _cut(steps, events.start_ns, events.end_ns, phases.start_ns)
+    telling = _changes_the_charge(structure)
+    time_ns, duration_ns, step = cut(steps, events.start_ns[telling], events.end_ns[telling], phases.start_ns)
     event = links.ops.at(steps.lane, time_ns)
     # While the engine's own threads run nodes, the steps' thread only waits.
-    for lane in np.unique(events.lane[links.is_node & (events.lane != steps.lane)]).tolist():
+    for lane in np.flatnonzero(recording.lanes_of(links.is_node & (events.lane != steps.lane))).tolist():
         there = links.ops.at(lane, time_ns)
         event = np.where((pick(links.node, there) != NONE) & (pick(links.node, event) == NONE), there, event)
-    nothing = np.full(len(step), NONE)
-    pieces = Pieces.join([Pieces(step, duration_ns, time_ns, event, nothing, nothing), _calls(structure)])
-    return Ledger(steps, _charge(structure, phases, pieces), _sum_phases(steps, step, phases.at(time_ns), duration_ns))
+    phase_ns = _sum_phases(steps, step, phases.at(time_ns), duration_ns)
+    pieces = Pieces.join(
+        [Pieces(step, duration_ns, time_ns, event, unset(len(step)), _no_rest(step)), _calls(structure)]
+    )
+    del time_ns, duration_ns, step, event
+    return Ledger(steps, _charge(structure, phases, pieces), phase_ns)
 
 
 def charge_device(structure: Structure, phases: PhaseLine) -> Ledger:
-    events, host_steps = structure.recording.events, structure.recording.steps
-    work = np.flatnonzero(events.on_device)
-    work = work[np.argsort(events.start_ns[work], kind="stable")]
-    launch = structure.links.launch[work]
-    launch_ns = np.where(launch != NONE, pick(events.start_ns, launch), events.start_ns[work])
-    steps = _device_steps(host_steps, launch_ns[launch != NONE], events.end_ns[work][launch != NONE])
-    work_step = np.where(launch != NONE, host_steps.containing(launch_ns), steps.containing(launch_ns))
-    work, launch, launch_ns, work_step = (column[work_step != NONE] for column in (work, launch, launch_ns, work_step))
-    start_ns, end_ns = events.start_ns[work], events.end_ns[work]
-    busy = Pieces(work_step, end_ns - start_ns, launch_ns, launch, work, np.where(launch == NONE, Rest.NO_OP, NONE))
+    everything, steps = find_device_work(structure)
+    work = everything.select(everything.step != NONE)
+    unknown = np.where(work.launch == NONE, Rest.NO_OP, NONE).astype(np.int8)
+    busy = Pieces(work.step, work.end_ns - work.start_ns, work.launch_ns, work.launch, work.event, unknown)
 
     # An instant goes to the phase that launched the earliest work still running, or while idle to the host's phase.
-    time_ns, duration_ns, step = _cut(steps, start_ns, end_ns, phases.start_ns)
-    idle = ~Intervals.union(start_ns, end_ns).cover(time_ns)
-    running = np.where(idle, NONE, np.searchsorted(np.maximum.accumulate(end_ns), time_ns, "right"))
-    work_phase = np.where(launch == NONE, Phase.OTHER, phases.at(launch_ns))
-    phase = np.where(idle, phases.at(time_ns), pick(work_phase, running))
+    time_ns, duration_ns, step = cut(steps, everything.start_ns, everything.end_ns, phases.start_ns)
+    idle = ~Intervals.union(everything.start_ns, everything.end_ns).cover(time_ns)
+    own = Intervals.union(work.start_ns, work.end_ns).cover(time_ns)
+    foreign = ~idle & ~own
+    running = np.where(own, np.searchsorted(np.maximum.accumulate(work.end_ns), time_ns, "right"), NONE)
+    work_phase = np.where(work.launch == NONE, Phase.OTHER, phases.at(work.launch_ns))
+    phase = np.where(idle, phases.at(time_ns), pick(work_phase, running, Phase.OTHER))
 
-    overlap_ns = _totals(step[~idle], duration_ns[~idle], len(steps)) - _totals(work_step, busy.duration_ns, len(steps))
+    overlap_ns = _totals(step[own], duration_ns[own], len(steps)) - _totals(work.step, busy.duration_ns, len(steps))
+    each_step = row_numbers(len(steps))
     pieces = Pieces.join(
         [
             busy,
-            _remainder(Rest.DEVICE_IDLE, step[idle], duration_ns[idle], time_ns[idle]),
-            _remainder(Rest.OVERLAP, np.arange(len(steps)), overlap_ns, np.full(len(steps), NONE)),
+            _remainder(Rest.DEVICE_IDLE, each_step, _totals(step[idle], duration_ns[idle], len(steps))),
+            _remainder(Rest.OTHER_STEPS, each_step, _totals(step[foreign], duration_ns[foreign], len(steps))),
+            _remainder(Rest.OVERLAP, each_step, overlap_ns),
             _calls(structure),
         ]
     )
@@ -128,10 +135,9 @@ def classify(structure: Structure, phases: PhaseLine, event: Ints, time_ns: Ints
     phase = phases.at(time_ns)
     node = pick(links.node, event)
     in_node = node != NONE
-    communicates = links.ops.nearest(recording.named(lambda name: name.startswith(_COMMUNICATION))) != NONE
     op = np.where(in_node, pick(links.origin, node), np.where(pick(links.owner, event) != NONE, event, NONE))
     rules = [
-        (pick(communicates, event, False), Rest.COMMUNICATION),
+        (pick(structure.roles.communicates, event, False), Rest.COMMUNICATION),
         (pick(links.is_recomputed, event, False), Rest.RECOMPUTATION),
         (pick(recording.named(lambda name: name.endswith("AccumulateGrad")), node, False), Rest.ACCUMULATION),
         (in_node & (op == NONE), Rest.UNLINKED),
@@ -141,51 +147,76 @@ def classify(structure: Structure, phases: PhaseLine, event: Ints, time_ns: Ints
         (phase == Phase.BACKWARD, Rest.ENGINE),
         (op == NONE, Rest.PYTHON),
     ]
-    rest = np.select([holds for holds, _ in rules], [int(value) for _, value in rules], NONE)
+    rest = _first(rules)
     return np.where(rest == NONE, op, NONE), rest, in_node | (phase == Phase.BACKWARD)
 
 
+def label(structure: Structure, event: Ints, work: Ints, rest: Ints) -> Ints:
+    """The `Role` of host events, or of the device work that they launched, given what `classify` made of them."""
+    roles = structure.roles
+    rules = [
+        (pick(roles.is_graph_launch, event, False), Role.GRAPH_LAUNCH),
+        (rest == Rest.RECOMPUTATION, Role.RECOMPUTATION),
+        (rest == Rest.ACCUMULATION, Role.ACCUMULATION),
+        (rest == Rest.COMMUNICATION, NONE),
+        (pick(roles.is_compiled, event, False) | pick(roles.is_compiled, work, False), Role.COMPILED),
+    ]
+    return _first(rules)
+
+
+def _first(rules: Sequence[tuple[Mask, int]]) -> Ints:
+    return np.select([holds for holds, _ in rules], [np.int8(value) for _, value in rules], np.int8(NONE))
+
+
 def _charge(structure: Structure, phases: PhaseLine, pieces: Pieces) -> Charges:
+    roles = structure.roles
     op, rest, is_backward = classify(structure, phases, pieces.event, pieces.time_ns)
     rest[(rest == Rest.PYTHON) & (pieces.work != NONE)] = Rest.NO_OP
     rest = np.where(pieces.rest != NONE, pieces.rest, rest)
-    is_collective = structure.recording.named(lambda name: name.startswith(_COMMUNICATION))
-    rest[pick(is_collective, pieces.work, False)] = Rest.COMMUNICATION
+    rest[(rest == Rest.NO_OP) & pick(roles.is_graph_launch, pieces.event, False)] = Rest.GRAPH_LAUNCH
+    rest[pick(roles.communicates, pieces.work, False)] = Rest.COMMUNICATION
     return Charges(pieces, is_backward, np.where(rest == NONE, op, NONE), rest)
 
 
-def _cut(steps: Steps, *edges_ns: Ints) -> tuple[Ints, Ints, Ints]:
+def _changes_the_charge(structure: Structure) -> Mask:
+    """Most events count like the one around them, and cutting there would only make more pieces."""
+    links, roles = structure.links, structure.roles
+    parent = links.ops.parent
+    telling: Mask = (parent == NONE) | structure.is_unit | links.is_node | roles.is_graph_launch
+    for column in (links.owner, links.is_recomputed, roles.communicates, roles.is_compiled):
+        telling |= column != column[parent]
+    return telling
+
+
+def cut(steps: Steps, *edges_ns: Ints) -> tuple[Ints, Ints, Ints]:
     """Cut the steps at every edge. Returns each piece's start, duration and step."""
-    time_ns = np.sort(np.concatenate([steps.start_ns, steps.end_ns, *edges_ns]))
-    time_ns = time_ns[np.append(True, np.diff(time_ns) > 0)]
+    time_ns = np.concatenate([steps.start_ns, steps.end_ns, *edges_ns])
+    time_ns.sort()
+    time_ns = time_ns[np.append(True, time_ns[1:] > time_ns[:-1])]
     step = steps.containing(time_ns[:-1])
     inside = step != NONE
     return time_ns[:-1][inside], np.diff(time_ns)[inside], step[inside]
 
 
-def _device_steps(host: Steps, launch_ns: Ints, work_end_ns: Ints) -> Steps:
-    """A step lasts until the work that it launched is done, and the next cannot start before."""
-    step = host.containing(launch_ns)
-    end_ns = host.end_ns.copy()
-    np.maximum.at(end_ns, step[step != NONE], work_end_ns[step != NONE])
-    earlier_ns = work_end_ns[launch_ns < host.start_ns[0]].max(initial=0)
-    reach_ns = np.maximum.accumulate(np.append(earlier_ns, end_ns))
-    return Steps(np.maximum(host.start_ns, reach_ns[:-1]), reach_ns[1:], host.lane)
-
-
 def _calls(structure: Structure) -> Pieces:
     """A piece of no length for each op, so that one that takes no time on this clock is still counted."""
-    events, steps = structure.recording.events, structure.recording.steps
-    step = steps.containing(events.start_ns)
-    counted = (events.lane == steps.lane) | np.isin(events.lane, events.lane[events.kind == Kind.LAUNCH])
-    rows = np.flatnonzero(structure.is_unit & (structure.links.node == NONE) & (step != NONE) & counted)
-    nothing = np.full(len(rows), NONE)
-    return Pieces(step[rows], np.zeros(len(rows), np.int64), events.start_ns[rows], rows, nothing, nothing)
+    recording = structure.recording
+    events, steps = recording.events, recording.steps
+    is_counted = recording.lanes_of(events.kind == Kind.LAUNCH)
+    is_counted[steps.lane] = True
+    rows = rows_of(structure.is_unit & (structure.links.node == NONE) & is_counted[events.lane])
+    step = steps.containing(events.start_ns[rows])
+    rows, step = rows[step != NONE], step[step != NONE]
+    return Pieces(step, np.zeros(len(rows), np.int64), events.start_ns[rows], rows, unset(len(rows)), _no_rest(rows))
 
 
-def _remainder(rest: Rest, step: Ints, duration_ns: Ints, time_ns: Ints) -> Pieces:
-    nothing = np.full(len(step), NONE)
-    return Pieces(step, duration_ns, time_ns, nothing, nothing, np.full(len(step), rest.value))
+def _no_rest(like: Ints) -> Ints:
+    return np.full(len(like), NONE, np.int8)
+
+
+def _remainder(rest: Rest, step: Ints, duration_ns: Ints) -> Pieces:
+    nothing = unset(len(step))
+    return Pieces(step, duration_ns, nothing, nothing, nothing, np.full(len(step), rest, np.int8))
 
 
 def _totals(group: Ints, duration_ns: Ints, count: int) -> Ints:

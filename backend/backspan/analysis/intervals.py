@@ -36,4 +36,6 @@ class Intervals:
         return np.concatenate([self.start_ns, self.end_ns])
 
     def cover(self, time_ns: Ints) -> Mask:
+        if not len(self.start_ns):
+            return np.zeros(len(time_ns), np.bool_)
         return time_ns < pick(self.end_ns, np.searchsorted(self.start_ns, time_ns, "right") - 1)

@@ -5,8 +5,9 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
+from backspan.analysis.stacks import read_stacks
 from backspan.analysis.structure import Structure
-from backspan.recording import NONE, Ints, ModuleName, Site, pick
+from backspan.recording import NONE, Ints, ModuleName, Site, all_unknown, pick
 
 # The share of a step's time that may stay without a label before the steps count as too different.
 _MOST_UNLABELLED = 0.05
@@ -24,14 +25,20 @@ class Labels:
     sites: list[Site] = field(default_factory=list)
     modules: list[ModuleName] = field(default_factory=list)
     shapes: list[str] = field(default_factory=list)
+    # Otherwise a site is a whole function, at the line of its `def`.
+    sites_are_lines: bool = True
+
+    @property
+    def line(self) -> Ints:
+        return self.site if self.sites_are_lines else all_unknown(len(self.site))
 
 
 def own_labels(structure: Structure) -> Labels:
-    """The labels that a recording holds itself. A stock trace has shapes at most."""
+    """The labels that a recording holds itself. In a stock trace, those of its stacks."""
     recording, links = structure.recording, structure.links
     events, marks = recording.events, recording.marks
     if marks is None:
-        return Labels(np.full(len(events), NONE), np.full(len(events), NONE), events.shape, shapes=recording.shapes)
+        return _stack_labels(structure)
     mark = marks.at(events.start_ns)
     traced = structure.is_unit & (events.lane == recording.steps.lane)
     site, module = (np.where(traced, pick(column, mark), NONE) for column in (marks.site, marks.module))
@@ -41,12 +48,29 @@ def own_labels(structure: Structure) -> Labels:
     inner = np.flatnonzero(structure.is_unit & (links.node != NONE))
     caller = pick(marks.site, mark[links.ops.outermost(links.is_node)[inner]])
     site[inner] = np.where(links.is_recomputed[inner], np.where(site[inner] == caller, NONE, site[inner]), caller)
+    _inherit(structure, site, module)
+    return _spread(structure, Labels(site, module, events.shape, marks.sites, marks.modules, recording.shapes))
+
+
+def _stack_labels(structure: Structure) -> Labels:
+    recording = structure.recording
+    nothing = all_unknown(len(recording.events))
+    stacks = read_stacks(structure)
+    if stacks is None:
+        return Labels(nothing, nothing, recording.events.shape, shapes=recording.shapes)
+    _inherit(structure, stacks.site, stacks.module)
+    return _spread(structure, Labels(shape=recording.events.shape, shapes=recording.shapes, **vars(stacks)))
+
+
+def _inherit(structure: Structure, *columns: Ints) -> None:
+    """An op inside a node that has no label of its own takes that of the node's forward op."""
+    links = structure.links
+    inner = np.flatnonzero(structure.is_unit & (links.node != NONE))
     source = links.origin[links.node[inner]]
-    for column in (site, module):
+    for column in columns:
         # Twice, for a node made inside a node that was itself made inside one.
         for _ in range(2):
             column[inner] = np.where(column[inner] == NONE, pick(column, source), column[inner])
-    return _spread(structure, Labels(site, module, events.shape, marks.sites, marks.modules, recording.shapes))
 
 
 def carried_labels(profiled: Structure, detail: Structure) -> Labels | None:

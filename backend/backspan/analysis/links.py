@@ -7,7 +7,18 @@ import numpy as np
 
 from backspan.analysis.nesting import Forest
 from backspan.analysis.origins import extend_to_earlier_steps, find_origins
-from backspan.recording import GRAPH_MAKING_PASS, NODE_WRAPPER_PREFIX, NONE, Ints, Kind, Mask, Recording, pick
+from backspan.recording import (
+    GRAPH_MAKING_PASS,
+    NODE_WRAPPER_PREFIX,
+    NONE,
+    Ints,
+    Kind,
+    Mask,
+    Recording,
+    pick,
+    rows_of,
+    unset,
+)
 
 _OLD_NODE_NAME = re.compile(r"Backward\d*$|^torch::autograd::")
 
@@ -24,6 +35,17 @@ class Links:
     owner: Ints  # The op that an event counts towards: the nearest that made a node, or else the outermost.
     is_recomputed: Mask  # Forward work that a checkpoint repeats inside a node.
     launch: Ints  # On device work: the call that launched it.
+
+    def lost_launches(self, recording: Recording) -> Mask:
+        """The launches of a kernel that the recording does not hold."""
+        lost = launches_kernel(recording)
+        lost[self.launch[self.launch != NONE]] = False
+        return lost
+
+
+def launches_kernel(recording: Recording) -> Mask:
+    launches: Mask = (recording.events.kind == Kind.LAUNCH) & recording.named(lambda name: "LaunchKernel" in name)
+    return launches
 
 
 def link(recording: Recording) -> Links:
@@ -69,7 +91,9 @@ def _recomputed(
 
 def _launches(recording: Recording) -> Ints:
     events = recording.events
-    calls = np.flatnonzero((events.kind == Kind.LAUNCH) & (events.correlation != NONE))
+    calls = rows_of((events.kind == Kind.LAUNCH) & (events.correlation != NONE))
     calls = calls[np.argsort(events.correlation[calls], kind="stable")]
-    call = pick(calls, np.searchsorted(events.correlation[calls], events.correlation, "right") - 1)
-    return np.where(events.on_device & (pick(events.correlation, call) == events.correlation), call, NONE)
+    launch, work = unset(len(events)), rows_of(events.on_device)
+    call = pick(calls, np.searchsorted(events.correlation[calls], events.correlation[work], "right") - 1)
+    launch[work] = np.where(pick(events.correlation, call) == events.correlation[work], call, NONE)
+    return launch

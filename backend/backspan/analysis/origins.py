@@ -3,7 +3,7 @@
 import numpy as np
 
 from backspan.analysis.nesting import Forest
-from backspan.recording import NONE, Ints, Mask, Recording, pick
+from backspan.recording import NONE, Ints, Mask, Recording, pick, rows_of, unset
 
 
 def find_origins(recording: Recording, ops: Forest, is_node: Mask, numbered: Mask) -> tuple[Ints, Mask]:
@@ -11,8 +11,8 @@ def find_origins(recording: Recording, ops: Forest, is_node: Mask, numbered: Mas
     events = recording.events
     is_maker = np.zeros(len(events), np.bool_)
     by_lane: dict[int, Ints] = {}
-    for lane in np.unique(events.lane[numbered]).tolist():
-        rows = np.flatnonzero(numbered & (events.lane == lane))
+    for lane in np.flatnonzero(np.bincount(events.lane[numbered])).tolist():
+        rows = rows_of(numbered & (events.lane == lane))
         by_lane[lane] = rows = rows[np.argsort(events.sequence[rows], kind="stable")]
         # An op records the number that its thread will hand out next, so the last to record one made its node.
         moved = rows[:-1][np.diff(events.sequence[rows]) != 0]
@@ -20,7 +20,7 @@ def find_origins(recording: Recording, ops: Forest, is_node: Mask, numbered: Mas
         # No later op shows whether the counter moved after the last one.
         is_maker[rows[-1]] = events.name[rows[-1]] in events.name[moved]
 
-    origin = np.full(len(events), NONE)
+    origin = unset(len(events))
     for lane, nodes in _nodes_by_forward_lane(recording, ops, is_node, by_lane):
         origin[nodes] = _match(recording, ops, nodes, by_lane[lane])
     is_maker[origin[origin != NONE]] = True
@@ -39,8 +39,9 @@ def _nodes_by_forward_lane(
     heads = pick(ops.nearest(is_node), ops.at(flows.node_lane, flows.node_ns))
     found, without_flows = [], []
     for thread in np.unique(events.forward_thread[wanted]).tolist():
-        nodes = np.flatnonzero(wanted & (events.forward_thread == thread))
-        lanes = flows.forward_lane[np.isin(heads, nodes) & np.isin(flows.forward_lane, list(by_lane))]
+        nodes = rows_of(wanted & (events.forward_thread == thread))
+        ends_here = pick(wanted, heads, False) & (pick(events.forward_thread, heads) == thread)
+        lanes = flows.forward_lane[ends_here & np.isin(flows.forward_lane, list(by_lane))]
         if len(lanes):
             found.append((int(np.bincount(lanes).argmax()), nodes))
         elif not len(recording.step_sequences):

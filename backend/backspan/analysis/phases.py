@@ -53,8 +53,9 @@ def find_activities(recording: Recording, links: Links) -> Activities:
     data = is_range & recording.named(lambda name: name.startswith(LOADER_FETCH_PREFIX))
     optimizer = is_range & ~data & recording.named(lambda name: name.startswith(PHASE_RANGES))
     backward = _with_seeds(recording, links, _backward_passes(recording, links))
-    has_closure = np.searchsorted(backward.start_ns, events.start_ns) < np.searchsorted(
-        backward.start_ns, events.end_ns
+    has_closure = optimizer.copy()
+    has_closure[optimizer] = np.searchsorted(backward.start_ns, events.start_ns[optimizer]) < np.searchsorted(
+        backward.start_ns, events.end_ns[optimizer]
     )
     return Activities(
         Intervals.of(events, data),
@@ -71,8 +72,9 @@ def _backward_passes(recording: Recording, links: Links) -> Intervals:
     if is_pass.any():
         return Intervals.of(events, is_pass | links.is_node)
     # After the last node, the engine's own threads run callbacks such as DDP's.
-    forward_lanes = np.append(events.lane[links.is_maker & (links.node == NONE)], recording.steps.lane)
-    on_engine = (events.kind == Kind.OP) & np.isin(events.lane, np.setdiff1d(events.lane[links.is_node], forward_lanes))
+    is_engines = recording.lanes_of(links.is_node) & ~recording.lanes_of(links.is_maker & (links.node == NONE))
+    is_engines[recording.steps.lane] = False
+    on_engine = (events.kind == Kind.OP) & is_engines[events.lane]
     nodes = Intervals.of(events, links.is_node | on_engine)
     other = (events.kind == Kind.OP) & (events.lane == recording.steps.lane) & (links.node == NONE)
     breaks_ns = np.sort(np.concatenate([events.start_ns[other], recording.steps.end_ns]))
@@ -103,7 +105,7 @@ def find_phases(recording: Recording, links: Links, activities: Activities, in_m
         (Phase.BACKWARD, activities.backward),
     ]
     start_ns = np.unique(np.concatenate([[0], *(intervals.edges_ns for _, intervals in layers)]))
-    phase = np.full(len(start_ns), Phase.OTHER.value)
+    phase = np.full(len(start_ns), Phase.OTHER, np.int8)
     for value, intervals in layers:
         phase[intervals.cover(start_ns)] = value
     changes = np.append(True, np.diff(phase) != 0)
@@ -119,7 +121,8 @@ def _forward_passes(recording: Recording, links: Links, activities: Activities, 
     is_model = is_op & (links.is_maker if in_module is None else links.is_maker | in_module)
     if not is_model.any():
         is_model = is_op
-    rows = np.unique(links.ops.outermost(is_op)[is_model])
+    rows = links.ops.outermost(is_op)[is_model]
+    rows = np.sort(rows[np.diff(rows, prepend=NONE) != 0])
     if not len(rows):
         return Intervals(rows, rows)
     start_ns = events.start_ns[rows]

@@ -4,7 +4,7 @@ import numpy as np
 
 from backspan.analysis.nesting import Forest
 from backspan.analysis.phases import PHASE_RANGES
-from backspan.recording import NONE, Ints, Kind, Recording, pick
+from backspan.recording import NONE, Ints, Kind, Recording, pick, unset
 
 
 class Ranges:
@@ -13,17 +13,21 @@ class Ranges:
         is_users = (events.kind == Kind.RANGE) & ~recording.named(lambda name: name.startswith(PHASE_RANGES))
         self._forest = Forest(events, is_users)
         self._step_lane = recording.steps.lane
-        index: dict[tuple[str, ...], int] = {}
+        index: dict[tuple[int, str], int] = {}
         # The names from the outermost range inwards, and for each range event its place in that list.
         self.paths: list[tuple[str, ...]] = []
-        self.path: Ints = np.full(len(events), NONE)
-        for row in np.flatnonzero(is_users):
-            parent = self._forest.parent[row]
-            path = (*(self.paths[self.path[parent]] if parent != NONE else ()), recording.names[events.name[row]])
-            if path not in index:
-                index[path] = len(self.paths)
-                self.paths.append(path)
-            self.path[row] = index[path]
+        self.parents: list[int] = []
+        self.path: Ints = unset(len(events))
+        rows = np.flatnonzero(is_users)
+        for row, parent, name in zip(
+            *(it.tolist() for it in (rows, self._forest.parent[rows], events.name[rows])), strict=True
+        ):
+            key = outer, text = (int(self.path[parent]) if parent != NONE else NONE, recording.names[name])
+            if key not in index:
+                index[key] = len(self.paths)
+                self.paths.append((*(self.paths[outer] if outer != NONE else ()), text))
+                self.parents.append(outer)
+            self.path[row] = index[key]
 
     def on_lane(self, lane: Ints, time_ns: Ints) -> Ints:
         """The innermost range event on each lane."""

@@ -5,13 +5,20 @@ import statistics
 import numpy as np
 
 from backspan.analysis.attribution import Attribution, attribute
-from backspan.analysis.charges import Rest
+from backspan.analysis.coverage import find_gaps, find_levels
+from backspan.analysis.device_time import find_device_times
+from backspan.analysis.flops import find_flops
+from backspan.analysis.kernels import kernel_rows, role_times
+from backspan.analysis.peak import find_memory
 from backspan.analysis.phases import PHASE_NAMES, Phase
 from backspan.analysis.schema import GradientCost, Provenance, Report, StepTimes, Summary
+from backspan.analysis.self_times import self_time_rows
+from backspan.analysis.structure import Structure
 from backspan.analysis.sums import named_time, to_us
 from backspan.analysis.tables import build_tables
 from backspan.analysis.totals import find_totals
 from backspan.recording import NONE, Kind, Recording
+from backspan.run_format import OPTIMIZER_STEP_PREFIX
 
 
 def build_report(recording: Recording, attribution: Attribution | None = None) -> Report:
@@ -21,7 +28,7 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
     each_us = to_us(ledger.steps.end_ns - ledger.steps.start_ns)
     summary = Summary(
         clock=attribution.clock,
-        attribution="line" if attribution.detail else "op",
+        attribution=attribution.level,
         steps=StepTimes(
             count=len(each_us),
             mean_us=statistics.fmean(each_us),
@@ -37,10 +44,25 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
         provenance=Provenance(
             origin.command, origin.hardware, origin.environment, origin.git_commit, origin.git_dirty, origin.step_on
         ),
-        warnings=[*attribution.warnings, *_gaps(attribution)],
+        warnings=[*attribution.warnings, *find_gaps(attribution)],
     )
     summary.warnings += _overhead(summary.steps)
-    return Report(**vars(summary), **vars(build_tables(attribution, recording.sources)))
+    flops, flop_ops = find_flops(attribution)
+    return Report(
+        **vars(summary),
+        **vars(build_tables(attribution, recording.sources)),
+        levels=find_levels(attribution),
+        roles=role_times(attribution),
+        kernels=kernel_rows(attribution),
+        self_times=self_time_rows(attribution),
+        devices=find_device_times(attribution),
+        memory=find_memory(attribution),
+        flops=flops,
+        flop_ops=flop_ops,
+        collectives=sorted(attribution.collectives.rows, key=lambda row: -row.us),
+        rank=origin.rank,
+        world_size=origin.world_size,
+    )
 
 
 def _overhead(steps: StepTimes) -> list[str]:
@@ -63,34 +85,20 @@ def _gradient_cost(attribution: Attribution) -> GradientCost:
     return GradientCost(
         backward_ns / forward_ns if forward_ns and backward_ns else None,
         int(np.count_nonzero(in_steps)) / len(recording.steps),
+        _micro_batches(attribution.structure),
     )
 
 
-def _gaps(attribution: Attribution) -> list[str]:
-    """What the recording lacks, and how to get it."""
-    recording, charges = attribution.structure.recording, attribution.ledger.charges
+def _micro_batches(structure: Structure) -> int | None:
+    """The usual number, between two optimizer steps, of forward passes whose backward pass added to `.grad`."""
+    recording, links = structure.recording, structure.links
     events = recording.events
-    gaps = []
-    if not (events.kind == Kind.OP).any():
-        gaps.append("No host ops were recorded, so nothing is linked to an op or phase. Add ProfilerActivity.CPU.")
-    elif attribution.detail is None:
-        gaps.append(
-            "This trace has no source lines or module paths. `backspan run` and `backspan.profile` record them."
-        )
-        if not recording.shapes:
-            gaps.append("Input shapes were not recorded. Pass record_shapes=True to torch.profiler.")
-    duration_ns = charges.pieces.duration_ns
-    unlinked_ns = duration_ns[charges.rest == Rest.UNLINKED].sum()
-    backward_ns = duration_ns[charges.is_backward & (charges.pieces.rest == NONE)].sum()
-    if unlinked_ns > 0.01 * backward_ns:
-        gaps.append(
-            f"{unlinked_ns / backward_ns:.0%} of the backward time belongs to forward ops that the recording "
-            "does not hold or does not number, and is listed apart."
-        )
-    launched = (events.kind == Kind.LAUNCH) & recording.named(lambda name: "LaunchKernel" in name)
-    lost = np.count_nonzero(launched & ~np.isin(events.correlation, events.correlation[events.on_device]))
-    if lost:
-        gaps.append(
-            f"{lost} of {np.count_nonzero(launched)} kernel launches have no kernel, so device time is too low."
-        )
-    return gaps
+    updates_ns = np.sort(events.start_ns[recording.named(lambda name: name.startswith(OPTIMIZER_STEP_PREFIX))])
+    adds_ns = np.sort(events.start_ns[links.is_node & recording.named(lambda name: name.endswith("AccumulateGrad"))])
+    is_forward = links.is_maker & (links.node == NONE) & (events.lane == recording.steps.lane)
+    forward_before = np.searchsorted(events.start_ns[is_forward], adds_ns)
+    firsts_ns = adds_ns[np.diff(forward_before, prepend=NONE) != 0]
+    firsts_ns = firsts_ns[~structure.activities.closures.cover(firsts_ns)]
+    counts = np.diff(np.searchsorted(firsts_ns, updates_ns), prepend=0)
+    counts = counts[counts > 0]
+    return int(statistics.median_high(counts.tolist())) if len(counts) else None

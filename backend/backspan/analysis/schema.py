@@ -1,7 +1,7 @@
 """The report. docs/reports.md explains it. Times are microseconds, and rows are means per profiled step."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
 
 @dataclass
@@ -22,11 +22,22 @@ class LineRow(Timing):
     function: str
     source: str | None
     allocated_bytes: int | None
+    saved_bytes: int | None = None
+
+
+@dataclass
+class FunctionRow(Timing):
+    """The ops that a function called itself. `line` is that of its `def`, where that is known."""
+
+    file: str
+    line: int | None
+    function: str
 
 
 @dataclass
 class OpRow(Timing):
     name: str
+    role: str | None = None
 
 
 @dataclass
@@ -98,6 +109,8 @@ class GradientCost:
 
     ratio: float | None
     nodes: float | None
+    # The backward passes whose gradients one optimizer step takes: above 1 under gradient accumulation.
+    micro_batches: int | None = None
 
 
 @dataclass
@@ -135,8 +148,192 @@ class Tables:
     shapes: list[ShapeRow]
     ranges: list[RangeRow]
     range_rest: list[NamedTime]
+    functions: list[FunctionRow] = field(default_factory=list)
+    function_rest: list[NamedTime] = field(default_factory=list)
 
 
 @dataclass
-class Report(Tables, Summary):
-    pass
+class Level:
+    """One kind of detail, and how to get it."""
+
+    name: str
+    recorded: bool
+    how: str
+
+
+@dataclass
+class KernelRow:
+    """`op` is the op, or the remainder, that most of its time is charged to."""
+
+    name: str
+    kind: str
+    role: str | None
+    op: str
+    calls: float
+    us: float
+    forward_us: float
+    backward_us: float
+
+
+@dataclass
+class SelfTimeRow:
+    name: str
+    calls: float
+    host_us: float
+    self_host_us: float
+    self_device_us: float | None
+
+
+@dataclass
+class DeviceTime:
+    """`parts` add up to the step, and `idle` to the idle part. `overlapped` is work that other work hid."""
+
+    name: str
+    parts: list[NamedTime]
+    overlapped: list[NamedTime]
+    idle: list[NamedTime]
+
+
+@dataclass
+class Held:
+    """`backward_bytes` is the part of `bytes` that the backward pass allocated."""
+
+    name: str
+    bytes: int = 0
+    backward_bytes: int | None = None
+    blocks: int | None = None
+    file: str | None = None
+    line: int | None = None
+    is_rest: bool = False
+
+
+@dataclass
+class Alive:
+    """Each list adds up to the peak, and is None where the recording lacks that level."""
+
+    ops: list[Held]
+    modules: list[Held] | None
+    lines: list[Held] | None
+    functions: list[Held] | None
+
+
+@dataclass
+class MemoryPool:
+    name: str
+    # Whether the figures include what was allocated before the recording began.
+    includes_earlier: bool
+    start_bytes: int
+    peak_bytes: int
+    peak_us: float
+    peak_step: int | None
+    peak_phase: str
+    reserved_bytes: int | None
+    # The curve, thinned so that it keeps its highs and lows.
+    time_us: list[float]
+    allocated_bytes: list[int]
+    step_start_us: list[float]
+    # None where allocations have no addresses.
+    at_peak: Alive | None
+    # Held for the backward pass when it began, less whatever the nodes that do not show their tensors held.
+    saved_bytes: int | None = None
+    hiding_nodes: int = 0
+
+
+@dataclass
+class Work:
+    """`flops` leaves out the `uncounted_calls`, whose recorded arguments do not tell."""
+
+    calls: float
+    uncounted_calls: float
+    flops: float | None
+    us: float | None
+    flops_per_s: float | None
+
+
+@dataclass
+class FlopRow:
+    op: str
+    kind: str
+    shape: str | None
+    dtype: str | None
+    file: str | None
+    line: int | None
+    role: str | None
+    forward: Work
+    backward: Work
+
+
+@dataclass
+class Flops:
+    forward: Work
+    backward: Work
+    recomputed: Work
+
+
+@dataclass
+class CollectiveRow:
+    """`wait_us` is the part of `us` that passed before the last rank arrived."""
+
+    name: str
+    bytes: int | None
+    group_size: int | None
+    calls: float
+    us: float
+    wait_us: float | None = None
+
+
+@dataclass
+class Analyses:
+    levels: list[Level] = field(default_factory=list)
+    roles: list[NamedTime] = field(default_factory=list)
+    kernels: list[KernelRow] = field(default_factory=list)
+    self_times: list[SelfTimeRow] = field(default_factory=list)
+    devices: list[DeviceTime] = field(default_factory=list)
+    memory: list[MemoryPool] = field(default_factory=list)
+    flops: Flops | None = None
+    flop_ops: list[FlopRow] = field(default_factory=list)
+    collectives: list[CollectiveRow] = field(default_factory=list)
+
+
+@dataclass
+class RankRow:
+    """`late_us` is how much less time than the median of the others the rank spent in the same collectives."""
+
+    rank: int
+    host: str | None
+    clock: Literal["host", "device"]
+    steps: int
+    step_us: float
+    phases: list[NamedTime]
+    device_parts: list[NamedTime]
+    peak_bytes: int | None
+    totals: Totals
+    collective_us: float | None
+    wait_us: float | None
+    late_us: float | None
+
+
+@dataclass
+class Straggler:
+    rank: int
+    late_us: float
+    # Of the collectives that could be matched, those that it reached last.
+    came_last: int
+    collectives: int
+
+
+@dataclass
+class Distribution:
+    """Everything else in a report is about `rank` alone, but `totals` covers all `ranks`."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    # Empty unless the run has several.
+    ranks: list[RankRow] = field(default_factory=list)
+    straggler: Straggler | None = None
+
+
+@dataclass
+class Report(Distribution, Analyses, Tables, Summary):
+    # Defaults are for reports that an earlier version stored. Every key is always sent.
+    __pydantic_config__: ClassVar = {"json_schema_serialization_defaults_required": True}

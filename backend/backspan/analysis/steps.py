@@ -6,14 +6,24 @@ import numpy as np
 
 from backspan.analysis.links import Links
 from backspan.recording import NONE, Kind, Recording, Steps
+from backspan.run_format import OPTIMIZER_STEP_PREFIX
 
 
 def with_steps(recording: Recording, links: Links) -> Recording:
-    """Give a trace with no steps one, and drop the stub that the profiler leaves when it stops."""
+    """Give a trace that marks no steps some, and drop the stub that the profiler leaves when it stops."""
     events, steps = recording.events, recording.steps
     if not len(steps):
         forward = (events.kind == Kind.OP) & (links.node == NONE)
         lane = int(np.bincount(events.lane[forward if forward.any() else slice(None)]).argmax())
+        if inferred := _by_optimizer(recording, links, lane):
+            warning = (
+                f"The trace marks no steps, so its {len(inferred)} rounds of backward and optimizer count as steps."
+            )
+            each_ns = inferred.end_ns - inferred.start_ns
+            if len(inferred) > 2 and each_ns[0] > 2 * np.median(each_ns):
+                inferred = Steps(inferred.start_ns[1:], inferred.end_ns[1:], lane)
+                warning += " The first took over twice the usual time, as warm-up does, and is left out of the means."
+            return replace(recording, steps=inferred, warnings=[*recording.warnings, warning])
         whole = Steps(np.array([events.start_ns.min()]), np.array([events.end_ns.max() + 1]), lane)
         warning = (
             "The trace marks no steps, so all of it counts as one. "
@@ -22,11 +32,23 @@ def with_steps(recording: Recording, links: Links) -> Recording:
         return replace(recording, steps=whole, warnings=[*recording.warnings, warning])
     if len(steps) == 1 or len(recording.step_sequences):
         return recording
-    step = steps.containing(events.start_ns)
     for work in (links.is_node, events.kind == Kind.OP):
-        counts = np.bincount(step[work & (step != NONE)], minlength=len(steps))
+        counts = np.bincount(steps.containing(events.start_ns[work]) + 1, minlength=len(steps) + 1)[1:]
         if counts[:-1].all() and not counts[-1]:
-            kept = Steps(steps.start_ns[:-1], steps.end_ns[:-1], steps.lane)
+            kept = Steps(steps.start_ns[:-1], steps.end_ns[:-1], steps.lane, steps.number[:-1])
             warning = "The last step was cut short when the profiler stopped, and is left out of the means."
             return replace(recording, steps=kept, warnings=[*recording.warnings, warning])
     return recording
+
+
+def _by_optimizer(recording: Recording, links: Links, lane: int) -> Steps | None:
+    """A round ends with the last optimizer step before the next backward pass. All must run as many nodes."""
+    events = recording.events
+    is_update = (events.lane == lane) & recording.named(lambda name: name.startswith(OPTIMIZER_STEP_PREFIX))
+    end_ns = np.sort(events.end_ns[is_update])
+    nodes_before = np.searchsorted(np.sort(events.start_ns[links.is_node]), end_ns)
+    is_last = np.diff(nodes_before, append=NONE) != 0
+    end_ns, nodes = end_ns[is_last], np.diff(nodes_before[is_last], prepend=0)
+    if len(end_ns) < 2 or nodes.min() != nodes.max() or not nodes[0]:
+        return None
+    return Steps(np.append(events.start_ns.min(), end_ns[:-1]), end_ns, lane)

@@ -6,6 +6,7 @@ import numpy as np
 
 from backspan.analysis.links import Links, link
 from backspan.analysis.phases import Activities, find_activities
+from backspan.analysis.roles import Roles, find_roles
 from backspan.analysis.steps import with_steps
 from backspan.recording import NONE, Kind, Mask, Recording, pick
 
@@ -17,6 +18,7 @@ class Structure:
     activities: Activities
     # The ops that carry a label of their own: those that Python called, and those that made a node.
     is_unit: Mask
+    roles: Roles
 
 
 def find_structure(recording: Recording) -> Structure:
@@ -26,8 +28,8 @@ def find_structure(recording: Recording) -> Structure:
     events = recording.events
     # What lies directly inside a custom Function was called from Python. A compiled graph is one op.
     inside_aten = pick(recording.named(lambda name: name.startswith("aten::")), links.ops.parent, False)
-    compiled = pick(links.ops.nearest(recording.named("CompiledFunction".__eq__)), links.ops.parent) != NONE
+    compiled = pick(links.ops.inside(recording.named("CompiledFunction".__eq__)), links.ops.parent, False)
     is_unit = (events.kind == Kind.OP) & (links.owner != NONE) & ~inside_aten & ~compiled
     is_unit &= np.where(links.node == NONE, ~activities.backward.cover(events.start_ns), links.is_recomputed)
     is_unit &= ~(activities.data.cover(events.start_ns) | activities.optimizer.cover(events.start_ns))
-    return Structure(recording, links, activities, is_unit | links.is_maker)
+    return Structure(recording, links, activities, is_unit | links.is_maker, find_roles(recording, links))

@@ -10,17 +10,25 @@ from backspan.analysis.charges import Ledger
 from backspan.analysis.schema import NamedTime
 from backspan.recording import NONE, Ints, Mask
 
+# A table with more rows times steps keeps only its means.
+_MOST_CELLS = 2_000_000
+
 
 @dataclass
 class Sum:
     # Forward, then backward, by step.
     steps_ns: NDArray[np.float64]
     calls: float = 0.0
+    # Otherwise `steps_ns` holds only the mean.
+    by_step: bool = True
+
+    def __add__(self, other: "Sum") -> "Sum":
+        return Sum(self.steps_ns + other.steps_ns, self.calls + other.calls, self.by_step)
 
     @property
     def means_us(self) -> tuple[float, float]:
         forward_ns, backward_ns = self.steps_ns.mean(1)
-        return _us(forward_ns), _us(backward_ns)
+        return ns_to_us(forward_ns), ns_to_us(backward_ns)
 
     def timing(self) -> dict[str, Any]:
         """The fields of a `Timing`."""
@@ -29,35 +37,51 @@ class Sum:
             "calls": round(self.calls, 3),
             "forward_us": forward_us,
             "backward_us": backward_us,
-            "forward_steps_us": to_us(self.steps_ns[0]),
-            "backward_steps_us": to_us(self.steps_ns[1]),
+            "forward_steps_us": to_us(self.steps_ns[0]) if self.by_step else [],
+            "backward_steps_us": to_us(self.steps_ns[1]) if self.by_step else [],
         }
 
 
 def sum_by(ledger: Ledger, rows: Mask, keys: list[Ints], call: Ints | None = None) -> dict[tuple[int, ...], Sum]:
     """Group the charges in `rows` by the key columns. Each distinct `call` in a group's forward charges counts once."""
     charges, count = ledger.charges, len(ledger.steps)
-    group = np.zeros(np.count_nonzero(rows), np.int64)
-    first = group[:1]
-    for key in keys:
-        _, first, group = np.unique(
-            group * (key.max(initial=0) + 2) + key[rows] + 1, return_index=True, return_inverse=True
-        )
+    group, names = group_by([key[rows] for key in keys])
     is_backward = charges.is_backward[rows]
-    cell = (group * 2 + is_backward) * count + charges.pieces.step[rows]
-    sums = np.bincount(cell, charges.pieces.duration_ns[rows], len(first) * 2 * count).reshape(len(first), 2, count)
-    calls = np.zeros(len(first))
+    by_step = len(names) * count <= _MOST_CELLS
+    width = count if by_step else 1
+    cell = (group * 2 + is_backward) * width + (charges.pieces.step[rows] if by_step else 0)
+    sums = np.bincount(cell, charges.pieces.duration_ns[rows], len(names) * 2 * width).reshape(len(names), 2, width)
+    del cell
+    calls = np.zeros(len(names))
     if call is not None:
-        counted, span = ~is_backward & (call[rows] != NONE), call.max(initial=0) + 1
-        calls = (
-            np.bincount(np.unique(group[counted] * span + call[rows][counted]) // span, minlength=len(first)) / count
-        )
-    names = zip(*(key[rows][first].tolist() for key in keys), strict=True)
-    return {name: Sum(sums[index].astype(np.float64), float(calls[index])) for index, name in enumerate(names)}
+        call = call[rows]
+        counted, span = ~is_backward & (call != NONE), int(call.max(initial=0)) + 1
+        pairs = group[counted] * span + call[counted]
+        pairs.sort()
+        calls = np.bincount(pairs[np.diff(pairs, prepend=NONE) != 0] // span, minlength=len(names)) / count
+    return {name: Sum(sums[index] * (width / count), float(calls[index]), by_step) for index, name in enumerate(names)}
+
+
+def group_by(keys: list[Ints]) -> tuple[NDArray[np.int64], list[tuple[int, ...]]]:
+    """Number the distinct rows of the key columns in sorted order. Returns each row's number, and those rows."""
+    group = np.zeros(len(keys[0]), np.int64)
+    names: list[tuple[int, ...]] = [()]
+    for key in keys:
+        span = int(key.max(initial=0)) + 2
+        group *= span
+        group += key
+        group += 1
+        if len(names) * span <= max(len(group), 1 << 16):
+            is_used = np.bincount(group) > 0
+            used, group = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[group]
+        else:
+            used, group = np.unique(group, return_inverse=True)
+        names = [(*names[code // span], code % span - 1) for code in used.tolist()]
+    return group, names
 
 
 def named_time(name: str, steps_ns: NDArray[Any]) -> NamedTime:
-    return NamedTime(name, _us(steps_ns.mean()), to_us(steps_ns))
+    return NamedTime(name, ns_to_us(steps_ns.mean()), to_us(steps_ns))
 
 
 def to_us(times_ns: NDArray[Any]) -> list[float]:
@@ -65,5 +89,5 @@ def to_us(times_ns: NDArray[Any]) -> list[float]:
     return times_us
 
 
-def _us(time_ns: float) -> float:
+def ns_to_us(time_ns: float) -> float:
     return round(float(time_ns) / 1e3, 4)

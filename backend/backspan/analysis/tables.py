@@ -1,42 +1,44 @@
-"""Groups the charges by line, op, shape, module and range."""
+"""Groups the charges by line, function, op, shape, module and range."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from backspan.analysis.attribution import Attribution
 from backspan.analysis.charges import REST_NAMES, Rest
-from backspan.analysis.memory import allocated_by_site
+from backspan.analysis.memory import allocated_by_site, saved_by_site
 from backspan.analysis.ranges import Ranges
-from backspan.analysis.schema import LineRow, ModuleRow, NamedTime, OpRow, RangeRow, ShapeRow, Tables, Timing
+from backspan.analysis.roles import roles_by_op_name
+from backspan.analysis.schema import (
+    FunctionRow,
+    LineRow,
+    ModuleRow,
+    NamedTime,
+    OpRow,
+    RangeRow,
+    ShapeRow,
+    Tables,
+    Timing,
+)
 from backspan.analysis.sums import Sum, named_time, sum_by
 from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Ints, Mask, pick
 
 _Row = TypeVar("_Row", bound=Timing)
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 def build_tables(attribution: Attribution, sources: dict[str, str]) -> Tables:
-    ledger, labels = attribution.ledger, attribution.labels
-    charges, names = ledger.charges, attribution.structure.recording.names
+    ledger, labels, recording = attribution.ledger, attribution.labels, attribution.structure.recording
+    charges, names = ledger.charges, recording.names
     has_op = charges.op != NONE
     owner = pick(attribution.structure.links.owner, charges.op)
-    site, module = pick(labels.site, charges.op), pick(labels.module, charges.op)
-    op_name = pick(attribution.structure.recording.events.name, owner)
+    site, module = pick(labels.line, charges.op), pick(labels.module, charges.op)
+    op_name = pick(recording.events.name, owner)
 
-    texts = {file: text.split("\n") for file, text in sources.items()}
-    allocated = allocated_by_site(attribution)
-    lines = []
-    for (index,), total in sum_by(ledger, site != NONE, [site], owner).items():
-        at = labels.sites[index]
-        text = texts.get(at.file, [])
-        source = text[at.line - 1].strip() if 0 < at.line <= len(text) else None
-        size = None if allocated is None else int(allocated[index])
-        lines.append(LineRow(**total.timing(), **vars(at), source=source, allocated_bytes=size))
-
+    roles = roles_by_op_name(recording, attribution.structure.links, attribution.structure.roles)
     ops = [
-        OpRow(**total.timing(), name=names[name]) for (name,), total in sum_by(ledger, has_op, [op_name], owner).items()
+        OpRow(**total.timing(), name=names[name], role=roles.get(name))
+        for (name,), total in sum_by(ledger, has_op, [op_name], owner).items()
     ]
     shapes = [
         ShapeRow(
@@ -51,8 +53,9 @@ def build_tables(attribution: Attribution, sources: dict[str, str]) -> Tables:
         ).items()
     ]
     range_rows, outside_ranges = _ranges(attribution)
+    functions, outside_functions = _functions(attribution, owner)
     return Tables(
-        lines=_costliest_first(lines),
+        lines=_costliest_first(_lines(attribution, site, owner, sources)),
         rest=_rest(attribution, site == NONE, "with no line"),
         modules=_modules(attribution, module, owner),
         module_rest=_rest(attribution, module == NONE, "outside modules"),
@@ -61,7 +64,41 @@ def build_tables(attribution: Attribution, sources: dict[str, str]) -> Tables:
         shapes=_costliest_first(shapes),
         ranges=range_rows,
         range_rest=_rest(attribution, outside_ranges, "outside ranges"),
+        functions=_costliest_first(functions),
+        function_rest=_rest(attribution, outside_functions, "with no function"),
     )
+
+
+def _lines(attribution: Attribution, site: Ints, owner: Ints, sources: dict[str, str]) -> list[LineRow]:
+    texts = {file: text.split("\n") for file, text in sources.items()}
+    allocated, saved = allocated_by_site(attribution), saved_by_site(attribution)
+    lines = []
+    for (index,), total in sum_by(attribution.ledger, site != NONE, [site], owner).items():
+        at = attribution.labels.sites[index]
+        text = texts.get(at.file, [])
+        lines.append(
+            LineRow(
+                **total.timing(),
+                **vars(at),
+                source=text[at.line - 1].strip() if 0 < at.line <= len(text) else None,
+                allocated_bytes=None if allocated is None else int(allocated[index]),
+                saved_bytes=None if saved is None or saved[index] == NONE else int(saved[index]),
+            )
+        )
+    return lines
+
+
+def _functions(attribution: Attribution, owner: Ints) -> tuple[list[FunctionRow], Mask]:
+    labels = attribution.labels
+    keys = [(at.file, None if labels.sites_are_lines else at.line, at.function) for at in labels.sites]
+    listed = list(dict.fromkeys(keys))
+    position = {key: index for index, key in enumerate(listed)}
+    by_site = np.array([position[key] for key in keys], np.int32)
+    function = pick(by_site, pick(labels.site, attribution.ledger.charges.op))
+    return [
+        FunctionRow(**total.timing(), file=listed[index][0], line=listed[index][1], function=listed[index][2])
+        for (index,), total in sum_by(attribution.ledger, function != NONE, [function], owner).items()
+    ], function == NONE
 
 
 def _costliest_first(rows: list[_Row]) -> list[_Row]:
@@ -98,17 +135,16 @@ def _op_rest(attribution: Attribution) -> list[NamedTime]:
     return _largest_first([*nodes, *_rest(attribution, (charges.rest != NONE) & ~unlinked, "")])
 
 
-def _tree(own: dict[_Key, Sum], ancestors: Callable[[_Key], Iterable[_Key]]) -> dict[_Key, dict[str, Any]]:
-    """The fields of a `TreeTiming` for each key and its ancestors."""
-    totals: dict[_Key, Sum] = {}
-    for key, total in own.items():
-        for member in (*ancestors(key), key):
-            so_far = totals.get(member, Sum(np.zeros_like(total.steps_ns)))
-            totals[member] = Sum(so_far.steps_ns + total.steps_ns, so_far.calls + total.calls)
+def _tree(own: dict[int, Sum], parents: list[int], depths: list[int]) -> dict[int, dict[str, Any]]:
+    """The fields of a `TreeTiming` for each row that has time, or has a row below it that has."""
+    totals = dict(own)
+    for row in sorted(range(len(parents)), key=lambda row: -depths[row]):
+        if row in totals and (parent := parents[row]) != NONE:
+            totals[parent] = totals[parent] + totals[row] if parent in totals else totals[row]
     rows = {}
-    for key, total in totals.items():
-        forward_us, backward_us = own[key].means_us if key in own else (0.0, 0.0)
-        rows[key] = {**total.timing(), "self_forward_us": forward_us, "self_backward_us": backward_us}
+    for row, total in sorted(totals.items()):
+        forward_us, backward_us = own[row].means_us if row in own else (0.0, 0.0)
+        rows[row] = {**total.timing(), "self_forward_us": forward_us, "self_backward_us": backward_us}
     return rows
 
 
@@ -117,17 +153,15 @@ def _modules(attribution: Attribution, module: Ints, owner: Ints) -> list[Module
     modules = attribution.labels.modules
     index = {(name.root, name.path): position for position, name in enumerate(modules)}
 
-    def ancestors(position: int) -> list[int]:
-        root, parts = modules[position].root, modules[position].path.split(".") if modules[position].path else []
-        keys = ((root, ".".join(parts[:length])) for length in range(len(parts)))
-        return [index[key] for key in keys if key in index]
+    def parent(root: str, path: str) -> int:
+        while path:
+            if (root, path := path.rpartition(".")[0]) in index:
+                return index[root, path]
+        return NONE
 
-    own = {
-        position: total for (position,), total in sum_by(attribution.ledger, module != NONE, [module], owner).items()
-    }
-    return [
-        ModuleRow(**fields, **vars(modules[position])) for position, fields in sorted(_tree(own, ancestors).items())
-    ]
+    own = {row: total for (row,), total in sum_by(attribution.ledger, module != NONE, [module], owner).items()}
+    rows = _tree(own, [parent(name.root, name.path) for name in modules], [len(name.path) for name in modules])
+    return [ModuleRow(**fields, **vars(modules[row])) for row, fields in rows.items()]
 
 
 def _ranges(attribution: Attribution) -> tuple[list[RangeRow], Mask]:
@@ -135,6 +169,8 @@ def _ranges(attribution: Attribution) -> tuple[list[RangeRow], Mask]:
     recording, charges = attribution.structure.recording, attribution.ledger.charges
     events, pieces, steps = recording.events, charges.pieces, recording.steps
     ranges = Ranges(recording)
+    if not ranges.paths:
+        return [], np.ones(len(pieces), np.bool_)
     lane = pick(events.lane, pieces.event, steps.lane)
     path = ranges.path_at(lane, pieces.time_ns)
     node = pick(attribution.structure.links.node, pieces.event)
@@ -145,14 +181,14 @@ def _ranges(attribution: Attribution) -> tuple[list[RangeRow], Mask]:
     # A device sits idle, or runs work of unknown origin, whatever range the host happens to be in.
     path[pieces.rest != NONE] = NONE
 
-    own = {ranges.paths[index]: total for (index,), total in sum_by(attribution.ledger, path != NONE, [path]).items()}
-    rows = _tree(own, lambda names: (names[:length] for length in range(1, len(names))))
-    entered = ranges.path[(ranges.path != NONE) & (steps.containing(events.start_ns) != NONE)]
-    calls = dict(
-        zip(ranges.paths, (np.bincount(entered, minlength=len(ranges.paths)) / len(steps)).tolist(), strict=True)
-    )
+    own = {row: total for (row,), total in sum_by(attribution.ledger, path != NONE, [path]).items()}
+    rows = _tree(own, ranges.parents, [len(names) for names in ranges.paths])
+    entered = np.flatnonzero(ranges.path != NONE)
+    entered = ranges.path[entered[steps.containing(events.start_ns[entered]) != NONE]]
+    calls = (np.bincount(entered, minlength=len(ranges.paths)) / len(steps)).tolist()
     return [
-        RangeRow(**{**rows[names], "calls": round(calls[names], 3)}, name=names[-1], within=list(names[:-1]))
-        for names in ranges.paths
-        if names in rows
+        RangeRow(
+            **{**fields, "calls": round(calls[row], 3)}, name=ranges.paths[row][-1], within=list(ranges.paths[row][:-1])
+        )
+        for row, fields in rows.items()
     ], path == NONE

@@ -1,14 +1,15 @@
 """Lays a recording out in rows, and cuts the rows into tiles whose size does not depend on the number of events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from backspan.analysis.attribution import Attribution
-from backspan.analysis.charges import classify
+from backspan.analysis.charges import classify, label
 from backspan.analysis.nesting import Forest
 from backspan.analysis.phases import PHASE_NAMES, Phase
-from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Columns, Ints, Kind, pick
+from backspan.analysis.roles import ROLE_NAMES
+from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Columns, Ints, Kind, no_ints, pick, row_numbers, unset
 
 BUCKETS_PER_TILE = 512
 
@@ -44,6 +45,7 @@ class Spans(Columns):
     line: Ints
     module: Ints
     shape: Ints
+    role: Ints = field(default_factory=no_ints)
 
 
 @dataclass
@@ -70,23 +72,22 @@ def build_timeline(attribution: Attribution) -> Timeline:
     texts: dict[str, int] = {}
 
     def intern(values: list[str]) -> Ints:
-        return np.array([texts.setdefault(value, len(texts)) for value in values], np.int64)
+        return np.array([texts.setdefault(value, len(texts)) for value in values], np.int32)
 
     def bare(row: int, start_ns: Ints, end_ns: Ints, phase: Ints, name: Ints) -> Spans:
-        unknown = np.full(len(name), NONE)
-        return Spans(np.full(len(name), row), start_ns, end_ns, phase, name, *[unknown] * 5)
+        return Spans(np.full(len(name), row, np.int32), start_ns, end_ns, phase, name, *[unset(len(name))] * 6)
 
     step_names = intern([f"Step {index + 1}" for index in range(len(steps))])
     phase_end_ns = np.append(phases.start_ns[1:], duration_ns)
     parts = [
-        bare(0, steps.start_ns, steps.end_ns, np.full(len(steps), NONE), step_names),
+        bare(0, steps.start_ns, steps.end_ns, np.full(len(steps), NONE, np.int8), step_names),
         bare(1, phases.start_ns, phase_end_ns, phases.phase, intern(PHASE_NAMES)[phases.phase]),
     ]
     tracks = [Track("Steps", 0, 1), Track("Phases", 1, 1)]
 
     is_range = (events.kind == Kind.RANGE) | (events.kind == Kind.BACKWARD_PASS)
     depth = Forest(events, is_range).depth() + Forest(events, ~is_range).depth()
-    row = np.zeros(len(events), np.int64)
+    row = np.zeros(len(events), np.int32)
     lanes = recording.lanes
     for lane in sorted(
         range(len(lanes)), key=lambda at: (at != steps.lane, lanes[at].device is not None, lanes[at].name)
@@ -98,12 +99,12 @@ def build_timeline(attribution: Attribution) -> Timeline:
                 row[rows] = first_row + depth[rows]
                 tracks.append(Track(lanes[lane].name + suffix, first_row, int(depth[rows].max()) + 1))
 
-    host = np.where(events.on_device, links.launch, np.where(is_range, NONE, np.arange(len(events))))
+    host = np.where(events.on_device, links.launch, np.where(is_range, NONE, row_numbers(len(events))))
     time_ns = np.where(host != NONE, pick(events.start_ns, host), events.start_ns)
-    op, _, is_backward = classify(structure, phases, host, time_ns)
-    phase = np.where(is_backward, Phase.BACKWARD, phases.at(time_ns))
+    op, rest, is_backward = classify(structure, phases, host, time_ns)
+    phase = np.where(is_backward, np.int8(Phase.BACKWARD), phases.at(time_ns))
     phase[host == NONE] = NONE
-    owner, site = pick(links.owner, op), pick(labels.site, op)
+    owner, site = pick(links.owner, op), pick(labels.line, op)
     name = intern([text.removeprefix(NODE_WRAPPER_PREFIX) for text in recording.names])[events.name]
     modules = intern([".".join(filter(None, (module.root, module.path))) for module in labels.modules])
     parts.append(
@@ -115,14 +116,17 @@ def build_timeline(attribution: Attribution) -> Timeline:
             name=name,
             op=pick(name, owner),
             file=pick(intern([at.file for at in labels.sites]), site),
-            line=pick(np.array([at.line for at in labels.sites], np.int64), site),
+            line=pick(np.array([at.line for at in labels.sites], np.int32), site),
             module=pick(modules, pick(labels.module, op)),
             shape=pick(intern(labels.shapes), pick(labels.shape, owner)),
+            role=pick(intern(ROLE_NAMES), label(structure, host, row_numbers(len(events)), rest)),
         )
     )
     spans = Spans.join(parts)
+    parts.clear()
+    spans.keep(np.argsort(spans.row, kind="stable"))
     layout = Layout(duration_ns, tracks, steps.start_ns.tolist(), steps.end_ns.tolist(), BUCKETS_PER_TILE)
-    return Timeline(layout, spans.select(np.lexsort((spans.start_ns, spans.row))), list(texts))
+    return Timeline(layout, spans, list(texts))
 
 
 class TileCutter:
@@ -148,7 +152,9 @@ class TileCutter:
         if not len(rows):
             return Buckets(rows, rows, rows)
         duration_ns = spans.end_ns[rows] - spans.start_ns[rows]
-        cell = spans.row[rows] * BUCKETS_PER_TILE + (np.maximum(spans.start_ns[rows] - from_ns, 0) >> level)
+        cell = spans.row[rows].astype(np.int64) * BUCKETS_PER_TILE + (
+            np.maximum(spans.start_ns[rows] - from_ns, 0) >> level
+        )
         firsts = np.flatnonzero(np.diff(cell, prepend=NONE))
         count = np.diff(firsts, append=len(rows))
         is_longest = duration_ns == np.repeat(np.maximum.reduceat(duration_ns, firsts), count)

@@ -27,6 +27,7 @@ def write_run_file(
     root = checkout.root if checkout else here if subject.home.is_relative_to(here) and here.name else subject.home
     table, sources = _label_table(labels, harvest.detail.marks if harvest.detail else [], files, root)
     table["ranges"] = {alias: _printable(name) for name, alias in aliases.items()}
+    table["saved"] = harvest.detail.saved if harvest.detail else None
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".backspan-") as scratch:
         partial = Path(scratch, "run")
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

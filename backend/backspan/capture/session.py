@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 
@@ -125,6 +126,14 @@ class Session:
             if self._rhythm is None and self._trainer.is_this_thread:
                 self._watch.optimizers.backward_begins()
                 self._warmup.wake()
+
+    @never_compiled
+    def graph_is_complete(self, roots: Iterable[Any]) -> None:
+        tracer = self._schedule.tracer if self._schedule else None
+        if tracer and tracer.take.running and tracer.take.thread == threading.get_ident():
+            # The figure is then unknown. No graph, however odd, may stop the script.
+            with contextlib.suppress(Exception):
+                tracer.take.note_saved(roots, self._labels.modules.values())
 
     @never_compiled
     def module_begins(self) -> None:

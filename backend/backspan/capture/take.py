@@ -1,6 +1,7 @@
 """One recording by torch's profiler, with numbered marks that carry labels and delimit steps."""
 
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from torch.profiler import ProfilerActivity
 from backspan.capture.clock import synchronize
 from backspan.capture.labels import NO_LABEL
 from backspan.capture.ranges import Ranges
-from backspan.capture.torch_internals import fast_range
+from backspan.capture.saved import Saved, find_saved
+from backspan.capture.torch_internals import enable_recording, fast_range
 from backspan.run_format import MARK_PREFIX
 
 
@@ -44,6 +46,8 @@ class Take:
     complete: bool = False
     # Whether it was ended for its size, in the middle of a step.
     cut_short: bool = False
+    # What the graph held for the backward pass that had the most.
+    saved: Saved | None = None
 
     def start(self) -> None:
         stop_this_threads_profiler(self.ranges)
@@ -59,6 +63,17 @@ class Take:
         with fast_range(f"{MARK_PREFIX}{index}"):
             pass
         return index
+
+    def note_saved(self, roots: Iterable[Any], modules: Iterable[torch.nn.Module]) -> None:
+        """Walking a graph is slow, so only the first step's are walked."""
+        if self.steps and self.saved is not None:
+            return
+        enable_recording(False)
+        try:
+            found = [saved for saved in (self.saved, find_saved(roots, modules)) if saved is not None]
+        finally:
+            enable_recording(True)
+        self.saved = max(found, key=lambda saved: sum(max(size, 0) for _, size, _ in saved), default=None)
 
     def stop(self) -> None:
         """End the recording. Only its own thread can: from any other it is given up."""

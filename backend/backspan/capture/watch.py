@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from types import FrameType
 from typing import Any, Protocol
 
@@ -23,6 +23,7 @@ from backspan.run_format import BACKWARD_PASS, GRAPH_MAKING_BACKWARD_PASS, LOADE
 class Listener(Protocol):
     def signal(self, kind: SignalKind, key: Hashable) -> None: ...
     def backward_begins(self) -> None: ...
+    def graph_is_complete(self, roots: Iterable[Any]) -> None: ...
     def module_begins(self) -> None: ...
     def fetching(self, active: bool) -> None: ...
     def other_profiler(self, active: bool) -> None: ...
@@ -108,6 +109,7 @@ class Watch:
         if self.nested:
             return run(*args, **kwargs)
         key = self._begin_backward()
+        self._listener.graph_is_complete(args[0] if args else ())
         create_graph = args[3] if len(args) > 3 else kwargs.get("create_graph")
         self._depths.backward += 1
         try:

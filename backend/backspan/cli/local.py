@@ -14,6 +14,8 @@ import typer
 from backspan.capture.options import Options
 from backspan.capture.request import Outcome, Request
 from backspan.cli import parameters as p
+from backspan.cli.progress import showing_progress
+from backspan.cli.units import plain
 from backspan.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,28 +56,50 @@ def run(
         kept = f"\nWhat it ran until then is in {out}." if outcome.wrote_run else ""
         print(f"backspan: {outcome.message}{kept}", file=sys.stderr)
         raise typer.Exit(1)
-    print_reports([(target.default_name, _read_report(out))], as_json)
+    print_reports([(target.default_name, _read_reports([out])[0])], as_json)
     print(f"Run file: {out}", file=sys.stderr)
 
 
 def report(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Run files or torch.profiler traces.")],
+    files: p.Files,
     as_json: p.AsJson = False,
+    one_run: Annotated[
+        bool | None,
+        typer.Option(
+            "--one-run/--separate",
+            help="Take the files as the ranks of one run, or each by itself.",
+            show_default="one run if they name different ranks of a job",
+        ),
+    ] = None,
+    rank: Annotated[int | None, typer.Option(min=0, help="The rank to show.", show_default="the lowest")] = None,
 ) -> None:
-    """Print the report of a run file or a trace. Needs no server and no torch."""
+    """Print the report of a run file, a trace, or the traces of several ranks. Needs no server and no torch."""
     from backspan.cli.render import print_reports
+    from backspan.importers import declared_ranks
+    from backspan.reading import of_rank
 
-    print_reports([(path.name, _read_report(path)) for path in files], as_json)
+    ranks = declared_ranks(files) if one_run is None else None
+    if len(files) == 1 or not (one_run or ranks):
+        print_reports([(_title([path]), of_rank(_read_reports([path]), rank)) for path in files], as_json)
+        return
+    reports = _read_reports(files)
+    # Several files give a list in JSON, unless one run or one rank is asked for.
+    shown = ranks if ranks and as_json and rank is None else [rank]
+    print_reports([(_title(files), of_rank(reports, one)) for one in shown], as_json)
 
 
-def _read_report(path: Path) -> "Report":
-    from backspan.analysis.report import build_report
-    from backspan.importers import load
+def _title(paths: list[Path]) -> str:
+    return paths[0].absolute().name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+
+
+def _read_reports(paths: list[Path]) -> list["Report"]:
+    from backspan.reading import read_reports
 
     try:
-        return build_report(load(path))
+        with showing_progress(f"Reading {plain(_title(paths))}") as progress:
+            return read_reports(paths, progress)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(plain(f"{paths[0]}: {error}" if len(paths) == 1 else str(error))) from error
 
 
 def _unused_name(name: str) -> Path:

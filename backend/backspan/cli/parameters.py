@@ -23,6 +23,10 @@ class StepChoice(str, Enum):
 Script = Annotated[str, typer.Argument(metavar="SCRIPT", help="A script, FILE:FUNCTION, or with -m a module.")]
 ScriptArgs = Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to the script.")]
 IsModule = Annotated[bool, typer.Option("-m", help="SCRIPT names a module, as with `python -m`.")]
+Files = Annotated[
+    list[Path],
+    typer.Argument(metavar="FILE...", help="Run files or traces. A folder or archive of traces is one run."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document; all else goes to standard error.")]
 
 _STEPS = "Steps"

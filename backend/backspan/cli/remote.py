@@ -1,10 +1,8 @@
-"""The commands that talk to a service."""
+"""Submits a job to a service, and follows it."""
 
 import base64
-import hashlib
 import json
 import math
-import os
 import sys
 import time
 from dataclasses import replace
@@ -16,6 +14,7 @@ import typer
 from backspan.capture.options import Options, Target
 from backspan.capture.provenance import find_checkout
 from backspan.cli import parameters as p
+from backspan.cli.pushing import push as push
 from backspan.errors import InputError
 
 if TYPE_CHECKING:
@@ -83,50 +82,6 @@ def submit(
         _report_job(client, job["id"], as_json)
     elif as_json:
         print(json.dumps(job))
-
-
-def push(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Run files or torch.profiler traces.")],
-    server: p.Server = p.DEFAULT_SERVER,
-    token: p.Token = None,
-    project: p.Project = "default",
-    name: p.Name = None,
-    tags: p.Tags = None,
-    notes: p.Notes = "",
-    commit: Annotated[str | None, typer.Option(help="The git commit, for a trace that does not say.")] = None,
-    wait: Annotated[bool, typer.Option(help="Wait until the server has read each file.")] = True,
-    as_json: p.AsJson = False,
-) -> None:
-    """Upload run files or traces. Pushing a file again with the same options makes no second run."""
-    from backspan.client import Client
-
-    if missing := [path for path in files if not path.is_file()]:
-        raise InputError(
-            f"{missing[0]} is a folder; name its files." if missing[0].is_dir() else f"There is no file {missing[0]}."
-        )
-    client = Client(server, token)
-    given = {"project": project, "name": name, "tag": tags, "notes": notes, "git_commit": commit}
-    runs, problems = [], []
-    for path in files:
-        params = {
-            key: value
-            for key, value in {**given, "filename": os.fsencode(path.name).decode(errors="replace")}.items()
-            if value
-        }
-        try:
-            run_id = client.upload("/runs", path, params=params, headers={"Idempotency-Key": _digest(path, params)})
-            runs.append(client.wait_for_run(run_id, lambda: not wait))
-        except (InputError, OSError) as error:
-            problems.append(f"{path}: {error}")
-            continue
-        if runs[-1]["status"] == "failed":
-            problems.append(f"{path}: {runs[-1]['error']}")
-        else:
-            print(f"{params['filename']}: {client.url}/runs/{run_id}", file=sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(json.dumps(runs))
-    if problems:
-        raise InputError("\n".join(problems))
 
 
 def follow_job(client: "Client", job_id: str, *, show_log: bool) -> Any:
@@ -205,11 +160,3 @@ def _variables(assignments: list[str]) -> dict[str, str]:
     if bad := [text for text in assignments if "=" not in text]:
         raise InputError(f"--env takes NAME=VALUE, not {bad[0]!r}.")
     return {name: value for name, _, value in (text.partition("=") for text in assignments)}
-
-
-def _digest(path: Path, params: object) -> str:
-    digest = hashlib.sha256(json.dumps(params, sort_keys=True).encode())
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -1,6 +1,5 @@
 """Prints reports in the terminal."""
 
-import re
 import sys
 
 import msgspec
@@ -9,11 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from backspan.analysis.schema import Report, Timing
+from backspan.cli import render_analyses
+from backspan.cli.units import duration, plain
 
 _ROWS = 8
 _BAR_WIDTH = 30
 _COLOURS = {"data": "yellow", "forward": "blue", "backward": "red", "optimizer": "green", "other": "bright_black"}
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def print_reports(reports: list[tuple[str, Report]], as_json: bool) -> None:
@@ -26,25 +26,17 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool) -> None:
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
     for title, report in reports:
         console.print()
-        console.print(Text(_plain(title), "bold"), Text(_plain(report.provenance.hardware or ""), "dim"), sep="  ")
-        for block in (_headline(report), _phases(report), _costliest(report)):
+        console.print(Text(plain(title), "bold"), Text(plain(report.provenance.hardware or ""), "dim"), sep="  ")
+        blocks: list[Text | Table] = [_headline(report), _phases(report), _costliest(report)]
+        if report.ranks:
+            blocks[:0] = [render_analyses.straggler(report), render_analyses.ranks(report)]
+        if (analyses := render_analyses.analyses(report)).rows:
+            blocks.append(analyses)
+        for block in blocks:
             console.print(block)
             console.print()
         for warning in report.warnings:
-            console.print(Text.assemble(("Warning: ", "yellow"), _plain(warning)))
-
-
-def duration(us: float) -> str:
-    """Three significant digits in the unit that suits."""
-    for unit, size in (("s", 1e6), ("ms", 1e3), ("µs", 1.0)):
-        value = abs(us) / size
-        if value >= 0.9995 or size == 1:
-            return f"{us / size:.{0 if value >= 99.95 or not us else 1 if value >= 9.995 else 2}f} {unit}"
-    raise AssertionError
-
-
-def _plain(text: str) -> str:
-    return _CONTROL.sub(" ", text)
+            console.print(Text.assemble(("Warning: ", "yellow"), plain(warning)))
 
 
 def _headline(report: Report) -> Text:
@@ -54,6 +46,8 @@ def _headline(report: Report) -> Text:
         text = Text.assemble("Step: ", (profiled, "bold"), "; not measured without the profiler")
     else:
         text = Text.assemble("Step: ", (duration(steps.unprofiled_median_us), "bold"), f" with no profiler, {profiled}")
+    if report.ranks:
+        text = Text.assemble((f"Rank {report.rank}", "bold"), (" (--rank shows another)\n", "dim"), text)
     if ratio is not None:
         text.append(f"\nBackward takes {ratio:.1f}× the forward pass, in {report.gradient.nodes:,.0f} nodes")
     text.append(f"\nBelow: {report.clock} time per profiled step, of a mean {duration(steps.mean_us)}", "dim")
@@ -84,18 +78,21 @@ def _costliest(report: Report) -> Table:
     table.add_column("line" if by_line else "op", no_wrap=True, overflow="ellipsis", ratio=1)
     rows: list[tuple[Timing, Text]]
     if by_line:
-        places = [_plain(f"{row.file}:{row.line}") for row in report.lines[:_ROWS]]
+        places = [plain(f"{row.file}:{row.line}") for row in report.lines[:_ROWS]]
         width = max(map(len, places))
         rows = [
-            (row, Text.assemble((place.ljust(width), "cyan"), "  ", _plain(row.source or "")))
+            (row, Text.assemble((place.ljust(width), "cyan"), "  ", plain(row.source or "")))
             for row, place in zip(report.lines, places, strict=False)
         ]
     else:
-        rows = [(row, Text(_plain(row.name))) for row in report.ops[:_ROWS]]
+        rows = [
+            (row, Text.assemble(plain(row.name), (f"  {row.role}" if row.role else "", "dim")))
+            for row in report.ops[:_ROWS]
+        ]
     for row, label in rows:
         share = _share(report, row.forward_us + row.backward_us)
         table.add_row(duration(row.forward_us), duration(row.backward_us), share, label)
     for rest in report.rest if by_line else report.op_rest:
         if abs(rest.us) >= 0.01 * report.steps.mean_us:
-            table.add_row("", "", _share(report, rest.us), _plain(f"{rest.name}: {duration(rest.us)}"), style="dim")
+            table.add_row("", "", _share(report, rest.us), plain(f"{rest.name}: {duration(rest.us)}"), style="dim")
     return table

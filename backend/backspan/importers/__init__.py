@@ -9,6 +9,7 @@ from pathlib import Path
 from backspan.errors import InputError
 from backspan.importers import kineto, run_file
 from backspan.importers.archives import Unpacker
+from backspan.importers.chrome_json import read_header
 from backspan.importers.ranks import sort_into_ranks
 from backspan.importers.source import Content, Progress, Source, no_progress
 from backspan.recording import Recording
@@ -24,8 +25,12 @@ class Rank:
 
     # None for a lone file, which may name its rank itself.
     number: int | None
-    size_bytes: int
+    sources: list[Source]
     read: Callable[[Progress], Recording]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(source.size_bytes for source in self.sources)
 
 
 @dataclass
@@ -56,7 +61,7 @@ def open_run(paths: Sequence[Path]) -> Iterator[Run]:
             source = Source.of_path(path, str(path))
             members = unpacker.members(source)
             if members is None and len(paths) == 1:
-                yield Run([Rank(None, source.size_bytes, partial(_reader(source), source))])
+                yield Run([Rank(None, [source], partial(_reader(source), source))])
                 return
             if members is None:
                 _insist_on_trace(source)
@@ -66,28 +71,29 @@ def open_run(paths: Sequence[Path]) -> Iterator[Run]:
                     raise InputError(f"{path} is a run file, which is a whole run and no rank of another.")
                 if unpacker.warnings:
                     raise InputError("The run file is damaged or cut off.")
-                yield Run([Rank(None, source.size_bytes, partial(run_file.read, by_name))])
+                yield Run([Rank(None, [source], partial(run_file.read, by_name))])
                 return
             files += [source] if members is None else members
         if len(files) == 1 and kineto.detect(files[0]):
-            yield Run([Rank(None, files[0].size_bytes, partial(kineto.read, files[0]))], unpacker.warnings)
+            yield Run([Rank(None, files, partial(kineto.read, files[0]))], unpacker.warnings)
             return
         ranks = sort_into_ranks(files)
         yield Run(
-            [
-                Rank(number, sum(source.size_bytes for source in sources), partial(kineto.read_process, sources))
-                for number, sources in ranks.sources.items()
-            ],
+            [Rank(number, sources, partial(kineto.read_process, sources)) for number, sources in ranks.sources.items()],
             unpacker.warnings + ranks.warnings,
         )
 
 
-def are_ranks(paths: Sequence[Path]) -> bool:
-    """Whether these are traces that each name another rank of a job of one size."""
+def declared_ranks(paths: Sequence[Path]) -> list[int] | None:
+    """The rank of each, if these are several traces that each name another rank of a job of one size."""
+    if len(paths) < 2:
+        return None
     try:
-        return len(paths) > 1 and sort_into_ranks([Source.of_path(path) for path in paths]).are_declared
+        named = [read_header(Content(Source.of_path(path)), to_the_end=False).distribution for path in paths]
     except InputError:
-        return False
+        return None
+    ranks, sizes = [one.rank for one in named if one.rank is not None], {one.world_size for one in named}
+    return ranks if len(set(ranks)) == len(paths) and len(sizes) == 1 and None not in sizes else None
 
 
 def _reader(source: Source) -> Callable[[Source, Progress], Recording]:

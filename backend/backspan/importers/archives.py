@@ -37,10 +37,11 @@ class Unpacker(contextlib.ExitStack):
 
     def members(self, source: Source, depth: int = 1) -> list[Source] | None:
         """None for a file that is no archive. Archives in an archive are opened too."""
-        head = source.head() if depth <= _MOST_DEPTH else b""
-        if head.startswith((_ZIP_MAGIC, b"PK\x05\x06")):
+        if depth > _MOST_DEPTH:
+            return None
+        if source.head().startswith((_ZIP_MAGIC, b"PK\x05\x06")):
             found = self._zip(source)
-        elif head[257:262] == b"ustar":
+        elif source.is_tar():
             found = self._tar(source)
         else:
             return None
@@ -48,7 +49,7 @@ class Unpacker(contextlib.ExitStack):
 
     def expanded(self, found: list[Source], depth: int = 1) -> list[Source]:
         """Replace each archive by its members. Checkpoints are zip files too, so here the name must say it."""
-        expanded = []
+        expanded: list[Source] = []
         for source in found:
             inside = None
             if source.name.lower().endswith((".zip", ".tar", ".tgz")) or ".tar." in source.name.lower():

@@ -1,6 +1,7 @@
 """The fields of a Chrome trace's events that are used. The decoder skips all others."""
 
-from typing import Generic, TypeVar
+from decimal import Decimal
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, field
@@ -47,3 +48,10 @@ class Event(msgspec.Struct, Generic[_Time], gc=False):
     dur: float | None = None
     id: int | str | None = None
     args: Args | None = None
+
+
+# Of a list of events, by the type of their times. Any number can be written as a string.
+DECODERS: dict[type, msgspec.json.Decoder[Any]] = {
+    float: msgspec.json.Decoder(list[Event[float]], strict=False),
+    Decimal: msgspec.json.Decoder(list[Event[Decimal]], strict=False),
+}

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import msgspec
 
 from backspan.errors import InputError, LimitError
-from backspan.importers.chrome_events import Event
+from backspan.importers.chrome_events import DECODERS, Event
 from backspan.importers.salvage import Salvage, event_starts
 from backspan.importers.source import Content
 
@@ -70,14 +70,14 @@ class Header:
         )
 
 
-def read_header(content: Content) -> Header:
+def read_header(content: Content, to_the_end: bool = True) -> Header:
     """Without decoding the events. Reads on to the file's end only if the rank is not named before them."""
     chunks = content.text()
     head, held = _split_at_events(chunks, content)
     if not head and next(event_starts(held), None) is None:
         raise InputError("This JSON file is no profiler trace: it is a list of something other than events.")
     header = Header.of(head)
-    if header.distribution.rank is not None:
+    if header.distribution.rank is not None or not to_the_end:
         return header
     last = collections.deque(itertools.chain([held], chunks), 2)
     return Header.of(head + b"".join(last).decode(errors="replace"))
@@ -125,7 +125,7 @@ class EventReader:
         time = self._time_for(text)
         try:
             array = b"".join([b"[", memoryview(text)[: _without_separators(text)], b"]"])
-            events: list[Event[Any]] = msgspec.json.decode(array, type=list[Event[time]], strict=False)
+            events: list[Event[Any]] = DECODERS[time].decode(array)
         except (msgspec.DecodeError, UnicodeDecodeError):
             events = self._salvage.events(text, time)
         self._count += len(events)

@@ -21,8 +21,6 @@ class Ranks:
 
     sources: dict[int, list[Source]]
     warnings: list[str]
-    # Whether every trace names its rank itself, and each another.
-    are_declared: bool
 
 
 def sort_into_ranks(files: list[Source]) -> Ranks:
@@ -53,8 +51,7 @@ def sort_into_ranks(files: list[Source]) -> Ranks:
             f"Some traces do not name their rank, and may not be of one job. In the order of their names, rank "
             f"{listed}{', and so on' if len(numbered) > 8 else ''}."
         )
-    declared = {header.distribution.rank for _, header in traces} - {None}
-    return Ranks(dict(sorted(ranks.items())), warnings, bool(sizes) and len(declared) == len(files))
+    return Ranks(dict(sorted(ranks.items())), warnings)
 
 
 def _traces(files: list[Source]) -> tuple[list[tuple[Source, Header]], list[str]]:

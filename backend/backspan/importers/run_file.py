@@ -80,7 +80,7 @@ class _Labels(msgspec.Struct):
     modules: list[ModuleName]
     marks: list[Annotated[int, msgspec.Meta(ge=-1, lt=2**62)]]
     ranges: dict[str, str]
-    saved: list[tuple[_Index, Annotated[int, msgspec.Meta(ge=0, lt=2**50)], bool]] | None = None
+    saved: list[tuple[_Index, Annotated[int, msgspec.Meta(ge=NONE, lt=2**50)], bool]] | None = None
 
 
 def detect(members: Members) -> bool:

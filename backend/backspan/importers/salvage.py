@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from backspan.errors import InputError
-from backspan.importers.chrome_events import Args, Event
+from backspan.importers.chrome_events import DECODERS, Args, Event
 
 # An object whose first members lead to "ph" or "args". Nothing inside an event looks like that.
 _EVENT_START = re.compile(
@@ -46,7 +46,7 @@ class Salvage:
 
     def events(self, text: bytes, time: Any) -> list[Event[Any]]:
         """`text` runs from the start of one event to that of another."""
-        decode = msgspec.json.Decoder(list[Event[time]], strict=False).decode
+        decode = DECODERS[time].decode
         starts = sorted({0, *event_starts(text)})
         events = []
         for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
@@ -85,9 +85,10 @@ class Salvage:
 
     def _decode(self, text: str, time: Any) -> Event[Any] | None:
         try:
-            return msgspec.json.decode(text, type=Event[time], strict=False)
+            event: Event[Any] = DECODERS[time].decode(f"[{text}]")[0]
         except msgspec.DecodeError:
             return None
+        return event
 
     def warnings(self) -> list[str]:
         sentences = [
@@ -148,9 +149,9 @@ def _field_by_field(text: str, time: Any) -> Event[Any] | None:
         else:
             setattr(args, field.name, _converted(value, field.type))
     return Event(
-        _converted(found["ph"], str) or "",
-        *(_converted(found.get(name), str) for name in ("cat", "name")),
-        *(_converted(found.get(name), int | float | str) for name in ("pid", "tid")),
+        ph=_converted(found["ph"], str) or "",
+        **{name: _converted(found.get(name), str) for name in ("cat", "name")},
+        **{name: _converted(found.get(name), int | float | str) for name in ("pid", "tid")},
         ts=_converted(found.get("ts"), time),
         dur=_converted(found.get("dur"), float),
         id=_converted(found.get("id"), int | str),

@@ -13,7 +13,7 @@ import sys
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,9 @@ class Source:
         with contextlib.closing(Content(self).decompressed()) as chunks:
             return next(chunks, b"")
 
+    def is_tar(self) -> bool:
+        return self.head()[257:262] == b"ustar"
+
 
 @contextlib.contextmanager
 def _readable() -> Iterator[None]:
@@ -113,7 +116,7 @@ class Content:
                     decoder = codecs.getincrementaldecoder(encoding)("replace")
             yield decoder.decode(chunk).encode() if decoder else chunk
 
-    def decompressed(self) -> Any:
+    def decompressed(self) -> Generator[bytes, None, None]:
         with self._source.open() as raw, contextlib.ExitStack() as layers:
             parts: list[bytes] = []
             held = 0

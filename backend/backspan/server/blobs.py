@@ -18,8 +18,8 @@ class Blobs:
     def upload(self, run_id: str) -> Path:
         return self._root / "runs" / run_id / "upload"
 
-    def events(self, run_id: str) -> Path:
-        return self._root / "runs" / run_id / "events.parquet"
+    def events(self, run_id: str, name: str = "events.parquet") -> Path:
+        return self._root / "runs" / run_id / name
 
     def job_code(self, job_id: str) -> Path:
         return self._root / "jobs" / f"{job_id}.zip"

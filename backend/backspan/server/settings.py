@@ -16,7 +16,7 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("backspan"))
     require_login: bool = False
     allowed_hosts: list[str] = Field(default_factory=list)
-    max_upload_bytes: PositiveInt = 4 << 30
+    max_upload_bytes: PositiveInt = 32 << 30
     lease_s: PositiveFloat = 20
     max_attempts: PositiveInt = 3
 

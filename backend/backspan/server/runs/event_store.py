@@ -20,6 +20,6 @@ def read_timeline(path: Path) -> Timeline:
         table = file.read()
     return Timeline(
         msgspec.json.decode(table.schema.metadata[b"layout"], type=Layout),
-        Spans(*(table[column.name].to_numpy() for column in fields(Spans))),
+        Spans(*(table[column.name].to_numpy() for column in fields(Spans) if column.name in table.column_names)),
         msgspec.json.decode(table.schema.metadata[b"texts"], type=list[str]),
     )

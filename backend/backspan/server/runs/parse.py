@@ -1,45 +1,71 @@
 """Reads one upload in a process of its own, so that a huge or hostile file cannot take the server down.
 
-`python -m backspan.server.runs.parse UPLOAD FOLDER` leaves the result and the events in FOLDER.
+`python -m backspan.server.runs.parse UPLOAD FOLDER` leaves the result and each rank's events in FOLDER.
 """
 
 import os
 import signal
 import sys
-from dataclasses import dataclass
+import tempfile
+import time
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
-from backspan.analysis.attribution import attribute
-from backspan.analysis.report import build_report
+from backspan.analysis.attribution import Attribution
 from backspan.analysis.schema import Report
 from backspan.analysis.timeline import build_timeline
 from backspan.errors import InputError
-from backspan.importers import load
+from backspan.reading import read_reports
+from backspan.recording import Recording
 from backspan.server.runs.event_store import write_timeline
 
 RESULT = "result.json"
 EVENTS = "events.parquet"
 REFUSAL = "refusal.txt"
+PROGRESS = "progress.txt"
+_PROGRESS_S = 0.5
 
 
 @dataclass
 class Parsed:
     name: str | None
+    # Of the lowest rank.
     report: Report
     sources: dict[str, str]
+    other_ranks: list[Report] = field(default_factory=list)
+
+
+def events_name(position: int) -> str:
+    """Of the rank at this place among the run's ranks."""
+    return f"events-{position}.parquet" if position else EVENTS
 
 
 def parse(upload: Path, folder: Path) -> None:
+    server, told = os.getppid(), time.monotonic()
+    ranks: list[tuple[str | None, dict[str, str]]] = []
+
+    def tell(share: float) -> None:
+        nonlocal told
+        if os.getppid() != server:
+            sys.exit("The server is gone, and reads the upload again when it is back.")
+        if time.monotonic() - told > _PROGRESS_S:
+            told = time.monotonic()
+            (folder / PROGRESS).write_text(f"{share:.3f}\n")
+
+    def keep(recording: Recording, attribution: Attribution) -> None:
+        write_timeline(build_timeline(attribution), folder / events_name(len(ranks)))
+        ranks.append((recording.origin.name, recording.sources))
+
     try:
-        recording = load(upload)
+        first, *others = read_reports([upload], tell, keep)
     except InputError as error:
         (folder / REFUSAL).write_text(str(error), "utf-8")
         return
-    attribution = attribute(recording)
-    write_timeline(build_timeline(attribution), folder / EVENTS)
-    parsed = Parsed(recording.origin.name, build_report(recording, attribution), recording.sources)
+    name, sources = ranks[0]
+    # The table of ranks is stored once, from the first.
+    parsed = Parsed(name, first, sources, [replace(report, ranks=[]) for report in others])
     (folder / RESULT).write_bytes(msgspec.json.encode(parsed))
 
 
@@ -48,4 +74,6 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A job may be timing its steps on this machine.
     os.nice(10)
+    # An archive is unpacked on the data folder's disk, and removed with the rest if this process is killed.
+    tempfile.tempdir = sys.argv[2]
     parse(Path(sys.argv[1]), Path(sys.argv[2]))

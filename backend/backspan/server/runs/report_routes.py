@@ -8,7 +8,7 @@ from fastapi import HTTPException, Response
 from backspan.analysis.schema import Report
 from backspan.server.auth.access import member, router_for
 from backspan.server.runs import export, schemas
-from backspan.server.runs.lookup import find_ready_run
+from backspan.server.runs.lookup import RankQuery, find_rank, find_ready_run
 from backspan.server.runs.report_store import load_report
 from backspan.server.runs.tables import SourceFile
 from backspan.server.services import Services, Shared
@@ -16,23 +16,28 @@ from backspan.server.services import Services, Shared
 router = router_for(member, "reports")
 
 
-def _report(services: Services, run_id: str) -> Report:
+def _report(services: Services, run_id: str, rank: int | None) -> Report:
     with services.database.read() as session:
-        return load_report(session, find_ready_run(session, run_id))
+        run = find_ready_run(session, run_id)
+        return load_report(session, run, find_rank(session, run, rank)[0])
 
 
 @router.get("/runs/{run_id}/report", response_model=Report)
-def get_report(services: Shared, run_id: str) -> Response:
-    return Response(msgspec.json.encode(_report(services, run_id)), media_type="application/json")
+def get_report(services: Shared, run_id: str, rank: RankQuery = None) -> Response:
+    return Response(msgspec.json.encode(_report(services, run_id, rank)), media_type="application/json")
 
 
 @router.get("/runs/{run_id}/tables/{table}", response_class=Response)
 def export_table(
-    services: Shared, run_id: str, table: export.TableName, format: Literal["csv", "json"] = "json"
+    services: Shared,
+    run_id: str,
+    table: export.TableName,
+    format: Literal["csv", "json"] = "json",
+    rank: RankQuery = None,
 ) -> Response:
     """One table with its remainders."""
     write, media_type = (export.as_csv, "text/csv") if format == "csv" else (export.as_json, "application/json")
-    content = write(_report(services, run_id), table)
+    content = write(_report(services, run_id, rank), table)
     headers = {"Content-Disposition": f'attachment; filename="{run_id}-{table}.{format}"'}
     return Response(content, media_type=media_type, headers=headers)
 

@@ -7,6 +7,7 @@ from fastapi import Header, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 from sqlalchemy import func, select
 
+from backspan.importers.suffix import suffix_of
 from backspan.server.auth.access import member, router_for
 from backspan.server.fields import Created, Limit, Offset, Page
 from backspan.server.listing import has_words, page_of
@@ -27,7 +28,7 @@ async def upload_run(
     new: Annotated[schemas.NewRun, Query()],
     idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
 ) -> Created:
-    """Upload a run file or a torch.profiler trace. The reply comes once the bytes are durable."""
+    """Upload a run file, a trace, or a zip or tar of all ranks' traces. The reply comes once the bytes are durable."""
     key = json.dumps([new.project, idempotency_key]) if idempotency_key else None
     return Created(id=await receive_run(services, request, new, key))
 
@@ -106,6 +107,4 @@ def download_run(services: Shared, run_id: str) -> FileResponse:
         path = services.blobs.upload(find_run(session, run_id).id)
     if not path.exists():
         raise HTTPException(410, "The run's file is no longer in the data folder.")
-    with path.open("rb") as file:
-        suffix = {b"PK": "backspan", b"\x1f\x8b": "json.gz"}.get(file.read(2), "json")
-    return FileResponse(path, media_type="application/octet-stream", filename=f"{run_id}.{suffix}")
+    return FileResponse(path, media_type="application/octet-stream", filename=f"{run_id}.{suffix_of(path)}")

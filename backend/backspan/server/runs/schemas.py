@@ -36,6 +36,7 @@ class Run(BaseModel):
     hardware: str | None
     status: RunStatus
     error: str | None
+    progress: float | None = Field(description="While a large file is being read: the share that is done.")
     created_at: datetime
     size_bytes: int
     step_us: float | None = Field(description="The median profiled step.")

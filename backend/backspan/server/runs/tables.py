@@ -13,7 +13,12 @@ RunStatus = Literal["processing", "ready", "failed"]
 
 
 class _OfRun:
-    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True, sort_order=-1)
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True, sort_order=-2)
+
+
+class _OfRank(_OfRun):
+    # 0 for a recording that names none.
+    rank: Mapped[int] = mapped_column(primary_key=True, server_default="0", sort_order=-1)
 
 
 class Tag(_OfRun, Base):
@@ -45,7 +50,10 @@ class Run(Base):
     unprofiled_step_us: Mapped[float | None] = mapped_column(Double)
     gradient_ratio: Mapped[float | None] = mapped_column(Double)
     costliest: Mapped[str | None]
-    # The parts of the report that are no table.
+    # While it is being read: the share that is done.
+    progress: Mapped[float | None] = mapped_column(Double)
+    analysis_version: Mapped[int] = mapped_column(server_default="1")
+    # The parts of the report that all ranks share.
     summary: Mapped[dict[str, Any] | None] = mapped_column(JSON, deferred=True)
 
     project: Mapped[Project] = relationship(lazy="joined")
@@ -54,7 +62,14 @@ class Run(Base):
     )
 
 
-class Step(_OfRun, Base):
+class Rank(_OfRank, Base):
+    __tablename__ = "ranks"
+
+    # The parts of its report that are no table.
+    summary: Mapped[dict[str, Any]] = mapped_column(JSON)
+
+
+class Step(_OfRank, Base):
     __tablename__ = "steps"
 
     profiled: Mapped[bool] = mapped_column(primary_key=True)
@@ -62,7 +77,7 @@ class Step(_OfRun, Base):
     duration_us: Mapped[float] = mapped_column(Double)
 
 
-class Timing(_OfRun, Base):
+class Timing(_OfRank, Base):
     """A row of one of a report's tables. Columns are named as in the report, and null where that table has none."""
 
     __tablename__ = "timings"

@@ -15,11 +15,13 @@ from backspan.analysis.timeline import BUCKETS_PER_TILE, Layout, TileCutter, Tim
 from backspan.recording import NONE
 from backspan.server.auth.access import member, router_for
 from backspan.server.runs.event_store import read_timeline
-from backspan.server.runs.lookup import find_ready_run
+from backspan.server.runs.lookup import RankQuery, find_rank, find_ready_run
+from backspan.server.runs.parse import events_name
+from backspan.server.runs.report_store import ANALYSIS_VERSION
 from backspan.server.services import Services, Shared
 
 router = router_for(member, "timeline")
-_TEXT_COLUMNS = ("name", "op", "file", "module", "shape")
+_TEXT_COLUMNS = ("name", "op", "file", "module", "shape", "role")
 # A page asks for several tiles at once, and the file should be read only for the first.
 _loading = threading.Lock()
 
@@ -29,7 +31,7 @@ class Tile:
     """Parallel lists, with an entry for each row and bucket in which spans start.
 
     `count` and `busy_ns` cover all those spans; the rest describe the longest. `phase` indexes data, forward,
-    backward, optimizer and other; `name`, `op`, `file`, `module` and `shape` index `texts`. -1 is unknown.
+    backward, optimizer and other; `name`, `op`, `file`, `module`, `shape` and `role` index `texts`. -1 is unknown.
     """
 
     row: list[int]
@@ -42,29 +44,32 @@ class Tile:
     line: list[int]
     module: list[int]
     shape: list[int]
+    role: list[int]
     count: list[int]
     busy_ns: list[int]
     texts: list[str]
 
 
 @functools.lru_cache(maxsize=4)
-def _load(path: Path) -> tuple[Timeline, TileCutter]:
+def _load(path: Path, written_ns: int) -> tuple[Timeline, TileCutter]:
     timeline = read_timeline(path)
     return timeline, TileCutter(timeline.spans)
 
 
-def _timeline(services: Services, run_id: str) -> tuple[Timeline, TileCutter]:
+def _timeline(services: Services, run_id: str, rank: int | None) -> tuple[Timeline, TileCutter, bool]:
+    """Also says whether the timeline is final, which it is not while the run waits to be analysed again."""
     with services.database.read() as session:
-        path = services.blobs.events(find_ready_run(session, run_id).id)
+        run = find_ready_run(session, run_id)
+        path = services.blobs.events(run.id, events_name(find_rank(session, run, rank)[1]))
     if not path.exists():
         raise HTTPException(410, "The run's events are no longer in the data folder, so its timeline is gone.")
     with _loading:
-        return _load(path)
+        return (*_load(path, path.stat().st_mtime_ns), run.analysis_version >= ANALYSIS_VERSION)
 
 
 @router.get("/runs/{run_id}/timeline")
-def get_timeline(services: Shared, run_id: str) -> Layout:
-    return _timeline(services, run_id)[0].layout
+def get_timeline(services: Shared, run_id: str, rank: RankQuery = None) -> Layout:
+    return _timeline(services, run_id, rank)[0].layout
 
 
 @router.get("/runs/{run_id}/timeline/{level}/{index}", response_model=Tile)
@@ -73,8 +78,9 @@ def get_tile(
     run_id: str,
     level: Annotated[int, InPath(ge=0, le=50, description="A bucket is 2**level nanoseconds wide.")],
     index: Annotated[int, InPath(ge=0)],
+    rank: RankQuery = None,
 ) -> Response:
-    timeline, cutter = _timeline(services, run_id)
+    timeline, cutter, is_final = _timeline(services, run_id, rank)
     if (index * BUCKETS_PER_TILE) << level > timeline.layout.duration_ns:
         raise HTTPException(404, "The tile lies past the end of the recording.")
     buckets = cutter.cut(level, index)
@@ -86,5 +92,5 @@ def get_tile(
     tile = Tile(
         **{name: values.tolist() for name, values in columns.items()}, texts=[timeline.texts[at] for at in used]
     )
-    headers = {"Cache-Control": "private, max-age=3600, immutable"}
+    headers = {"Cache-Control": "private, max-age=3600, immutable" if is_final else "no-store"}
     return Response(msgspec.json.encode(tile), media_type="application/json", headers=headers)

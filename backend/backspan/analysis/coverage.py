@@ -1,0 +1,108 @@
+"""What a recording lacks, and how to get it."""
+
+import numpy as np
+
+from backspan.analysis.attribution import Attribution
+from backspan.analysis.charges import Rest
+from backspan.analysis.links import launches_kernel
+from backspan.analysis.schema import Level
+from backspan.recording import NONE, Kind
+
+_OWN = "`backspan run` or `backspan.profile`"
+# Less than this is the usual error in matching the device's clock to the host's.
+_SKEW_NS = 100_000
+_ON_DEVICE = ("nccl:", "aten::cudnn_", "aten::miopen_")
+
+
+def find_levels(attribution: Attribution) -> list[Level]:
+    recording = attribution.detailed.structure.recording
+    is_own = attribution.detail is not None
+
+    def flag(name: str) -> str:
+        return "a run that lasts until its detail steps" if is_own else f"`{name}=True`"
+
+    return [
+        Level("ops", bool((recording.events.kind == Kind.OP).any()), "`ProfilerActivity.CPU`"),
+        Level("kernels", attribution.clock == "device", "a GPU" if is_own else "`ProfilerActivity.CUDA`, on a GPU"),
+        Level("shapes and FLOPs", bool(recording.shapes), flag("record_shapes")),
+        Level("memory", recording.allocations is not None, flag("profile_memory")),
+        Level("functions", attribution.level != "op", "`with_stack=True`"),
+        Level("modules", is_own or bool(attribution.labels.modules), "`with_stack=True`, from torch 1.11 on"),
+        Level("lines", attribution.level == "line", _OWN),
+        Level("saved for backward", recording.saved is not None, f"{_OWN}, with a backward pass in the detail steps"),
+    ]
+
+
+def lacks_its_device(attribution: Attribution) -> bool:
+    """Whether the ops ran on a device whose work was not recorded, so that their host time is only the launch."""
+    recording, links = attribution.structure.recording, attribution.structure.links
+    events = recording.events
+    if attribution.clock == "device":
+        return False
+    # Only a device gives the autograd engine threads of its own.
+    on_engine = recording.lanes_of(links.is_node) & ~recording.lanes_of((events.kind == Kind.OP) & (links.node == NONE))
+    return bool(
+        (on_engine.any() and links.is_maker.any())
+        or launches_kernel(recording).any()
+        or recording.names_that(lambda name: name.startswith(_ON_DEVICE)).any()
+        or (recording.allocations is not None and recording.allocations.on_device.any())
+    )
+
+
+def find_gaps(attribution: Attribution) -> list[str]:
+    return [*_missing_levels(attribution), *_missing_forward(attribution), *_missing_device_work(attribution)]
+
+
+def _missing_levels(attribution: Attribution) -> list[str]:
+    recording = attribution.structure.recording
+    if not (recording.events.kind == Kind.OP).any():
+        return ["No host ops were recorded, so nothing is linked to an op or phase. Add ProfilerActivity.CPU."]
+    if attribution.detail is not None:
+        return []
+    gaps = {
+        "op": [f"This trace has no stacks. `with_stack=True` gives functions and modules, and {_OWN} exact lines."],
+        "function": [f"This trace has functions but no lines, and numbers its modules. {_OWN} records both exactly."],
+        "line": [],
+    }[attribution.level]
+    if not recording.shapes:
+        gaps.append("Input shapes were not recorded. Pass record_shapes=True to torch.profiler.")
+    return gaps
+
+
+def _missing_forward(attribution: Attribution) -> list[str]:
+    charges = attribution.ledger.charges
+    duration_ns = charges.pieces.duration_ns
+    unlinked_ns = duration_ns[charges.rest == Rest.UNLINKED].sum()
+    backward_ns = duration_ns[charges.is_backward & (charges.pieces.rest == NONE)].sum()
+    if unlinked_ns <= 0.01 * backward_ns:
+        return []
+    return [
+        f"{unlinked_ns / backward_ns:.0%} of the backward time belongs to forward ops that the recording "
+        "does not hold or does not number, and is listed apart."
+    ]
+
+
+def _missing_device_work(attribution: Attribution) -> list[str]:
+    recording, links = attribution.structure.recording, attribution.structure.links
+    events, pieces = recording.events, attribution.ledger.charges.pieces
+    gaps = []
+    if lacks_its_device(attribution):
+        gaps.append(
+            "The ops ran on a GPU, but none of its work is in the trace, so these are only the times of launching it. "
+            "Record with ProfilerActivity.CUDA."
+        )
+    if lost := np.count_nonzero(links.lost_launches(recording)):
+        launched = np.count_nonzero(launches_kernel(recording))
+        gaps.append(f"{lost} of {launched} kernel launches have no kernel, so device time is too low.")
+    is_work = pieces.work != NONE
+    orphans_ns, work_ns = (pieces.duration_ns[rows].sum() for rows in (is_work & (pieces.event == NONE), is_work))
+    if orphans_ns > 0.01 * work_ns:
+        gaps.append(f"{orphans_ns / work_ns:.0%} of the steps' device work has no recorded launch, and so no op.")
+    work = np.flatnonzero(links.launch != NONE)
+    early_ns = events.start_ns[links.launch[work]] - events.start_ns[work]
+    if early := np.count_nonzero(early_ns > _SKEW_NS):
+        gaps.append(
+            f"{early} kernels or copies start before their own launch, by up to {early_ns.max() / 1e6:.1f} ms. The "
+            "device's clock is off, so trust their durations but not the idle time."
+        )
+    return gaps

@@ -1,0 +1,135 @@
+"""Memory over time, its peak, and what is alive then."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from backspan.analysis.attribution import Attribution
+from backspan.analysis.charges import REST_NAMES, Rest, classify
+from backspan.analysis.memory import saved_on_clock
+from backspan.analysis.phases import PHASE_NAMES
+from backspan.analysis.schema import Alive, Held, MemoryPool
+from backspan.analysis.sums import group_by, to_us
+from backspan.recording import NONE, Allocations, Ints, pick
+
+_BUCKETS = 600
+_EARLIER = "Allocated before the recording"
+
+
+def find_memory(attribution: Attribution) -> list[MemoryPool]:
+    """One entry for each device, and last the host."""
+    saved = saved_on_clock(attribution)
+    attribution = attribution.detailed
+    allocations = attribution.structure.recording.allocations
+    if allocations is None:
+        return []
+    side = np.where(allocations.on_device, np.clip(allocations.device, 0, 1023), 1024)
+    pools = [
+        _pool(attribution, "Host" if index == 1024 else f"GPU {index}", allocations.select(side == index))
+        for index in np.flatnonzero(np.bincount(side)).tolist()
+    ]
+    if saved is not None:
+        pools[0].saved_bytes = int(saved.size_bytes[saved.size_bytes != NONE].sum())
+        pools[0].hiding_nodes = int(np.count_nonzero(saved.size_bytes == NONE))
+    return pools
+
+
+def _pool(attribution: Attribution, name: str, allocations: Allocations) -> MemoryPool:
+    steps = attribution.structure.recording.steps
+    time_ns, counted = allocations.time_ns, allocations.allocated_bytes
+    has_counter = bool(np.count_nonzero(counted != NONE) > len(counted) / 2)
+    level = np.cumsum(allocations.size_bytes)
+    if has_counter:
+        # An event that lacks the count continues from the last that has it.
+        known = np.maximum.accumulate(np.where(counted != NONE, np.arange(len(counted)), (counted != NONE).argmax()))
+        level = level + (counted - level)[known]
+    top = int(level.argmax())
+    start_bytes = int(level[0] - allocations.size_bytes[0])
+    peak_bytes = max(int(level[top]), start_bytes)
+    top = top if level[top] >= start_bytes else NONE
+    peak_ns = time_ns[max(top, 0)][None]
+    step = int(steps.containing(peak_ns)[0])
+    shown = _outline(time_ns, level)
+    reserved = int(allocations.reserved_bytes.max())
+    return MemoryPool(
+        name=name,
+        includes_earlier=has_counter and name != "Host",
+        start_bytes=start_bytes,
+        peak_bytes=peak_bytes,
+        peak_us=to_us(peak_ns)[0],
+        peak_step=step + 1 if step != NONE else None,
+        peak_phase=PHASE_NAMES[attribution.phases.at(peak_ns)[0]],
+        reserved_bytes=reserved if reserved > 0 else None,
+        time_us=to_us(time_ns[shown]),
+        allocated_bytes=level[shown].tolist(),
+        step_start_us=to_us(steps.start_ns),
+        at_peak=_alive(attribution, allocations.select(np.arange(top + 1)), peak_bytes)
+        if (allocations.address != NONE).any()
+        else None,
+    )
+
+
+def _outline(time_ns: Ints, level: Ints) -> Ints:
+    """The rows that draw the curve: in each bucket of time the lowest, the highest and the last."""
+    if len(level) <= 3 * _BUCKETS:
+        return np.arange(len(level))
+    bounds = np.searchsorted(
+        time_ns, np.linspace(time_ns[0], time_ns[-1], _BUCKETS, endpoint=False)[1:].astype(np.int64)
+    )
+    rows = {0}
+    for first, last in zip([0, *bounds.tolist()], [*bounds.tolist(), len(level)], strict=True):
+        if first < last:
+            rows |= {first + int(level[first:last].argmin()), first + int(level[first:last].argmax()), last - 1}
+    return np.array(sorted(rows))
+
+
+def _alive(attribution: Attribution, until_peak: Allocations, peak_bytes: int) -> Alive:
+    """A block is alive if the last event at its address allocated it."""
+    structure, labels = attribution.structure, attribution.labels
+    recording, links = structure.recording, structure.links
+    order = np.argsort(until_peak.address, kind="stable")
+    is_last = np.append(np.diff(until_peak.address[order]) != 0, True)[: len(order)]
+    blocks = until_peak.select(order[is_last])
+    blocks = blocks.select((blocks.size_bytes > 0) & (blocks.address != NONE))
+    event = links.ops.at(blocks.lane, blocks.time_ns)
+    op, rest, is_backward = classify(structure, attribution.phases, event, blocks.time_ns)
+    site, module = pick(labels.site, op), pick(labels.module, op)
+    if recording.marks is not None:
+        # A tensor can be made with no op, as from a list.
+        is_bare, mark = rest == Rest.PYTHON, recording.marks.at(blocks.time_ns)
+        site = np.where(is_bare, pick(recording.marks.site, mark), site)
+    earlier_bytes = peak_bytes - int(blocks.size_bytes.sum())
+
+    def table(key: Ints, unplaced: str, describe: Callable[[int], Held]) -> list[Held]:
+        group, keys = group_by([key, np.where(key == NONE, rest, NONE)])
+        counts, sizes, backward = (
+            np.bincount(group, weights, len(keys))
+            for weights in (None, blocks.size_bytes, blocks.size_bytes * is_backward)
+        )
+        rows = []
+        for index, (value, remainder) in enumerate(keys):
+            row = describe(value) if value != NONE else Held(_rest_name(remainder, unplaced), is_rest=True)
+            row.blocks, row.bytes, row.backward_bytes = int(counts[index]), int(sizes[index]), int(backward[index])
+            rows.append(row)
+        if earlier_bytes:
+            rows.append(Held(_EARLIER if earlier_bytes > 0 else "Released unrecorded", earlier_bytes, is_rest=True))
+        return sorted(rows, key=lambda row: -row.bytes)
+
+    def of_site(index: int) -> Held:
+        at = labels.sites[index]
+        return Held(at.function, file=at.file, line=at.line)
+
+    def of_module(index: int) -> Held:
+        return Held(".".join(filter(None, (labels.modules[index].root, labels.modules[index].path))))
+
+    level = attribution.level
+    return Alive(
+        ops=table(pick(recording.events.name, pick(links.owner, op)), "", lambda name: Held(recording.names[name])),
+        modules=table(module, "Ops outside modules", of_module) if labels.modules else None,
+        lines=table(site, "Ops with no line", of_site) if level == "line" else None,
+        functions=table(site, "Ops with no function", of_site) if level == "function" else None,
+    )
+
+
+def _rest_name(rest: int, unplaced: str) -> str:
+    return unplaced if rest == NONE else "Outside any op" if rest == Rest.PYTHON else REST_NAMES[Rest(rest)]

@@ -1,0 +1,95 @@
+"""Joins the reports of a run's ranks."""
+
+import statistics
+from dataclasses import dataclass, replace
+
+from backspan.analysis.attribution import Attribution
+from backspan.analysis.collectives import Collectives
+from backspan.analysis.report import build_report
+from backspan.analysis.schema import RankRow, Report, Straggler
+from backspan.analysis.straggler import Lateness, compare_ranks
+from backspan.analysis.sums import ns_to_us
+from backspan.analysis.totals import add_totals, numbered_backward_us
+from backspan.recording import Recording
+
+# A rank must hold the others up by this share of the step to be called a straggler.
+_LEAST_LATENESS = 0.05
+_MOST_LISTED = 12
+
+
+@dataclass
+class RankResult:
+    """What is kept of a rank once its events are let go."""
+
+    report: Report
+    collectives: Collectives
+    numbered_backward_us: float
+    # What the importer repaired or dropped.
+    damage: list[str]
+
+    @classmethod
+    def of(cls, recording: Recording, attribution: Attribution) -> "RankResult":
+        numbered_us = numbered_backward_us(attribution.structure)
+        return cls(build_report(recording, attribution), attribution.collectives, numbered_us, recording.warnings)
+
+
+def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Report]:
+    """Each rank's report, with what concerns them all added."""
+    lateness, unmatched = compare_ranks({rank: result.collectives for rank, result in results.items()})
+    for rank, late in lateness.items():
+        for row, wait_ns in late.wait_ns_by_row.items():
+            results[rank].collectives.rows[row].wait_us = ns_to_us(wait_ns / len(late.steps))
+    rows = [_row(rank, result.report, lateness.get(rank)) for rank, result in results.items()]
+    world_size = next((result.report.world_size for result in results.values() if result.report.world_size), None)
+    damage = [f"Rank {rank}: {warning}" for rank, result in results.items() for warning in result.damage]
+    if len(damage) > _MOST_LISTED:
+        damage[_MOST_LISTED:] = [f"There are {len(damage) - _MOST_LISTED} more like these, each in its rank's report."]
+    shared = [*warnings, *_missing(list(results), world_size), *unmatched]
+    totals = add_totals([(result.report.totals, result.numbered_backward_us) for result in results.values()])
+    straggler = _straggler(rows, lateness)
+    return [
+        replace(
+            result.report,
+            rank=rank,
+            world_size=world_size,
+            ranks=rows,
+            straggler=straggler,
+            totals=totals,
+            warnings=[
+                *shared,
+                *(warning for warning in damage if not warning.startswith(f"Rank {rank}: ")),
+                *result.report.warnings,
+            ],
+        )
+        for rank, result in results.items()
+    ]
+
+
+def _row(rank: int, report: Report, late: Lateness | None) -> RankRow:
+    return RankRow(
+        rank=rank,
+        host=report.provenance.environment.get("host"),
+        clock=report.clock,
+        steps=report.steps.count,
+        step_us=report.steps.mean_us,
+        phases=report.phases,
+        device_parts=min(report.devices, key=lambda device: device.parts[-1].us).parts if report.devices else [],
+        peak_bytes=report.memory[0].peak_bytes if report.memory else None,
+        totals=report.totals,
+        collective_us=round(sum(row.us for row in report.collectives), 4) if report.collectives else None,
+        wait_us=ns_to_us(sum(late.wait_ns_by_row.values()) / len(late.steps)) if late else None,
+        late_us=ns_to_us(late.late_ns / len(late.steps)) if late else None,
+    )
+
+
+def _straggler(rows: list[RankRow], lateness: dict[int, Lateness]) -> Straggler | None:
+    latest = max(rows, key=lambda row: row.late_us or 0)
+    if not latest.late_us or latest.late_us < _LEAST_LATENESS * statistics.median(row.step_us for row in rows):
+        return None
+    return Straggler(latest.rank, latest.late_us, lateness[latest.rank].came_last, lateness[latest.rank].matched)
+
+
+def _missing(ranks: list[int], world_size: int | None) -> list[str]:
+    if world_size is None or world_size <= len(ranks):
+        return []
+    return [f"Only {len(ranks)} of the job's {world_size} ranks are here. The straggler may be one of the others."]

@@ -1,0 +1,47 @@
+"""Times whole processes, and takes their peak memory from the kernel."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+BACKSPAN = Path(sys.executable).with_name("backspan")
+
+
+@dataclass
+class Cost:
+    seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:6.2f} s {self.megabytes:6.0f} MB"
+
+
+def measure(*command: object) -> Cost:
+    began = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}")
+    return Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6)
+
+
+def interleaved(commands: Sequence[Sequence[object]], repeats: int) -> list[Cost]:
+    """The median of each command, run in turns."""
+    rounds = [[measure(*command) for command in commands] for _ in range(repeats)]
+    return [
+        Cost(statistics.median(cost.seconds for cost in costs), statistics.median(cost.megabytes for cost in costs))
+        for costs in zip(*rounds, strict=True)
+    ]
+
+
+def real_trace() -> Path:
+    path = Path(os.environ.get("BACKSPAN_TRACES", ""), "v100_compiled_training.json.gz")
+    if not path.is_file():
+        sys.exit(f"Set BACKSPAN_TRACES to a folder that has {path.name}.")
+    return path
