@@ -9,6 +9,7 @@ import pytest
 
 from backspan.analysis.report import build_report
 from backspan.importers import load
+from support.commands import until
 from support.service import Service
 
 pytestmark = pytest.mark.parametrize(
@@ -40,3 +41,24 @@ def test_an_old_data_folder_opens_whole(stored, tmp_path):
     assert essentials(report) == essentials(json.loads((stored / "report.json").read_text()))
     assert "hidden.sum().backward()" in source["text"]
     assert "Step 1" in tile["texts"]
+
+
+def test_an_old_run_gains_the_new_analyses(stored, tmp_path):
+    with zipfile.ZipFile(stored / "data.zip") as archive:
+        archive.extractall(tmp_path / "data")
+    with Service(tmp_path, "--no-worker") as service:
+        (run,) = service.anyone.get("/runs").json()["items"]
+        report = until(lambda: (it := service.anyone.get(f"/runs/{run['id']}/report").json())["memory"] and it, "it")
+    assert essentials(report) == essentials(json.loads((stored / "report.json").read_text()))
+
+
+def test_an_old_run_whose_upload_is_gone_keeps_its_report_and_timeline(stored, tmp_path):
+    with zipfile.ZipFile(stored / "data.zip") as archive:
+        archive.extractall(tmp_path / "data", [name for name in archive.namelist() if not name.endswith("upload")])
+    with Service(tmp_path, "--no-worker") as service:
+        (run,) = service.anyone.get("/runs").json()["items"]
+        report, tile = (service.anyone.get(f"/runs/{run['id']}{part}").json() for part in ("/report", "/timeline/16/0"))
+    old = json.loads((stored / "report.json").read_text())
+    assert essentials(report) == essentials(old)
+    assert (report["totals"], report["warnings"]) == (old["totals"], old["warnings"])
+    assert len(tile["role"]) == len(tile["name"]) > 0

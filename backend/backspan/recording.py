@@ -1,7 +1,8 @@
 """The one model that every importer produces and every analysis reads.
 
 Events are parallel columns. Text is interned: a column holds indexes into a list. -1 always means none or unknown.
-Times are 64-bit nanoseconds from the start of the recording. Indexes may be narrower, so widen them to multiply.
+Times are 64-bit nanoseconds from the first op, launch or kernel; frames and allocations can be earlier.
+Indexes may be narrower, so widen them to multiply.
 """
 
 from __future__ import annotations

@@ -1,9 +1,16 @@
 // All view state lives in the URL, so that a pasted link shows a colleague the same thing.
 import "./api/token";
-import { createRootRoute, createRoute, createRouter, lazyRouteComponent } from "@tanstack/react-router";
+import {
+  createRootRoute,
+  createRoute,
+  createRouter,
+  lazyRouteComponent,
+  retainSearchParams,
+} from "@tanstack/react-router";
 import { JobPage } from "./jobs/JobPage";
 import { JobsPage } from "./jobs/JobsPage";
 import { Overview } from "./report/Overview";
+import { SelfTimesPage } from "./report/SelfTimesPage";
 import { TablePage } from "./report/TablePage";
 import { RunPage } from "./runs/RunPage";
 import { RunsPage } from "./runs/RunsPage";
@@ -42,7 +49,13 @@ const newJob = createRoute({
   component: lazyRouteComponent(() => import("./jobs/SubmitPage"), "SubmitPage"),
 });
 const job = createRoute({ getParentRoute: () => root, path: "/jobs/$jobId", component: JobPage });
-const run = createRoute({ getParentRoute: () => root, path: "/runs/$runId", component: RunPage });
+const run = createRoute({
+  getParentRoute: () => root,
+  path: "/runs/$runId",
+  component: RunPage,
+  validateSearch: search([], ["rank"]),
+  search: { middlewares: [retainSearchParams(["rank"])] },
+});
 const overview = createRoute({ getParentRoute: () => run, path: "/", component: Overview });
 const source = createRoute({
   getParentRoute: () => run,
@@ -56,14 +69,46 @@ const timeline = createRoute({
   component: TimelinePage,
   validateSearch: search([], ["from", "to"]),
 });
-const table = createRoute({
-  getParentRoute: () => run,
-  path: "$table",
-  component: TablePage,
-  validateSearch: search(["q", "sort"], []),
-});
+const inRun = { getParentRoute: () => run };
+const listed = { ...inRun, validateSearch: search(["q", "sort"], []) };
+const analyses = [
+  createRoute({ ...listed, path: "self-times", component: SelfTimesPage }),
+  createRoute({
+    ...listed,
+    path: "kernels",
+    component: lazyRouteComponent(() => import("./device/KernelsPage"), "KernelsPage"),
+  }),
+  createRoute({
+    ...listed,
+    path: "flops",
+    component: lazyRouteComponent(() => import("./flops/FlopsPage"), "FlopsPage"),
+  }),
+  createRoute({
+    ...inRun,
+    path: "device",
+    component: lazyRouteComponent(() => import("./device/DevicePage"), "DevicePage"),
+  }),
+  createRoute({
+    ...inRun,
+    path: "ranks",
+    component: lazyRouteComponent(() => import("./ranks/RanksPage"), "RanksPage"),
+  }),
+  createRoute({
+    ...inRun,
+    path: "memory",
+    component: lazyRouteComponent(() => import("./memory/MemoryPage"), "MemoryPage"),
+    validateSearch: search(["of", "by"], []),
+  }),
+] as const;
+const table = createRoute({ ...listed, path: "$table", component: TablePage });
 
-const routeTree = root.addChildren([runs, jobs, newJob, job, run.addChildren([overview, source, timeline, table])]);
+const routeTree = root.addChildren([
+  runs,
+  jobs,
+  newJob,
+  job,
+  run.addChildren([overview, source, timeline, ...analyses, table]),
+]);
 
 export const router = createRouter({ routeTree });
 

@@ -1,16 +1,19 @@
 """Stock traces: real GPU recordings, and one made here."""
 
+import gzip
 import json
+import re
 
 import numpy as np
 import pytest
 import torch
 
+import backspan
 from backspan.analysis.attribution import attribute
 from backspan.analysis.report import build_report
 from backspan.analysis.timeline import build_timeline
 from backspan.importers import load
-from support.reports import assert_adds_up, row
+from support.reports import assert_adds_up, row, times
 
 
 def test_every_real_trace_has_the_known_totals_and_adds_up(real_traces):
@@ -43,3 +46,39 @@ def test_op_times_agree_with_torchs_own_table(tmp_path):
         ours = row(report.ops, name=op)
         expected = theirs[op], theirs[f"autograd::engine::evaluate_function: {node}"]
         assert (ours.forward_us, ours.backward_us) == pytest.approx(expected, abs=0.01)
+
+
+def test_resnets_cost_their_known_flops_in_old_and_new_traces(real_traces):
+    """Per image, ResNet-50 takes 4.09 G multiply-adds and ResNet-18 1.81 G."""
+    old, new = (
+        backspan.report(real_traces / f"{name}.json.gz")
+        for name in ("v100_2021_loader_0_workers", "mi300_resnet_checkpointing")
+    )
+    assert old.flops.forward.flops == pytest.approx(2 * 4.09e9 * 32, rel=0.005)
+    assert new.flops.forward.flops == pytest.approx(2 * 1.814e9 * 10, rel=0.005)
+    assert (old.attribution, new.attribution) == ("line", "function")
+    assert 0.9 < new.flops.recomputed.flops / new.flops.forward.flops < 1
+
+
+def test_loader_workers_take_data_loading_out_of_the_idle_time(real_traces):
+    none, four = (
+        times(backspan.report(real_traces / f"v100_2021_loader_{count}_workers.json.gz").devices[0].idle)
+        for count in (0, 4)
+    )
+    assert none["data loading"] > 0.7 * sum(none.values())
+    assert four["data loading"] < 0.1 * sum(four.values())
+
+
+def test_the_peak_is_the_allocators_own_highest_count(real_traces):
+    path = real_traces / "v100_compiled_training.json.gz"
+    counts = re.findall(rb'"Total Allocated": (\d+)', gzip.decompress(path.read_bytes()))
+    pool = backspan.report(path).memory[0]
+    assert pool.peak_bytes == max(pool.allocated_bytes) == max(map(int, counts))
+
+
+def test_eight_ranks_are_one_run(real_traces):
+    cases = json.loads((real_traces / "expected.json").read_text())
+    each_us = [case["totals"]["kernel_us"] for name, case in cases.items() if name.startswith("dlrm_8_ranks/")]
+    report = backspan.report(real_traces / "dlrm_8_ranks")
+    assert [one.totals.kernel_us for one in report.ranks] == each_us
+    assert (report.totals.kernel_us, report.straggler.rank) == (sum(each_us), 7)

@@ -1,37 +1,42 @@
+import bz2
 import gzip
+import itertools
 import json
-import random
+import lzma
 import zipfile
 
 import pytest
 
 from backspan.analysis.report import build_report
 from backspan.errors import InputError
-from backspan.importers import load, source
+from backspan.importers import chrome_json, kineto, load, source
+from backspan.importers.source import zstd
+from support.archives import tar_of, zip_of
 from support.pictures import TRAINING, report_of, trace_of
-from support.reports import assert_adds_up, row
+from support.reports import row
 
 TRACE = trace_of(TRAINING)
-
-
-@pytest.fixture
-def load_bytes(tmp_path):
-    def read(content):
-        (tmp_path / "misnamed.txt").write_bytes(content)
-        return load(tmp_path / "misnamed.txt")
-
-    return read
 
 
 @pytest.mark.parametrize(
     "content",
     [
         gzip.compress(TRACE),
+        gzip.compress(gzip.compress(TRACE)),
+        zstd.compress(TRACE[:100]) + zstd.compress(TRACE[100:]),
+        bz2.compress(TRACE),
+        lzma.compress(TRACE),
+        zip_of({"logs/trace.json": TRACE}),
+        gzip.compress(tar_of({"trace.json.gz": gzip.compress(TRACE)})),
+        TRACE.decode().encode("utf-16-be"),
+        gzip.compress(TRACE.decode().encode("utf-32")),
+        json.dumps(json.loads(TRACE), indent=1, sort_keys=True).replace("\n", "\r").encode(),
+        b"```json\n" + TRACE.replace(b"}]}", b"},]}") + b"\n```",
         TRACE.decode().encode("utf-8-sig"),
         TRACE.decode().encode("utf-16"),
         json.dumps(json.loads(TRACE)["traceEvents"]).encode(),
     ],
-    ids=["gzip", "byte order mark", "utf-16", "bare array"],
+    ids=itertools.count(),
 )
 def test_a_trace_is_known_by_its_content(load_bytes, content):
     assert build_report(load_bytes(content)) == report_of(TRAINING)
@@ -48,6 +53,10 @@ def test_a_trace_is_known_by_its_content(load_bytes, content):
         (b'{"schemaVersion": 1, "traceEv', "cut off before its first event"),
         (gzip.compress(TRACE)[:12], "damaged or cut off"),
         (b"PK\x03\x04 and no more", "damaged or cut off"),
+        (b"[1, 2, 3]", "no operator"),
+        (TRACE + TRACE, "several traces"),
+        (zip_of({"notes.txt": b"hello", "config.json": b"{}"}), "None of its 2 files"),
+        (TRACE.replace(b'"args": {}', b'"args": {"a": %s}' % (b"[" * 10**6 + b"]" * 10**6)), "nested"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -60,6 +69,34 @@ def test_a_file_that_decompresses_past_the_limit_is_refused(load_bytes, monkeypa
     monkeypatch.setattr(source, "MAX_CONTENT_BYTES", 100)
     with pytest.raises(InputError, match="once decompressed"):
         load_bytes(gzip.compress(TRACE))
+
+
+def test_a_file_that_is_bound_to_pass_a_limit_is_refused_before_it_does(monkeypatch):
+    monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(source, "_SAMPLE_BYTES", 5000)
+    monkeypatch.setattr(chrome_json, "MAX_EVENTS", 1000)
+    shares = []
+    with pytest.raises(InputError, match="limit of 1,000 events"):
+        kineto.read(source.Source.of_bytes(json.dumps(json.loads(TRACE)["traceEvents"] * 1000).encode()), shares.append)
+    assert 0 < max(shares) < 0.01
+
+
+def test_endless_padding_is_not_read_to_its_end(load_bytes, monkeypatch):
+    monkeypatch.setattr(chrome_json, "MAX_STRETCH_BYTES", 1 << 20)
+    padding = b" " * (4 << 20)
+    with pytest.raises(InputError, match="1 MiB without an event"):
+        load_bytes(b'{"traceEvents": [' + padding)
+    assert "Whatever follows was not read" in load_bytes(TRACE[:-2] + padding).warnings[0]
+
+
+def test_events_nested_past_the_limit_are_refused():
+    def nested(depth):
+        op = {"ph": "X", "cat": "user_annotation", "name": "a", "pid": 1, "tid": "deep"}
+        return [{**op, "ts": 1_000_000 + at, "dur": 2 * (depth - at)} for at in range(depth)]
+
+    assert len(report_of(TRAINING, nested(kineto.MAX_DEPTH)).steps.each_us) == 1
+    with pytest.raises(InputError, match="2,000 events nested"):
+        report_of(TRAINING, nested(kineto.MAX_DEPTH + 1))
 
 
 def test_a_name_that_torch_did_not_escape_is_repaired(load_bytes):
@@ -78,22 +115,6 @@ def test_events_with_impossible_times_are_dropped_and_counted():
     kernel = {"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7}
     report = report_of(TRAINING, [{**kernel, "ts": 0, "dur": 5}, {**kernel, "ts": 1_000_010, "dur": -5}])
     assert report.warnings[0] == "2 events had impossible times and were dropped."
-
-
-def test_a_mutated_trace_gives_a_report_or_a_refusal(load_bytes):
-    chance = random.Random(0)
-    outcomes = set()
-    for _ in range(300):
-        content = bytearray(TRACE)
-        for _ in range(chance.randint(1, 3)):
-            at = chance.randrange(len(content))
-            content[at : at + chance.randint(0, 2)] = chance.choice([b"9", b"-", b"e99", b'"', b"\xff", b"0", b""])
-        try:
-            assert_adds_up(build_report(load_bytes(content)))
-            outcomes.add("report")
-        except InputError:
-            outcomes.add("refusal")
-    assert outcomes == {"report", "refusal"}
 
 
 @pytest.mark.parametrize(

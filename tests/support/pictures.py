@@ -5,7 +5,8 @@
     gpu      [kernel @7]
 
 `#n` is a sequence number, `@n` a correlation id, and `<Name` a backward node in its wrapper. `step`, `{name}`
-and torch's own labels are ranges, `launch` is a runtime call, and rows whose name starts with `gpu` are streams.
+and torch's own labels are ranges, `launch`, `sync` and `graph` are runtime calls, a capital starts the name of an op
+from outside aten, and rows whose name starts with `gpu` are streams.
 """
 
 import json
@@ -16,6 +17,7 @@ from backspan.importers.kineto import read_stock_trace
 from backspan.recording import NODE_WRAPPER_PREFIX
 
 _RANGES = {"step": "ProfilerStep#1", "opt": "Optimizer.step#SGD.step", "data": "enumerate(DataLoader)#next"}
+_CALLS = {"launch": "launch", "sync": "cudaStreamSynchronize", "graph": "cudaGraphLaunch"}
 _ZERO_US = 1_000_000
 
 
@@ -31,22 +33,22 @@ def events_of(picture):
             event |= {"ts": _ZERO_US + box.start() - offset, "dur": len(box.group())}
             if lane.startswith("gpu"):
                 event |= {"cat": "gpu_memcpy" if name == "copy" else "kernel", "pid": 0}
-            elif name == "launch":
-                event["cat"] = "cuda_runtime"
+            elif name in _CALLS:
+                event |= {"cat": "cuda_runtime", "name": _CALLS[name]}
             elif name in _RANGES or name.startswith("{"):
                 event |= {"cat": "user_annotation", "name": _RANGES.get(name, name.strip("{}"))}
             elif name.startswith("<"):
                 args["Fwd thread id"] = 1
                 events.append({**event, "name": NODE_WRAPPER_PREFIX + name[1:]})
                 event["name"] = name[1:]
-            else:
+            elif name[0].islower():
                 event["name"] = f"aten::{name}"
             events.append(event)
     return events
 
 
-def trace_of(picture, extra=()):
-    return json.dumps({"traceEvents": [*events_of(picture), *extra]}).encode()
+def trace_of(picture, extra=(), **header):
+    return json.dumps({**header, "traceEvents": [*events_of(picture), *extra]}).encode()
 
 
 def recording_of(picture, extra=()):

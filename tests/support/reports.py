@@ -20,10 +20,19 @@ def assert_adds_up(report):
         "shapes": both(report.shapes) + named(report.op_rest),
         "modules": own(report.modules) + named(report.module_rest),
         "ranges": own(report.ranges) + named(report.range_rest),
+        "functions": both(report.functions) + named(report.function_rest),
+        **{device.name: named(device.parts) for device in report.devices},
     }
     assert sums == pytest.approx(dict.fromkeys(sums, report.steps.mean_us), rel=1e-6, abs=0.02)
     by_step = [sum(times) for times in zip(*(phase.steps_us for phase in report.phases), strict=True)]
     assert by_step == pytest.approx(report.steps.each_us)
+    for device in report.devices:
+        assert not device.idle or named(device.idle) == pytest.approx(device.parts[-1].us, abs=0.01)
+    if len(report.devices) == 1:
+        assert report.devices[0].parts[-1].us == pytest.approx(times(report.op_rest).get("Device idle", 0), abs=0.01)
+    for pool in report.memory:
+        for held in filter(None, vars(pool.at_peak).values() if pool.at_peak else ()):
+            assert sum(one.bytes for one in held) == pool.peak_bytes
 
 
 def row(rows, **fields):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from backspan.recording import Events, Ints, Mask, pick
+from backspan.recording import NONE, Events, Ints, Mask
 
 
 @dataclass(frozen=True)
@@ -38,4 +38,5 @@ class Intervals:
     def cover(self, time_ns: Ints) -> Mask:
         if not len(self.start_ns):
             return np.zeros(len(time_ns), np.bool_)
-        return time_ns < pick(self.end_ns, np.searchsorted(self.start_ns, time_ns, "right") - 1)
+        last = np.searchsorted(self.start_ns, time_ns, "right") - 1
+        return (last != NONE) & (time_ns < self.end_ns[last])

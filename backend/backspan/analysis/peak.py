@@ -14,6 +14,9 @@ from backspan.recording import NONE, Allocations, Ints, pick
 
 _BUCKETS = 600
 _EARLIER = "Allocated before the recording"
+_UNSEEN = "Released with no record"
+# A name, a file and a line.
+_Holder = tuple[str, str | None, int | None]
 
 
 def find_memory(attribution: Attribution) -> list[MemoryPool]:
@@ -100,31 +103,39 @@ def _alive(attribution: Attribution, until_peak: Allocations, peak_bytes: int) -
         site = np.where(is_bare, pick(recording.marks.site, mark), site)
     earlier_bytes = peak_bytes - int(blocks.size_bytes.sum())
 
-    def table(key: Ints, unplaced: str, describe: Callable[[int], Held]) -> list[Held]:
+    def table(key: Ints, unplaced: str, describe: Callable[[int], _Holder]) -> list[Held]:
         group, keys = group_by([key, np.where(key == NONE, rest, NONE)])
         counts, sizes, backward = (
             np.bincount(group, weights, len(keys))
             for weights in (None, blocks.size_bytes, blocks.size_bytes * is_backward)
         )
-        rows = []
-        for index, (value, remainder) in enumerate(keys):
-            row = describe(value) if value != NONE else Held(_rest_name(remainder, unplaced), is_rest=True)
-            row.blocks, row.bytes, row.backward_bytes = int(counts[index]), int(sizes[index]), int(backward[index])
-            rows.append(row)
+        rows = [
+            Held(
+                *(describe(value) if value != NONE else (_rest_name(remainder, unplaced), None, None)),
+                is_rest=value == NONE,
+                bytes=int(sizes[index]),
+                backward_bytes=int(backward[index]),
+                blocks=int(counts[index]),
+            )
+            for index, (value, remainder) in enumerate(keys)
+        ]
         if earlier_bytes:
-            rows.append(Held(_EARLIER if earlier_bytes > 0 else "Released unrecorded", earlier_bytes, is_rest=True))
+            rows.append(Held(_EARLIER if earlier_bytes > 0 else _UNSEEN, None, None, True, earlier_bytes, None, None))
         return sorted(rows, key=lambda row: -row.bytes)
 
-    def of_site(index: int) -> Held:
-        at = labels.sites[index]
-        return Held(at.function, file=at.file, line=at.line)
+    def of_op(name: int) -> _Holder:
+        return recording.names[name], None, None
 
-    def of_module(index: int) -> Held:
-        return Held(".".join(filter(None, (labels.modules[index].root, labels.modules[index].path))))
+    def of_site(index: int) -> _Holder:
+        at = labels.sites[index]
+        return at.function, at.file, at.line
+
+    def of_module(index: int) -> _Holder:
+        return ".".join(filter(None, (labels.modules[index].root, labels.modules[index].path))), None, None
 
     level = attribution.level
     return Alive(
-        ops=table(pick(recording.events.name, pick(links.owner, op)), "", lambda name: Held(recording.names[name])),
+        ops=table(pick(recording.events.name, pick(links.owner, op)), "", of_op),
         modules=table(module, "Ops outside modules", of_module) if labels.modules else None,
         lines=table(site, "Ops with no line", of_site) if level == "line" else None,
         functions=table(site, "Ops with no function", of_site) if level == "function" else None,

@@ -199,12 +199,13 @@ class Held:
     """`backward_bytes` is the part of `bytes` that the backward pass allocated."""
 
     name: str
-    bytes: int = 0
-    backward_bytes: int | None = None
-    blocks: int | None = None
-    file: str | None = None
-    line: int | None = None
-    is_rest: bool = False
+    file: str | None
+    line: int | None
+    # Whether it is a named remainder, and no op, module, line or function.
+    is_rest: bool
+    bytes: int
+    backward_bytes: int | None
+    blocks: int | None
 
 
 @dataclass

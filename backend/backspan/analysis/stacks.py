@@ -67,7 +67,7 @@ def _from_frames(structure: Structure, frames: Frames) -> Stacks:
     module_by_frame, modules = _module_paths(recording.names, frames, calls, np.flatnonzero(is_module))
 
     units = np.flatnonzero(structure.is_unit)
-    node_ns = pick(events.start_ns, links.node[units])
+    node_ns = pick(events.start_ns, links.node[units], np.iinfo(np.int64).min)
     site, module = unset(len(events)), unset(len(events))
     site_by_frame = site_by_name[frames.name]
     for column, forest, by_frame in (

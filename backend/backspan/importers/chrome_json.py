@@ -144,7 +144,7 @@ class EventReader:
             if not self._count:
                 raise LimitError(f"This is no profiler trace: it goes on for {stretch} without an event.")
             return [f"The trace goes on for {stretch} without an event. Whatever follows was not read."]
-        is_closed = re.match(r"(?:[\s,]|//.*|/\*.*?\*/)*\]", tail[:_WINDOW_BYTES])
+        is_closed = re.match(r"[\s,]*\]", re.sub(r"//.*|/\*.*?\*/", "", tail[:_WINDOW_BYTES]))
         if self._content.damage and is_closed:
             return [f"The compressed file is damaged ({self._content.damage}), so some values may be wrong."]
         if not is_closed:

@@ -1,5 +1,6 @@
 """Recovers what is sound from a stretch of events that is not valid JSON. Only the damaged events are slow."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -14,16 +15,18 @@ from backspan.importers.chrome_events import DECODERS, Args, Event
 
 # An object whose first members lead to "ph" or "args". Nothing inside an event looks like that.
 _EVENT_START = re.compile(
-    rb'\{\s*(?:"\w{1,20}"\s*:\s*(?:"[^"\n]*"|"[^\n]{0,500}?"(?=,\s*"(?:ph|cat|pid)")|[\w.+-]+)\s*,\s*){0,9}'
-    rb'"(?:ph"\s*:|args"\s*:\s*\{)'
+    rb'\{\s*(?:(?:"\w{1,20}"\s*:\s*(?:"[^"]*"|[\w.+-]+)\s*,\s*){0,9}"(?:ph"\s*:|args"\s*:\s*\{)'
+    rb'|"name"\s*:\s*"[^{}]{0,500}?",\s*"(?:ph|cat|pid)")'
 )
 _SEPARATORS = b" \t\r\n,"
 # Kineto does not escape names, so one ends only where another of the event's own keys begins.
+_NAME_KEY = re.compile(r'"name"\s*:')
 _NAME = re.compile(r'"name"\s*:\s*"(.*?)"(?=\s*(?:,\s*"(?:pid|tid|ts|dur|cat|ph|args|id|s)"\s*:|\}\s*$))', re.S)
 _TEXT = re.compile(r'"(.*?)"(?=\s*(?:,\s*"[^"\n]{1,60}"\s*:|\}\s*[,}]|\}\s*$))', re.S)
 _KEY = re.compile(r'"([A-Za-z][\w ]{0,30})"\s*:\s*')
 _VALUE_END = re.compile(r'\s*[,}]|\s+"')
 _LAST_BRACE = re.compile(r"\}(?:\s*\})?(?=[\s,]*(?:\]|//|/\*|\x00|$))")
+_MOST_TRIES = 100
 _JSON = json.JSONDecoder(strict=False, parse_float=Decimal, parse_constant=lambda _: None)
 _ARGS = {field.encode_name: field for field in msgspec.structs.fields(Args)}
 _EVENT_KEYS = frozenset(Event.__struct_fields__) - {"args"}
@@ -73,7 +76,7 @@ class Salvage:
             return [], after
         self.encodings += recoded and not text.isascii()
         event = self._decode(text, time)
-        if event is None and (name := _NAME.search(text)):
+        if event is None and (name := _find_name(text)):
             literal = json.dumps(_unescaped(name[1]), ensure_ascii=False)
             text = text[: name.start(1) - 1] + literal + text[name.end() :]
             self.names += literal[1:-1] != name[1]
@@ -107,13 +110,18 @@ def _end_of_event(text: str) -> int:
     try:
         return _JSON.raw_decode(text)[1]
     except (ValueError, ArithmeticError):
-        name = _NAME.search(text)
+        name = _find_name(text)
         args = text.find('"args"')
-        for end in _LAST_BRACE.finditer(text, name.end() if name else 0):
+        for end in itertools.islice(_LAST_BRACE.finditer(text, name.end() if name else 0), _MOST_TRIES):
             # The brace that closes the arguments may be the last of an event that is cut off.
             if not 0 <= args < end.start() or text.count("}", args, end.end()) > text.count("{", args, end.end()):
                 return end.end()
         return 0
+
+
+def _find_name(text: str) -> re.Match[str] | None:
+    key = _NAME_KEY.search(text)
+    return key and _NAME.match(text, key.start())
 
 
 def _unescaped(literal: str) -> str:

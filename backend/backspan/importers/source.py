@@ -33,7 +33,7 @@ DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile
 _SAMPLE_BYTES = 64 << 20
 _MOST_LAYERS = 3
 _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
-    (b"\x1f\x8b",): lambda file: gzip.GzipFile(fileobj=file),
+    (b"\x1f\x8b",): lambda file: gzip.GzipFile(fileobj=file, mode="rb"),
     # The second is the skippable frame with which pzstd begins. `zstd --long` needs the wide window.
     (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"): lambda file: zstd.ZstdFile(
         file, options={zstd.DecompressionParameter.window_log_max: 31}

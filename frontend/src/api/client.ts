@@ -30,10 +30,27 @@ export async function dataOf<T>(reply: Promise<{ data?: T }>): Promise<T> {
   return (await reply).data as T;
 }
 
-export function uploadRun(file: File, project?: string): Promise<Response> {
+/** Returns the run's id. `fetch` cannot tell how much it has sent. */
+export function uploadRun(
+  file: File,
+  project: string | undefined,
+  onProgress: (share: number) => void,
+): Promise<string> {
   const query = new URLSearchParams({ filename: file.name, ...(project && { project }) });
-  const headers = { "Content-Type": "application/octet-stream" };
-  return send(new Request(`/api/v1/runs?${query}`, { method: "POST", body: file, headers }));
+  const request = Object.assign(new XMLHttpRequest(), { responseType: "json" });
+  request.open("POST", `/api/v1/runs?${query}`);
+  const headers = { ...authorization(), "Content-Type": "application/octet-stream" };
+  for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
+  request.upload.onprogress = ({ loaded, total }) => onProgress(total ? loaded / total : 0);
+  request.send(file);
+  return new Promise((resolve, reject) => {
+    request.onerror = () => reject(new ApiError("The server cannot be reached, or the file cannot be read."));
+    request.onload = () => {
+      const { id, detail } = (request.response ?? {}) as { id?: string; detail?: string };
+      if (id) resolve(id);
+      else reject(new ApiError(detail ?? `The server answered ${request.status}.`, request.status));
+    };
+  });
 }
 
 /** A plain link could not carry the token. */

@@ -19,6 +19,7 @@ export const queryClient = new QueryClient({
 
 type QueryOf<Name extends keyof operations> = operations[Name]["parameters"]["query"];
 const ofRun = (run_id: string) => ({ params: { path: { run_id } } });
+const ofRank = (run_id: string, rank?: number | null) => ({ params: { path: { run_id }, query: { rank } } });
 
 export const isActive = (job: Schemas["Job"]) => job.status === "queued" || job.status === "running";
 export const pageWindow = (page = 1) => ({ limit: PAGE_SIZE, offset: (Math.max(page, 1) - 1) * PAGE_SIZE });
@@ -51,10 +52,11 @@ export const runQuery = (id: string) =>
     refetchInterval: ({ state }) => state.data?.status === "processing" && POLL_MS,
   });
 
-export const reportQuery = (id: string) =>
+export const reportQuery = (id: string, rank?: number) =>
   queryOptions({
-    queryKey: ["report", id],
-    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/report", ofRun(id))),
+    queryKey: ["report", id, rank],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/report", ofRank(id, rank))),
+    placeholderData: keepPreviousData,
     staleTime: Infinity,
   });
 
@@ -65,10 +67,10 @@ export const sourceQuery = (run_id: string, path: string) =>
     staleTime: Infinity,
   });
 
-export const layoutQuery = (id: string) =>
+export const layoutQuery = (id: string, rank: number | null) =>
   queryOptions({
-    queryKey: ["timeline", id],
-    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/timeline", ofRun(id))),
+    queryKey: ["timeline", id, rank],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/timeline", ofRank(id, rank))),
     staleTime: Infinity,
   });
 

@@ -19,7 +19,7 @@ export interface paths {
         put?: never;
         /**
          * Upload Run
-         * @description Upload a run file or a torch.profiler trace. The reply comes once the bytes are durable.
+         * @description Upload a run file, a trace, or a zip or tar of all ranks' traces. The reply comes once the bytes are durable.
          */
         post: operations["upload_run"];
         delete?: never;
@@ -434,6 +434,20 @@ export interface components {
             can_submit: boolean;
         };
         /**
+         * Alive
+         * @description Each list adds up to the peak, and is None where the recording lacks that level.
+         */
+        Alive: {
+            /** Ops */
+            ops: components["schemas"]["Held"][];
+            /** Modules */
+            modules: components["schemas"]["Held"][] | null;
+            /** Lines */
+            lines: components["schemas"]["Held"][] | null;
+            /** Functions */
+            functions: components["schemas"]["Held"][] | null;
+        };
+        /**
          * Capture
          * @description As the options of `backspan run`.
          */
@@ -485,10 +499,42 @@ export interface components {
             /** Worker */
             worker: string;
         };
+        /**
+         * CollectiveRow
+         * @description `wait_us` is the part of `us` that passed before the last rank arrived.
+         */
+        CollectiveRow: {
+            /** Name */
+            name: string;
+            /** Bytes */
+            bytes: number | null;
+            /** Group Size */
+            group_size: number | null;
+            /** Calls */
+            calls: number;
+            /** Us */
+            us: number;
+            /** Wait Us */
+            wait_us: number | null;
+        };
         /** Created */
         Created: {
             /** Id */
             id: string;
+        };
+        /**
+         * DeviceTime
+         * @description `parts` add up to the step, and `idle` to the idle part. `overlapped` is work that other work hid.
+         */
+        DeviceTime: {
+            /** Name */
+            name: string;
+            /** Parts */
+            parts: components["schemas"]["NamedTime"][];
+            /** Overlapped */
+            overlapped: components["schemas"]["NamedTime"][];
+            /** Idle */
+            idle: components["schemas"]["NamedTime"][];
         };
         /** Example */
         Example: {
@@ -515,6 +561,53 @@ export interface components {
             /** Hardware */
             hardware: string[];
         };
+        /** FlopRow */
+        FlopRow: {
+            /** Op */
+            op: string;
+            /** Kind */
+            kind: string;
+            /** Shape */
+            shape: string | null;
+            /** Dtype */
+            dtype: string | null;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Role */
+            role: string | null;
+            forward: components["schemas"]["Work"];
+            backward: components["schemas"]["Work"];
+        };
+        /** Flops */
+        Flops: {
+            forward: components["schemas"]["Work"];
+            backward: components["schemas"]["Work"];
+            recomputed: components["schemas"]["Work"];
+        };
+        /**
+         * FunctionRow
+         * @description The ops that a function called itself. `line` is that of its `def`, where that is known.
+         */
+        FunctionRow: {
+            /** Calls */
+            calls: number;
+            /** Forward Us */
+            forward_us: number;
+            /** Backward Us */
+            backward_us: number;
+            /** Forward Steps Us */
+            forward_steps_us: number[];
+            /** Backward Steps Us */
+            backward_steps_us: number[];
+            /** File */
+            file: string;
+            /** Line */
+            line: number | null;
+            /** Function */
+            function: string;
+        };
         /**
          * GradientCost
          * @description The backward phase over the forward phase, and the backward nodes that run in a step.
@@ -524,6 +617,8 @@ export interface components {
             ratio: number | null;
             /** Nodes */
             nodes: number | null;
+            /** Micro Batches */
+            micro_batches: number | null;
         };
         /** HTTPValidationError */
         HTTPValidationError: {
@@ -548,6 +643,26 @@ export interface components {
         HeartbeatReply: {
             /** Cancel */
             cancel: boolean;
+        };
+        /**
+         * Held
+         * @description `backward_bytes` is the part of `bytes` that the backward pass allocated.
+         */
+        Held: {
+            /** Name */
+            name: string;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Is Rest */
+            is_rest: boolean;
+            /** Bytes */
+            bytes: number;
+            /** Backward Bytes */
+            backward_bytes: number | null;
+            /** Blocks */
+            blocks: number | null;
         };
         /** Job */
         Job: {
@@ -592,6 +707,28 @@ export interface components {
             /** Finished At */
             finished_at: string | null;
         };
+        /**
+         * KernelRow
+         * @description `op` is the op, or the remainder, that most of its time is charged to.
+         */
+        KernelRow: {
+            /** Name */
+            name: string;
+            /** Kind */
+            kind: string;
+            /** Role */
+            role: string | null;
+            /** Op */
+            op: string;
+            /** Calls */
+            calls: number;
+            /** Us */
+            us: number;
+            /** Forward Us */
+            forward_us: number;
+            /** Backward Us */
+            backward_us: number;
+        };
         /** Layout */
         Layout: {
             /** Duration Ns */
@@ -604,6 +741,18 @@ export interface components {
             step_end_ns: number[];
             /** Buckets Per Tile */
             buckets_per_tile: number;
+        };
+        /**
+         * Level
+         * @description One kind of detail, and how to get it.
+         */
+        Level: {
+            /** Name */
+            name: string;
+            /** Recorded */
+            recorded: boolean;
+            /** How */
+            how: string;
         };
         /** LineRow */
         LineRow: {
@@ -627,6 +776,8 @@ export interface components {
             source: string | null;
             /** Allocated Bytes */
             allocated_bytes: number | null;
+            /** Saved Bytes */
+            saved_bytes: number | null;
         };
         /** Log */
         Log: {
@@ -637,6 +788,39 @@ export interface components {
              * @description Pass this as `after` to get what follows.
              */
             cursor: number;
+        };
+        /** MemoryPool */
+        MemoryPool: {
+            /** Name */
+            name: string;
+            /** Includes Earlier */
+            includes_earlier: boolean;
+            /** Start Bytes */
+            start_bytes: number;
+            /** Peak Bytes */
+            peak_bytes: number;
+            /** Peak Us */
+            peak_us: number;
+            /** Peak Step */
+            peak_step: number | null;
+            /** Peak Phase */
+            peak_phase: string;
+            /** Reserved Bytes */
+            reserved_bytes: number | null;
+            /** Time Us */
+            time_us: number[];
+            /** Allocated Bytes */
+            allocated_bytes: number[];
+            /** Step Start Us */
+            step_start_us: number[];
+            at_peak: components["schemas"]["Alive"] | null;
+            /** Saved Bytes */
+            saved_bytes: number | null;
+            /**
+             * Hiding Nodes
+             * @default 0
+             */
+            hiding_nodes: number;
         };
         /** ModuleRow */
         ModuleRow: {
@@ -736,6 +920,8 @@ export interface components {
             backward_steps_us: number[];
             /** Name */
             name: string;
+            /** Role */
+            role: string | null;
         };
         /** Page[Job] */
         Page_Job_: {
@@ -797,6 +983,38 @@ export interface components {
             /** Within */
             within: string[];
         };
+        /**
+         * RankRow
+         * @description `late_us` is how much less time than the median of the others the rank spent in the same collectives.
+         */
+        RankRow: {
+            /** Rank */
+            rank: number;
+            /** Host */
+            host: string | null;
+            /**
+             * Clock
+             * @enum {string}
+             */
+            clock: "host" | "device";
+            /** Steps */
+            steps: number;
+            /** Step Us */
+            step_us: number;
+            /** Phases */
+            phases: components["schemas"]["NamedTime"][];
+            /** Device Parts */
+            device_parts: components["schemas"]["NamedTime"][];
+            /** Peak Bytes */
+            peak_bytes: number | null;
+            totals: components["schemas"]["Totals"];
+            /** Collective Us */
+            collective_us: number | null;
+            /** Wait Us */
+            wait_us: number | null;
+            /** Late Us */
+            late_us: number | null;
+        };
         /** Report */
         Report: {
             /**
@@ -835,6 +1053,34 @@ export interface components {
             ranges: components["schemas"]["RangeRow"][];
             /** Range Rest */
             range_rest: components["schemas"]["NamedTime"][];
+            /** Functions */
+            functions: components["schemas"]["FunctionRow"][];
+            /** Function Rest */
+            function_rest: components["schemas"]["NamedTime"][];
+            /** Levels */
+            levels: components["schemas"]["Level"][];
+            /** Roles */
+            roles: components["schemas"]["NamedTime"][];
+            /** Kernels */
+            kernels: components["schemas"]["KernelRow"][];
+            /** Self Times */
+            self_times: components["schemas"]["SelfTimeRow"][];
+            /** Devices */
+            devices: components["schemas"]["DeviceTime"][];
+            /** Memory */
+            memory: components["schemas"]["MemoryPool"][];
+            flops: components["schemas"]["Flops"] | null;
+            /** Flop Ops */
+            flop_ops: components["schemas"]["FlopRow"][];
+            /** Collectives */
+            collectives: components["schemas"]["CollectiveRow"][];
+            /** Rank */
+            rank: number | null;
+            /** World Size */
+            world_size: number | null;
+            /** Ranks */
+            ranks: components["schemas"]["RankRow"][];
+            straggler: components["schemas"]["Straggler"] | null;
         };
         /** Result */
         Result: {
@@ -873,6 +1119,11 @@ export interface components {
             /** Error */
             error: string | null;
             /**
+             * Progress
+             * @description While a large file is being read: the share that is done.
+             */
+            progress: number | null;
+            /**
              * Created At
              * Format: date-time
              */
@@ -907,6 +1158,19 @@ export interface components {
             tags?: string[] | null;
             /** Notes */
             notes?: string | null;
+        };
+        /** SelfTimeRow */
+        SelfTimeRow: {
+            /** Name */
+            name: string;
+            /** Calls */
+            calls: number;
+            /** Host Us */
+            host_us: number;
+            /** Self Host Us */
+            self_host_us: number;
+            /** Self Device Us */
+            self_device_us: number | null;
         };
         /**
          * ShapeRow
@@ -956,12 +1220,23 @@ export interface components {
             /** Traced */
             traced: boolean;
         };
+        /** Straggler */
+        Straggler: {
+            /** Rank */
+            rank: number;
+            /** Late Us */
+            late_us: number;
+            /** Came Last */
+            came_last: number;
+            /** Collectives */
+            collectives: number;
+        };
         /**
          * Tile
          * @description Parallel lists, with an entry for each row and bucket in which spans start.
          *
          *     `count` and `busy_ns` cover all those spans; the rest describe the longest. `phase` indexes data, forward,
-         *     backward, optimizer and other; `name`, `op`, `file`, `module` and `shape` index `texts`. -1 is unknown.
+         *     backward, optimizer and other; `name`, `op`, `file`, `module`, `shape` and `role` index `texts`. -1 is unknown.
          */
         Tile: {
             /** Row */
@@ -984,6 +1259,8 @@ export interface components {
             module: number[];
             /** Shape */
             shape: number[];
+            /** Role */
+            role: number[];
             /** Count */
             count: number[];
             /** Busy Ns */
@@ -1030,6 +1307,22 @@ export interface components {
             input?: unknown;
             /** Context */
             ctx?: Record<string, never>;
+        };
+        /**
+         * Work
+         * @description `flops` leaves out the `uncounted_calls`, whose recorded arguments do not tell.
+         */
+        Work: {
+            /** Calls */
+            calls: number;
+            /** Uncounted Calls */
+            uncounted_calls: number;
+            /** Flops */
+            flops: number | null;
+            /** Us */
+            us: number | null;
+            /** Flops Per S */
+            flops_per_s: number | null;
         };
     };
     responses: never;
@@ -1271,7 +1564,10 @@ export interface operations {
     };
     get_report: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
+            };
             header?: never;
             path: {
                 run_id: string;
@@ -1304,11 +1600,13 @@ export interface operations {
         parameters: {
             query?: {
                 format?: "csv" | "json";
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
             };
             header?: never;
             path: {
                 run_id: string;
-                table: "lines" | "ops" | "shapes" | "modules" | "ranges";
+                table: "lines" | "ops" | "shapes" | "modules" | "ranges" | "functions" | "kernels" | "self_times" | "flop_ops" | "collectives" | "ranks";
             };
             cookie?: never;
         };
@@ -1367,7 +1665,10 @@ export interface operations {
     };
     get_timeline: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
+            };
             header?: never;
             path: {
                 run_id: string;
@@ -1398,7 +1699,10 @@ export interface operations {
     };
     get_tile: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
+            };
             header?: never;
             path: {
                 run_id: string;

@@ -1,6 +1,6 @@
 import { Link } from "@tanstack/react-router";
 import { duration, share } from "../ui/format";
-import { Bar } from "../ui/phases";
+import { Bar, Role } from "../ui/phases";
 import { ClockNote } from "./ClockNote";
 import { LineLink } from "./LineLink";
 import { TABLES, totalUs } from "./rows";
@@ -43,6 +43,7 @@ export function Costliest() {
             <tr key={row.name}>
               <td title={row.detail ?? row.name}>
                 <code>{row.place ? <LineLink place={row.place} /> : row.name}</code>
+                <Role role={row.role} />
                 <code className="aside">{row.detail}</code>
               </td>
               <td className="number">{duration(row.forward_us)}</td>

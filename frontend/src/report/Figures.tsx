@@ -1,27 +1,7 @@
-import type { ReactNode } from "react";
+import { Figure } from "../ui/Figure";
 import { counted, duration, ratio, share, UNKNOWN } from "../ui/format";
 import { LineLink } from "./LineLink";
 import { useRun } from "./RunContext";
-
-interface FigureProps {
-  label: string;
-  value: ReactNode;
-  aside?: string;
-  children: ReactNode;
-}
-
-function Figure({ label, value, aside, children }: FigureProps) {
-  return (
-    <section className="panel padded figure" aria-label={label}>
-      <h2>{label}</h2>
-      <p className={value === UNKNOWN ? "value muted" : "value"}>
-        {value}
-        {aside && <small className="muted aside">{aside}</small>}
-      </p>
-      <p className="muted">{children}</p>
-    </section>
-  );
-}
 
 function spread(timesUs: number[]): string {
   if (timesUs.length === 1) return "one step";
@@ -29,7 +9,7 @@ function spread(timesUs: number[]): string {
 }
 
 export function Figures() {
-  const { clock, steps, gradient, phases, lines, ops } = useRun().report;
+  const { clock, steps, gradient, phases, lines, ops, collectives } = useRun().report;
   const phaseUs = (name: string) => phases.find((phase) => phase.name === name)?.us ?? null;
   const worst = [...(lines.length ? lines : ops)].sort((a, b) => b.backward_us - a.backward_us)[0];
   const noBackward = gradient.nodes === 0;
@@ -51,7 +31,7 @@ export function Figures() {
       </Figure>
       <Figure label="Backward against forward" value={noBackward ? "no backward" : ratio(gradient.ratio)}>
         {gradient.ratio !== null &&
-          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}${clock === "device" ? ", with idle time" : `; ${counted(gradient.nodes ?? 0, "node")}`}`}
+          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}${clock === "device" ? `, with idle time${collectives.length ? " and communication" : ""}` : `; ${counted(gradient.nodes ?? 0, "node")}`}`}
       </Figure>
       {worst?.backward_us ? (
         <Figure

@@ -8,13 +8,11 @@ export interface Place {
 }
 
 export function LineLink({ place: { file, line }, children }: { place: Place; children?: ReactNode }) {
+  const { run, report } = useRun();
+  // A stock trace can name a line, but holds no source.
+  if (!report.provenance.command) return <span title={`${file}:${line}`}>{children ?? `${file}:${line}`}</span>;
   return (
-    <Link
-      to="/runs/$runId/source"
-      params={{ runId: useRun().run.id }}
-      search={{ file, line }}
-      title={`${file}:${line}`}
-    >
+    <Link to="/runs/$runId/source" params={{ runId: run.id }} search={{ file, line }} title={`${file}:${line}`}>
       {children ?? `${file}:${line}`}
     </Link>
   );

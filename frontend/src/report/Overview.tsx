@@ -1,13 +1,16 @@
 import type { ReactNode } from "react";
 import { join } from "shlex";
 import type { Schemas } from "../api/client";
+import { Verdict } from "../ranks/Verdict";
 import { Facts } from "../ui/Facts";
-import { count, counted, duration, share } from "../ui/format";
-import { Swatch } from "../ui/phases";
+import { count, counted, duration } from "../ui/format";
+import { Panel, Sentence } from "../ui/Panel";
 import { Costliest } from "./Costliest";
 import { Figures } from "./Figures";
-import { PhaseChart } from "./PhaseChart";
+import { Levels } from "./Levels";
+import { Roles } from "./Roles";
 import { useRun } from "./RunContext";
+import { StepChart } from "./StepChart";
 
 export function Overview() {
   const { run, report } = useRun();
@@ -17,54 +20,42 @@ export function Overview() {
         <ul className="notice warnings" aria-label="Warnings">
           {report.warnings.map((warning) => (
             <li key={warning}>
-              {warning.split("`").map((part, at) => (at % 2 ? <code key={at}>{part}</code> : part))}
+              <Sentence>{warning}</Sentence>
             </li>
           ))}
         </ul>
       )}
+      <Verdict withLink />
       <Figures />
       <Costliest />
       <div className="columns">
-        <section className="panel">
-          <header className="toolbar">
-            <h2>Phases of each profiled step</h2>
-            {report.clock === "device" && (
-              <span className="muted">Idle time goes to the phase that the host was in</span>
-            )}
-          </header>
-          <div className="phases">
-            <PhaseChart report={report} />
-            <table aria-label="Mean of each phase">
-              <tbody>
-                {report.phases.map(({ name, us }) => (
-                  <tr key={name}>
-                    <td>
-                      <Swatch phase={name} />
-                      {name}
-                    </td>
-                    <td className="number">{duration(us)}</td>
-                    <td className="number muted">{share(us, report.steps.mean_us)}</td>
-                  </tr>
-                ))}
-              </tbody>
-            </table>
-          </div>
-        </section>
-        <section className="panel">
-          <header className="toolbar">
-            <h2>About this run</h2>
-          </header>
-          <div className="padded stack">
-            {run.notes && <p className="notes">{run.notes}</p>}
-            <Facts facts={factsOf(run, report)} />
-          </div>
-        </section>
+        <div className="stack">
+          <Panel
+            title="Phases of each profiled step"
+            aside={report.clock === "device" ? "Idle time goes to the phase that the host was in" : undefined}
+          >
+            <StepChart noun="phase" parts={report.phases} unprofiledUs={report.steps.unprofiled_median_us} />
+          </Panel>
+          <Roles />
+        </div>
+        <div className="stack">
+          <Panel title="About this run">
+            <div className="padded stack">
+              {run.notes && <p className="notes">{run.notes}</p>}
+              <Facts facts={factsOf(run, report)} />
+            </div>
+          </Panel>
+          <Levels />
+        </div>
       </div>
     </>
   );
 }
 
-function factsOf(run: Schemas["Run"], { provenance, totals, clock }: Schemas["Report"]): [string, ReactNode][] {
+function factsOf(
+  run: Schemas["Run"],
+  { provenance, totals, clock, rank, world_size, ranks }: Schemas["Report"],
+): [string, ReactNode][] {
   const { environment, command, git_dirty, step_on } = provenance;
   const versions = ["torch", "cuda", "rocm", "python"].flatMap((key) =>
     environment[key] ? `${key} ${environment[key]}` : [],
@@ -81,9 +72,10 @@ function factsOf(run: Schemas["Run"], { provenance, totals, clock }: Schemas["Re
     ["Versions", versions.join(", ") || null],
     ["Step ends at", step_on],
   ];
+  if (rank !== null && world_size !== null) facts.push(["Rank", `${rank}, in a job of ${world_size}`]);
   if (clock === "device" && totals.kernel_count !== null) {
     facts.push([
-      "Whole recording",
+      ranks.length ? `All ${ranks.length} ranks` : "Whole recording",
       `${count(totals.kernel_count)} kernels, device busy ${duration(totals.device_busy_us)}`,
     ]);
   }

@@ -7,24 +7,20 @@ import {
   type Row as TableRow,
   useReactTable,
 } from "@tanstack/react-table";
-import { useVirtualizer } from "@tanstack/react-virtual";
-import { useMemo, useRef, useState } from "react";
+import { useMemo, useState } from "react";
 import { count, duration, share } from "../ui/format";
-import { Bar } from "../ui/phases";
+import { Bar, Role } from "../ui/phases";
+import { SortHeading, type Sorting, VirtualBody } from "../ui/tableParts";
 import { LineLink } from "./LineLink";
 import { type Row, type Table, totalUs } from "./rows";
 import { useRun } from "./RunContext";
 
-const ROW_HEIGHT_PX = 30;
 const INDENT_PX = 18;
 
-interface Props {
+interface Props extends Sorting {
   table: Table;
   rows: Row[];
   query: string;
-  /** A column's id, with "-" before it for largest first. */
-  sort: string;
-  onSort: (sort: string) => void;
 }
 
 /** The rows that match, with all their children, and the ancestors that lead to them. */
@@ -91,48 +87,26 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
     autoResetAll: false,
   });
   const visible = model.getRowModel().rows;
-  const scroller = useRef<HTMLDivElement>(null);
-  const virtual = useVirtualizer({
-    count: visible.length,
-    getScrollElement: () => scroller.current,
-    estimateSize: () => ROW_HEIGHT_PX,
-    overscan: 20,
-  });
-  const drawn = virtual.getVirtualItems();
+  const [scroller, setScroller] = useState<HTMLElement | null>(null);
   const fullUs = useMemo(() => rows.reduce((most, row) => Math.max(most, totalUs(row)), 0), [rows]);
 
   return (
-    <div ref={scroller} className="panel scroll">
+    <div ref={setScroller} className="panel scroll">
       <table className="timings">
         <thead>
           <tr>
-            {columns.map(({ id, header }) => {
-              const order = sort === id ? "ascending" : sort === `-${id}` ? "descending" : undefined;
-              const descend = order ? order === "ascending" : id !== "name";
-              return (
-                <th key={id} className={id === "name" ? "" : "number"} aria-sort={order}>
-                  <button onClick={() => onSort(`${descend ? "-" : ""}${id}`)}>{header as string}</button>
-                </th>
-              );
-            })}
+            {columns.map(({ id, header }) => (
+              <SortHeading key={id} id={id!} isText={id === "name"} sort={sort} onSort={onSort}>
+                {header as string}
+              </SortHeading>
+            ))}
             <th className="number">Of step</th>
             <td className="bars" />
           </tr>
         </thead>
-        <tbody>
-          <tr aria-hidden style={{ height: drawn[0]?.start ?? 0 }} />
-          {drawn.map(({ index }) => (
-            <TimingRow key={visible[index]!.id} row={visible[index]!} fullUs={fullUs} onToggle={toggle} />
-          ))}
-          <tr aria-hidden style={{ height: virtual.getTotalSize() - (drawn.at(-1)?.end ?? 0) }} />
-          {!visible.length && (
-            <tr>
-              <td className="muted" colSpan={columns.length + 2}>
-                Nothing matches “{query}”.
-              </td>
-            </tr>
-          )}
-        </tbody>
+        <VirtualBody scroller={scroller} count={visible.length} columns={columns.length + 2} query={query}>
+          {(index) => <TimingRow key={visible[index]!.id} row={visible[index]!} fullUs={fullUs} onToggle={toggle} />}
+        </VirtualBody>
         {!query && <Remainders table={table} rows={rows} span={columns.length - 1} />}
       </table>
     </div>
@@ -148,7 +122,7 @@ function TimingRow({
   fullUs: number;
   onToggle: (row: TableRow<Row>) => void;
 }) {
-  const { name, place, detail, calls, forward_us, backward_us, selfUs } = row.original;
+  const { name, place, detail, role, calls, forward_us, backward_us, selfUs } = row.original;
   const stepUs = useRun().report.steps.mean_us;
   return (
     <tr>
@@ -164,6 +138,7 @@ function TimingRow({
           <span className="twist" />
         )}
         <code>{place ? <LineLink place={place}>{name}</LineLink> : name}</code>
+        <Role role={role} />
         {detail && <code className="muted aside">{detail}</code>}
       </td>
       <td className="number">{count(calls)}</td>

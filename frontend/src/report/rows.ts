@@ -10,6 +10,7 @@ export interface Row extends Timing {
   /** Where `name` leads. */
   place?: Place;
   detail?: string;
+  role?: string | null;
   /** Forward and backward time that is in none of the children. */
   selfUs?: number;
   children?: Row[];
@@ -21,6 +22,8 @@ export interface Table {
   callsHeading: string;
   /** A tree opens expanded and has self times; the other tables' children only break a row down. */
   isTree: boolean;
+  /** By default it has a tab in every run. */
+  isOffered?: (report: Report) => boolean;
   whenEmpty: (report: Report) => string;
   rows: (report: Report) => Row[];
   rest: (report: Report) => Schemas["NamedTime"][];
@@ -32,7 +35,9 @@ const timing = ({ calls, forward_us, backward_us }: Timing): Timing => ({ calls,
 
 const NEEDS_CAPTURE =
   "A stock trace does not record this. Profile the script with backspan run, or submit it as a job.";
-const unlessStock = (text: string) => (report: Report) => (report.attribution === "line" ? text : NEEDS_CAPTURE);
+const NEEDS_STACKS = "Pass with_stack=True to torch.profiler, or profile the script with backspan run.";
+const unlessStock = (text: string, otherwise: string) => (report: Report) =>
+  report.provenance.command ? text : otherwise;
 
 function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, T[]> {
   const groups = new Map<string, T[]>();
@@ -64,7 +69,7 @@ function opRows({ ops, shapes }: Report): Row[] {
   return ops.map((op) => {
     const children = uses.get(op.name) ?? [];
     const tellsMore = children.some((use) => use.file !== null || use.shape !== null);
-    return { ...timing(op), name: op.name, children: tellsMore ? children.map(useRow) : undefined };
+    return { ...timing(op), name: op.name, role: op.role, children: tellsMore ? children.map(useRow) : undefined };
   });
 }
 
@@ -94,9 +99,24 @@ export const TABLES: Record<string, Table> = {
     nameHeading: "Line",
     callsHeading: "Ops",
     isTree: false,
-    whenEmpty: unlessStock("No op ran on a line of your own code."),
+    whenEmpty: unlessStock("No op ran on a line of your own code.", NEEDS_CAPTURE),
+    isOffered: ({ attribution }) => attribution === "line",
     rows: lineRows,
     rest: (report) => report.rest,
+  },
+  functions: {
+    title: "Functions",
+    nameHeading: "Innermost function outside torch",
+    callsHeading: "Ops",
+    isTree: false,
+    whenEmpty: unlessStock("No op ran in a function of your own code.", NEEDS_STACKS),
+    rows: ({ functions }) =>
+      functions.map((row) => ({
+        ...timing(row),
+        name: row.function,
+        detail: row.line === null ? row.file : `${row.file}:${row.line}`,
+      })),
+    rest: (report) => report.function_rest,
   },
   ops: {
     title: "Ops",
@@ -112,12 +132,15 @@ export const TABLES: Record<string, Table> = {
     nameHeading: "Module",
     callsHeading: "Ops",
     isTree: true,
-    whenEmpty: unlessStock("No nn.Module ran in these steps."),
-    rows: ({ modules }) =>
+    whenEmpty: unlessStock("No nn.Module ran in these steps.", NEEDS_STACKS),
+    rows: ({ modules, provenance }) =>
       tree(
         modules,
         ({ root, path }) => [root, ...(path ? path.split(".") : [])],
-        ({ root, path, type }) => ({ name: path || root, detail: type }),
+        ({ root, path, type }) => ({
+          name: (provenance.command ? path : path.split(".").at(-1)) || root,
+          detail: type,
+        }),
       ),
     rest: (report) => report.module_rest,
   },

@@ -1,11 +1,11 @@
 import { useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link, Outlet } from "@tanstack/react-router";
 import { reportQuery, runQuery } from "../api/queries";
-import { TABLES } from "../report/rows";
 import { RunContext, type ReadyRun } from "../report/RunContext";
 import { moment } from "../ui/format";
-import { Loaded, Problem, Title, Waiting } from "../ui/states";
+import { Loaded, Problem, Progress, Title, Waiting } from "../ui/states";
 import { RunActions } from "./RunActions";
+import { RunTabs } from "./RunTabs";
 import { Tags } from "./Tags";
 
 const route = getRouteApi("/runs/$runId");
@@ -31,7 +31,11 @@ export function RunPage() {
             </span>
             <RunActions run={run} />
           </div>
-          {run.status === "processing" && <Waiting>Reading the file…</Waiting>}
+          {run.status === "processing" && (
+            <Waiting>
+              Reading the file… {run.progress !== null && <Progress label="Read" share={run.progress} />}
+            </Waiting>
+          )}
           <Problem error={run.error} />
           {run.status === "ready" && <Views key={run.id} run={run} />}
         </>
@@ -41,34 +45,14 @@ export function RunPage() {
 }
 
 function Views({ run }: { run: ReadyRun["run"] }) {
-  const query = useQuery(reportQuery(run.id));
-  const params = { runId: run.id };
-  const tab = { activeProps: { className: "current" }, activeOptions: { exact: true, includeSearch: false } };
   return (
-    <>
-      <nav className="tabs ruled" aria-label="Views of the run">
-        <Link to="/runs/$runId" params={params} {...tab}>
-          Overview
-        </Link>
-        <Link to="/runs/$runId/source" params={params} {...tab}>
-          Source
-        </Link>
-        {Object.entries(TABLES).map(([table, { title }]) => (
-          <Link key={table} to="/runs/$runId/$table" params={{ ...params, table }} {...tab}>
-            {title}
-          </Link>
-        ))}
-        <Link to="/runs/$runId/timeline" params={params} {...tab}>
-          Timeline
-        </Link>
-      </nav>
-      <Loaded query={query}>
-        {(report) => (
-          <RunContext value={{ run, report }}>
-            <Outlet />
-          </RunContext>
-        )}
-      </Loaded>
-    </>
+    <Loaded query={useQuery(reportQuery(run.id, route.useSearch().rank))}>
+      {(report) => (
+        <RunContext value={{ run, report }}>
+          <RunTabs />
+          <Outlet />
+        </RunContext>
+      )}
+    </Loaded>
   );
 }

@@ -5,7 +5,7 @@ import { facetsQuery, jobsQuery, pageWindow, runsQuery } from "../api/queries";
 import { Choice, filterProps, SearchBox } from "../ui/filters";
 import { counted, duration, moment, ratio, UNKNOWN } from "../ui/format";
 import { PagedList } from "../ui/PagedList";
-import { Status, Title } from "../ui/states";
+import { Progress, Status, Title } from "../ui/states";
 import { FirstRun } from "./FirstRun";
 import { Tags } from "./Tags";
 
@@ -90,7 +90,10 @@ function RunsTable({ runs }: { runs: Schemas["Run"][] }) {
                 <Figures run={run} />
               ) : (
                 <td colSpan={6} className="clip wide" title={run.error ?? undefined}>
-                  <Status status={run.status} /> <span className="muted">{run.error}</span>
+                  <Status status={run.status} />{" "}
+                  <span className="muted">
+                    {run.progress === null ? run.error : <Progress label="Read" share={run.progress} />}
+                  </span>
                 </td>
               )}
               <td className="muted" title={run.created_at}>

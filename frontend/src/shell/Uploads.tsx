@@ -1,8 +1,10 @@
 import { useMutation } from "@tanstack/react-query";
 import { useNavigate, useSearch } from "@tanstack/react-router";
-import { useEffect, useRef, useState } from "react";
-import { type Schemas, uploadRun } from "../api/client";
+import { useCallback, useEffect, useRef, useState } from "react";
+import { uploadRun } from "../api/client";
 import { queryClient } from "../api/queries";
+import { Dialog } from "../ui/Dialog";
+import { droppedFiles, zipped } from "./files";
 
 /** The upload button, and a drop target that covers every page. */
 export function Uploads() {
@@ -10,13 +12,18 @@ export function Uploads() {
   const { project } = useSearch({ strict: false });
   const picker = useRef<HTMLInputElement>(null);
   const [dragging, setDragging] = useState(false);
+  const [offered, setOffered] = useState<File[] | null>(null);
+  const [sent, setSent] = useState(0);
   const { mutate, isPending, error, reset } = useMutation({
-    mutationFn: async (files: File[]) => {
+    mutationFn: async ({ chosen, asRanks }: { chosen: File[]; asRanks: boolean }) => {
+      setOffered(null);
+      setSent(0);
+      const files = asRanks ? [await zipped(chosen)] : chosen;
       const ids: string[] = [];
       const problems: string[] = [];
-      for (const file of files) {
+      for (const [index, file] of files.entries()) {
         try {
-          ids.push(((await (await uploadRun(file, project)).json()) as Schemas["Created"]).id);
+          ids.push(await uploadRun(file, project, (share) => setSent((index + share) / files.length)));
         } catch (cause) {
           problems.push(`${file.name}: ${(cause as Error).message}`);
         }
@@ -26,6 +33,14 @@ export function Uploads() {
       await (ids.length === 1 ? navigate({ to: "/runs/$runId", params: { runId: ids[0]! } }) : navigate({ to: "/" }));
     },
   });
+  const take = useCallback(
+    (chosen: File[]) => {
+      const mayBeRanks = chosen.length > 1 && !chosen.some(({ name }) => name.endsWith(".backspan"));
+      if (mayBeRanks) setOffered(chosen);
+      else mutate({ chosen, asRanks: false });
+    },
+    [mutate],
+  );
 
   useEffect(() => {
     function onDrag(event: DragEvent) {
@@ -34,17 +49,17 @@ export function Uploads() {
       const elsewhere = !(event.target instanceof Element && event.target.closest(".editor"));
       setDragging(elsewhere && event.type === "dragover");
       if (elsewhere) event.preventDefault();
-      if (elsewhere && event.type === "drop") mutate([...event.dataTransfer.files]);
+      if (elsewhere && event.type === "drop") void droppedFiles(event.dataTransfer).then(take);
     }
     const listening = new AbortController();
     for (const type of ["dragover", "dragleave", "drop"] as const) addEventListener(type, onDrag, listening);
     return () => listening.abort();
-  }, [mutate]);
+  }, [take]);
 
   return (
     <>
       <button disabled={isPending} onClick={() => picker.current?.click()}>
-        {isPending ? "Uploading…" : "Upload"}
+        {isPending ? `Uploading ${Math.floor(100 * sent)}%` : "Upload"}
       </button>
       <input
         ref={picker}
@@ -52,11 +67,28 @@ export function Uploads() {
         multiple
         hidden
         onChange={({ target }) => {
-          if (target.files?.length) mutate([...target.files]);
+          if (target.files?.length) take([...target.files]);
           target.value = "";
         }}
       />
-      {dragging && <div className="drop">Drop run files or torch.profiler traces to upload them</div>}
+      {offered && (
+        <Dialog
+          title={`Are these ${offered.length} files one run?`}
+          onClose={() => setOffered(null)}
+          onSubmit={() => mutate({ chosen: offered, asRanks: true })}
+          action={
+            <>
+              <button type="button" onClick={() => mutate({ chosen: offered, asRanks: false })}>
+                Separate runs
+              </button>
+              <button className="primary">One run</button>
+            </>
+          }
+        >
+          <p>The traces of a job's ranks make one run, which compares the ranks and finds the straggler.</p>
+        </Dialog>
+      )}
+      {dragging && <div className="drop">Drop run files, torch.profiler traces or a folder of them</div>}
       {error && (
         <div className="notice bad toast toolbar" role="alert">
           <span className="grow">{error.message}</span>

@@ -56,6 +56,7 @@ function Ops({ row }: { row: LineRow }) {
             ["Backward", duration(row.backward_us)],
             ["Of the step", share(totalUs(row), steps.mean_us)],
             ["Forward allocates", bytes(row.allocated_bytes)],
+            ["Saved for backward", bytes(row.saved_bytes)],
           ]}
         />
       </div>

@@ -14,7 +14,7 @@ const route = getRouteApi("/runs/$runId/source");
 
 export function SourcePage() {
   const { report } = useRun();
-  if (report.lines.length) return <Source />;
+  if (report.lines.length && report.provenance.command) return <Source />;
   return (
     <Empty title="No source lines in this run">
       <p className="muted">{TABLES.lines!.whenEmpty(report)}</p>

@@ -12,6 +12,7 @@ export function SpanFacts({ hit: { tile, entry } }: { hit: Hit }) {
   const facts: [string, ReactNode][] = [
     ["Duration", duration((tile.end_ns[entry]! - tile.start_ns[entry]!) / 1e3)],
     ["Phase", PHASES[tile.phase[entry]!]],
+    ["Part of", text(tile.role)],
     ["Forward op", op !== name && op],
     ["Line", file && <LineLink place={{ file, line: tile.line[entry]! }} />],
     ["Module", text(tile.module)],

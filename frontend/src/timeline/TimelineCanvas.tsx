@@ -19,6 +19,7 @@ const KEYS: Record<string, (window: TimeWindow) => TimeWindow> = {
 
 interface Props {
   runId: string;
+  rank: number | null;
   layout: Schemas["Layout"];
   window: TimeWindow;
   onMove: (change: (window: TimeWindow) => TimeWindow) => void;
@@ -26,7 +27,7 @@ interface Props {
   onSelect: (hit: Hit | null) => void;
 }
 
-export function TimelineCanvas({ runId, layout, window, onMove, selected, onSelect }: Props) {
+export function TimelineCanvas({ runId, rank, layout, window, onMove, selected, onSelect }: Props) {
   const axis = useRef<HTMLCanvasElement>(null);
   const spans = useRef<HTMLCanvasElement>(null);
   const drag = useRef<{ xPx: number; movedPx: number }>(null);
@@ -34,7 +35,7 @@ export function TimelineCanvas({ runId, layout, window, onMove, selected, onSele
   const [widthPx, setWidthPx] = useState(0);
   const [arrival, setArrival] = useState<{ error: Error | null }>({ error: null });
   const [hover, setHover] = useState<{ hit: Hit; leftPx: number; topPx: number } | null>(null);
-  const tiles = useMemo(() => new Tiles(runId, layout, (error) => setArrival({ error })), [runId, layout]);
+  const tiles = useMemo(() => new Tiles(runId, rank, layout, (error) => setArrival({ error })), [runId, rank, layout]);
   const tops = useMemo(() => rowTopsPx(layout), [layout]);
   const heightPx = layout.tracks.reduce((sum, track) => sum + trackHeightPx(track), 0);
   const scene = (): Scene => ({ window, widthPx, rowTopsPx: tops, patches: tiles.patches(window, widthPx) });

@@ -16,8 +16,9 @@ const route = getRouteApi("/runs/$runId/timeline");
 const URL_DELAY_MS = 250;
 
 export function TimelinePage() {
-  const { id } = useRun().run;
-  return <Loaded query={useQuery(layoutQuery(id))}>{(layout) => <Timeline runId={id} layout={layout} />}</Loaded>;
+  const { run, report } = useRun();
+  const query = useQuery(layoutQuery(run.id, report.rank));
+  return <Loaded query={query}>{(layout) => <Timeline key={report.rank} runId={run.id} layout={layout} />}</Loaded>;
 }
 
 function Timeline({ runId, layout }: { runId: string; layout: Schemas["Layout"] }) {
@@ -68,6 +69,7 @@ function Timeline({ runId, layout }: { runId: string; layout: Schemas["Layout"] 
       </div>
       <TimelineCanvas
         runId={runId}
+        rank={useRun().report.rank}
         layout={layout}
         window={window}
         onMove={move}

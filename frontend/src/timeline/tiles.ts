@@ -16,6 +16,7 @@ export class Tiles {
 
   constructor(
     private readonly runId: string,
+    private readonly rank: number | null,
     private readonly layout: Schemas["Layout"],
     private readonly onChange: (error: Error | null) => void,
   ) {}
@@ -54,7 +55,12 @@ export class Tiles {
   private async load(key: string, level: number, index: number): Promise<void> {
     try {
       const path = { run_id: this.runId, level, index };
-      this.held.set(key, await dataOf(api.GET("/api/v1/runs/{run_id}/timeline/{level}/{index}", { params: { path } })));
+      this.held.set(
+        key,
+        await dataOf(
+          api.GET("/api/v1/runs/{run_id}/timeline/{level}/{index}", { params: { path, query: { rank: this.rank } } }),
+        ),
+      );
       this.onChange(null);
     } catch (error) {
       this.held.delete(key);

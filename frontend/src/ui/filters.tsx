@@ -38,6 +38,26 @@ export function Choice({ label, value, options = [], onChange }: FilterProps & {
   );
 }
 
+interface SwitchProps {
+  label: string;
+  options: readonly string[];
+  value: string;
+  onChange: (value: string) => void;
+}
+
+export function Switch({ label, options, value, onChange }: SwitchProps) {
+  if (options.length < 2) return null;
+  return (
+    <span className="switch" role="group" aria-label={label}>
+      {options.map((option) => (
+        <button key={option} aria-pressed={option === value} onClick={() => onChange(option)}>
+          {option}
+        </button>
+      ))}
+    </span>
+  );
+}
+
 export type Filters = Record<string, string | undefined>;
 
 /** Gives the props that tie a control to one of the filters. */

@@ -31,11 +31,31 @@ export function counted(value: number, noun: string): string {
   return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 }
 
+export function timeUnit(us: number): [name: string, us: number] {
+  return us >= 1e6 ? ["s", 1e6] : us >= 1e3 ? ["ms", 1e3] : ["µs", 1];
+}
+
+function unitOf(value: number, base: number, names: string[]): [name: string, size: number] {
+  let power = 0;
+  while (Math.abs(value) / base ** power >= 999.5 && power < names.length - 1) power++;
+  return [names[power]!, base ** power];
+}
+
+export const sizeUnit = (value: number) => unitOf(value, 1024, ["B", "KiB", "MiB", "GiB"]);
+
 export function bytes(value: number | null): string {
   if (value === null) return UNKNOWN;
-  const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), 3);
-  return power ? `${threeDigits(value / 1024 ** power)} ${["KiB", "MiB", "GiB"][power - 1]}` : `${value} B`;
+  const [name, size] = sizeUnit(value);
+  return `${size > 1 ? threeDigits(value / size) : value} ${name}`;
 }
+
+export function flops(value: number | null): string {
+  if (value === null) return UNKNOWN;
+  const [prefix, size] = unitOf(value, 1000, ["", "k", "M", "G", "T", "P"]);
+  return `${value ? threeDigits(value / size) : 0} ${prefix}FLOP`;
+}
+
+export const flopsRate = (value: number) => `${flops(value)}/s`;
 
 export function moment(iso: string): string {
   const date = new Date(iso);

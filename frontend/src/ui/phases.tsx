@@ -1,8 +1,15 @@
 /** In the server's order, which tiles index. Each is also the name of a colour. */
 export const PHASES = ["data", "forward", "backward", "optimizer", "other"] as const;
 
+/** Device time has colours too, named by the last word of each part. */
+export const colourName = (part: string) => part.split(" ").at(-1)!;
+
+export function Role({ role }: { role: string | null | undefined }) {
+  return role && <span className="role">{role}</span>;
+}
+
 export function Swatch({ phase }: { phase: string }) {
-  return <i className="swatch" style={{ background: `var(--${phase})` }} />;
+  return <i className="swatch" style={{ background: `var(--${colourName(phase)})` }} />;
 }
 
 export function Legend({ phases = PHASES }: { phases?: readonly string[] }) {
@@ -24,7 +31,9 @@ export function Bar({ parts, fullUs }: { parts: Record<string, number>; fullUs: 
     <span className="bar" aria-hidden>
       {Object.entries(parts).map(
         ([phase, us]) =>
-          us > 0 && <i key={phase} style={{ width: `${(100 * us) / fullUs}%`, background: `var(--${phase})` }} />,
+          us > 0 && (
+            <i key={phase} style={{ width: `${(100 * us) / fullUs}%`, background: `var(--${colourName(phase)})` }} />
+          ),
       )}
     </span>
   );

@@ -28,6 +28,14 @@ export function Waiting({ children = "Loading…" }: { children?: ReactNode }) {
   );
 }
 
+export function Progress({ label, share }: { label: string; share: number }) {
+  return (
+    <>
+      <progress aria-label={label} value={share} /> {Math.floor(100 * share)}%
+    </>
+  );
+}
+
 /** Keeps showing the last good data, under the error, when a refresh fails. */
 export function Loaded<T>({ query, children }: { query: UseQueryResult<T>; children: (data: T) => ReactNode }) {
   return (

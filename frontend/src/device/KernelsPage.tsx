@@ -1,0 +1,60 @@
+import { useMemo } from "react";
+import type { Schemas } from "../api/client";
+import { ClockNote } from "../report/ClockNote";
+import { ListedTable } from "../report/ListedTable";
+import { Missing } from "../report/Missing";
+import { useRun } from "../report/RunContext";
+import { numberColumn, textColumn } from "../ui/FlatTable";
+import { count, duration, share } from "../ui/format";
+import { Legend, Role } from "../ui/phases";
+
+type Row = Schemas["KernelRow"];
+
+/** What nearly every kernel's name begins with would push the telling part out of sight. */
+const shortened = (name: string) =>
+  name.replace(/^void /, "").replaceAll(/at::native::|\(anonymous namespace\)::/g, "");
+
+const columnsOf = (stepUs: number) => [
+  textColumn<Row>("name", "Kernel, copy or fill", (row) => [row.name, row.kind, row.role].filter(Boolean).join(" "), {
+    show: (row) => (
+      <>
+        <Role role={row.role} />
+        <code>{shortened(row.name)}</code>
+      </>
+    ),
+  }),
+  textColumn<Row>("op", "Mostly for", (row) => row.op, { width: "17%" }),
+  numberColumn<Row>("calls", "Calls", (row) => row.calls, count, { width: 70 }),
+  numberColumn<Row>("each", "Each", (row) => row.us / row.calls, duration, { width: 84 }),
+  numberColumn<Row>("total", "Total", (row) => row.us, duration, { width: 84 }),
+  numberColumn<Row>(
+    "share",
+    "Of step",
+    (row) => row.us,
+    (us) => share(us, stepUs),
+    { width: 76 },
+  ),
+];
+
+export function KernelsPage() {
+  const { kernels, steps } = useRun().report;
+  const columns = useMemo(() => columnsOf(steps.mean_us), [steps]);
+  if (!kernels.length) return <Missing title="No kernels in these steps" level="kernels" />;
+  return (
+    <ListedTable
+      table="kernels"
+      noun="kernels"
+      rows={kernels}
+      columns={columns}
+      firstSort="-total"
+      bar={({ us, forward_us, backward_us }) => ({
+        forward: forward_us,
+        backward: backward_us,
+        other: us - forward_us - backward_us,
+      })}
+    >
+      <ClockNote />
+      <Legend phases={["forward", "backward", "other"]} />
+    </ListedTable>
+  );
+}

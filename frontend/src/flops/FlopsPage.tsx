@@ -1,0 +1,73 @@
+import type { Schemas } from "../api/client";
+import { LineLink } from "../report/LineLink";
+import { ListedTable } from "../report/ListedTable";
+import { Missing } from "../report/Missing";
+import { useRun } from "../report/RunContext";
+import { Figure } from "../ui/Figure";
+import { type Column, numberColumn, textColumn } from "../ui/FlatTable";
+import { count, counted, duration, flops, flopsRate } from "../ui/format";
+import { Role } from "../ui/phases";
+
+type Row = Schemas["FlopRow"];
+
+function workColumns(way: "forward" | "backward", heading: string): Column<Row>[] {
+  return [
+    numberColumn<Row>(way, heading, (row) => row[way].flops, flops, { width: 104 }),
+    numberColumn<Row>(`${way}-time`, "Time", (row) => row[way].us, duration, { width: 78 }),
+    numberColumn<Row>(`${way}-rate`, "Rate", (row) => row[way].flops_per_s, flopsRate, { width: 112 }),
+  ].map((column) => ({ ...column, show: (row) => row[way].calls > 0 && column.show!(row) }));
+}
+
+const described = (row: Row) => [row.role, row.op, row.shape, row.file && `${row.file}:${row.line}`];
+const COLUMNS = [
+  textColumn<Row>("op", "Op and input shapes", (row) => described(row).filter(Boolean).join(" "), {
+    show: ({ role, op, shape, file, line }) => (
+      <>
+        <Role role={role} />
+        {file !== null && line !== null && (
+          <code>
+            <LineLink place={{ file, line }}>{`${file.split("/").at(-1)}:${line}`}</LineLink>{" "}
+          </code>
+        )}
+        <code>{op.replace(/^aten::/, "")}</code>
+        <code className="muted aside">{shape}</code>
+      </>
+    ),
+  }),
+  textColumn<Row>("dtype", "Type", (row) => row.dtype, { width: 88 }),
+  numberColumn<Row>("calls", "Calls", (row) => row.forward.calls || row.backward.calls, count, { width: 64 }),
+  ...workColumns("forward", "Forward"),
+  ...workColumns("backward", "Backward"),
+];
+
+export function FlopsPage() {
+  const { flops: totals, flop_ops, clock } = useRun().report;
+  if (!totals || !flop_ops.length) {
+    const otherwise = "No matrix product, convolution or attention ran as an op of torch's own.";
+    return <Missing title="No FLOPs to count" level="shapes and FLOPs" otherwise={otherwise} />;
+  }
+  return (
+    <>
+      <div className="figures">
+        <Total label="Forward" work={totals.forward} />
+        {totals.backward.calls > 0 && <Total label="Backward" work={totals.backward} />}
+        {totals.recomputed.calls > 0 && <Total label="Recomputed" work={totals.recomputed} />}
+      </div>
+      <ListedTable table="flop_ops" noun="ops" rows={flop_ops} columns={COLUMNS} firstSort="">
+        <span className="muted grow">
+          Products, convolutions and attention per step. A rate is over the {clock} time of these ops alone
+        </span>
+      </ListedTable>
+    </>
+  );
+}
+
+function Total({ label, work }: { label: string; work: Schemas["Work"] }) {
+  return (
+    <Figure label={label} value={flops(work.flops)} aside={work.flops_per_s ? `at ${flopsRate(work.flops_per_s)}` : ""}>
+      {counted(work.calls, "call")}
+      {work.us !== null && ` in ${duration(work.us)}`}
+      {work.uncounted_calls > 0 && `; leaves out ${count(work.uncounted_calls)} whose recorded arguments do not tell`}
+    </Figure>
+  );
+}

@@ -1,0 +1,43 @@
+import { useMemo } from "react";
+import type { Schemas } from "../api/client";
+import { LineLink } from "../report/LineLink";
+import { useRun } from "../report/RunContext";
+import { FlatTable, numberColumn, textColumn } from "../ui/FlatTable";
+import { bytes } from "../ui/format";
+import { Panel } from "../ui/Panel";
+
+type Row = Schemas["LineRow"];
+const COLUMNS = [
+  textColumn<Row>("line", "Line", (row) => `${row.file}:${row.line} ${row.source ?? ""}`, {
+    show: (row) => (
+      <>
+        <code>
+          <LineLink place={row} />
+        </code>
+        <code className="muted aside">{row.source}</code>
+      </>
+    ),
+  }),
+  numberColumn<Row>("allocated", "Allocates", (row) => row.allocated_bytes, bytes),
+  numberColumn<Row>("saved", "Saves", (row) => row.saved_bytes, bytes),
+];
+
+export function SavedByLine() {
+  const { lines } = useRun().report;
+  const rows = useMemo(
+    () => lines.filter((row) => row.saved_bytes !== 0).sort((a, b) => (b.saved_bytes ?? -1) - (a.saved_bytes ?? -1)),
+    [lines],
+  );
+  if (!rows.length) return null;
+  return (
+    <Panel title="Saved for backward, by line" aside="A storage counts towards the first line that saves it">
+      <FlatTable
+        label="Saved for backward"
+        className="scroll short"
+        rows={rows}
+        columns={COLUMNS}
+        bar={(row) => ({ forward: row.saved_bytes ?? 0 })}
+      />
+    </Panel>
+  );
+}

@@ -1,0 +1,32 @@
+import { useNavigate, useSearch } from "@tanstack/react-router";
+import type { ReactNode } from "react";
+import { type Column, FlatTable } from "../ui/FlatTable";
+import { ClockNote } from "./ClockNote";
+import { TableTools } from "./TableTools";
+
+interface Props<T> {
+  table: string;
+  noun: string;
+  rows: T[];
+  columns: Column<T>[];
+  firstSort: string;
+  bar?: (row: T) => Record<string, number>;
+  /** Beside the search box. By default the clock. */
+  children?: ReactNode;
+}
+
+/** A table of the report that fills its page, with its search and order in the URL. */
+export function ListedTable<T>({ table, noun, firstSort, children = <ClockNote />, ...shown }: Props<T>) {
+  const { q, sort = firstSort } = useSearch({ strict: false });
+  const navigate = useNavigate();
+  const change = (changes: { q?: string; sort?: string }) =>
+    void navigate({ to: ".", search: (search) => ({ ...search, ...changes }), replace: true });
+  return (
+    <>
+      <TableTools table={table} noun={noun} query={q} onQuery={(q) => change({ q })}>
+        {children}
+      </TableTools>
+      <FlatTable label={noun} {...shown} query={q} sort={sort} onSort={(sort) => change({ sort })} />
+    </>
+  );
+}

@@ -1,0 +1,18 @@
+import { Sentence } from "../ui/Panel";
+import { Empty } from "../ui/states";
+import { useRun } from "./RunContext";
+
+/** For a page whose level of detail was not recorded: says how to record it. */
+export function Missing({ title, level, otherwise }: { title: string; level: string; otherwise?: string }) {
+  const found = useRun().report.levels.find(({ name }) => name === level);
+  const text = !found
+    ? "An earlier version of Backspan analysed this run. It is read again in the background if its file is still there."
+    : found.recorded
+      ? otherwise
+      : `This needs ${found.how}.`;
+  return (
+    <Empty title={title}>
+      <p className="muted">{text && <Sentence>{text}</Sentence>}</p>
+    </Empty>
+  );
+}

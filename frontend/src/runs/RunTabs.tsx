@@ -1,0 +1,72 @@
+import { Link, useNavigate } from "@tanstack/react-router";
+import { TABLES } from "../report/rows";
+import { useRun } from "../report/RunContext";
+
+const TAB = { activeProps: { className: "current" }, activeOptions: { exact: true, includeSearch: false } };
+
+/** Views that say nothing about this kind of run are left out. Those that a profiler flag would fill say which. */
+export function RunTabs() {
+  const { run, report } = useRun();
+  const params = { runId: run.id };
+  const tables = Object.entries(TABLES).filter(([, table]) => table.isOffered?.(report) ?? true);
+  const onDevice = report.clock === "device";
+  const pages = [
+    ["/runs/$runId/self-times", "Self times", true],
+    ["/runs/$runId/kernels", "Kernels", onDevice],
+    ["/runs/$runId/device", "Device", onDevice],
+    ["/runs/$runId/memory", "Memory", true],
+    ["/runs/$runId/flops", "FLOPs", true],
+    ["/runs/$runId/ranks", "Ranks", report.ranks.length > 0],
+    ["/runs/$runId/timeline", "Timeline", true],
+  ] as const;
+  return (
+    <nav className="tabs ruled" aria-label="Views of the run">
+      <Link to="/runs/$runId" params={params} {...TAB}>
+        Overview
+      </Link>
+      {report.lines.some(({ source }) => source !== null) && (
+        <Link to="/runs/$runId/source" params={params} {...TAB}>
+          Source
+        </Link>
+      )}
+      {tables.map(([table, { title }]) => (
+        <Link key={table} to="/runs/$runId/$table" params={{ ...params, table }} {...TAB}>
+          {title}
+        </Link>
+      ))}
+      {pages.map(
+        ([to, title, isOffered]) =>
+          isOffered && (
+            <Link key={to} to={to} params={params} {...TAB}>
+              {title}
+            </Link>
+          ),
+      )}
+      {report.ranks.length > 0 && <RankChoice />}
+    </nav>
+  );
+}
+
+function RankChoice() {
+  const { rank, ranks, straggler } = useRun().report;
+  const navigate = useNavigate();
+  return (
+    <select
+      aria-label="Rank"
+      value={rank ?? 0}
+      onChange={({ target }) =>
+        void navigate({
+          to: ".",
+          search: (search) => ({ ...search, from: undefined, to: undefined, rank: Number(target.value) }),
+        })
+      }
+    >
+      {ranks.map((row) => (
+        <option key={row.rank} value={row.rank}>
+          Rank {row.rank}
+          {row.rank === straggler?.rank && ", the straggler"}
+        </option>
+      ))}
+    </select>
+  );
+}

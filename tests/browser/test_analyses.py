@@ -1,0 +1,51 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from support.ranks import JOB
+
+pytestmark = pytest.mark.browser
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def test_the_files_of_a_job_become_one_run_whose_rank_stays_chosen(page, service):
+    page.goto(service.url)
+    files = [
+        {"name": name[5:], "mimeType": "text/plain", "buffer": content.replace(b'"k"', f'"{MARKUP}"'.encode())}
+        for name, content in JOB.items()
+    ]
+    page.locator("input[type=file]").set_input_files(files)
+    page.get_by_role("button", name="One run").click()
+    expect(page.get_by_role("note", name="Straggler")).to_contain_text("Rank 2 is the straggler")
+    page.get_by_role("link", name="Compare the 3 ranks").click()
+    ranks = page.get_by_role("table", name="Device time of each rank")
+    ranks.get_by_role("button", name="Waiting").click()
+    expect(ranks.get_by_role("link")).to_have_text(["Rank 0", "Rank 1", "Rank 2"])
+    ranks.get_by_role("link", name="Rank 2").click()
+
+    page.get_by_role("link", name="Kernels").click()
+    expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("39.0 µs")
+    page.get_by_label("Search kernels").fill("compute")
+    page.get_by_label("Rank", exact=True).select_option("1")
+    page.reload()
+    expect(page.locator("tbody tr:not([aria-hidden])")).to_have_text([re.compile("onerror.*6.00 µs")])
+    page.get_by_role("link", name="Device").click()
+    expect(page.get_by_role("row", name="exposed communication")).to_contain_text("18.0 µs")
+    page.get_by_role("link", name="Memory").click()
+    expect(page.get_by_role("main")).to_contain_text("This needs profile_memory=True")
+    with page.expect_request(re.compile(r"/timeline/\d+/\d+\?rank=1")):
+        page.get_by_role("link", name="Timeline").click()
+
+
+def test_memory_and_flops_lead_to_their_lines(page, run_url):
+    page.goto(f"{run_url}/memory")
+    expect(page.get_by_role("img", name="Memory over time")).to_contain_text("peak")
+    expect(page.get_by_role("region", name="Saved for backward", exact=True)).to_contain_text("MiB")
+    page.get_by_role("button", name="modules").click()
+    page.reload()
+    expect(page.get_by_role("table", name="Alive at the peak")).to_contain_text("model.blocks.0")
+    page.get_by_role("link", name="FLOPs").click()
+    expect(page.get_by_role("region", name="Backward")).to_contain_text(re.compile(r"MFLOP.*FLOP/s"))
+    page.get_by_role("table").get_by_role("link").first.click()
+    expect(page.get_by_role("region", name="Selected line")).to_contain_text("aten::addmm")

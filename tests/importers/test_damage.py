@@ -1,0 +1,211 @@
+"""Each kind of damage keeps all that is sound, and says what it cost."""
+
+import gzip
+import json
+import random
+
+import msgspec
+import pytest
+
+from backspan.analysis.attribution import attribute
+from backspan.analysis.report import build_report
+from backspan.analysis.timeline import build_timeline
+from backspan.cli.render import print_reports
+from backspan.errors import InputError
+from backspan.importers import salvage, source
+from backspan.importers.kineto import read_stock_trace, read_trace
+from backspan.importers.source import zstd
+from support.archives import tar_of, zip_of
+from support.pictures import events_of
+from support.reports import assert_adds_up, row
+
+EVENTS = events_of("""
+    main  [step...........................................................]
+    main   [{label}..........]
+    main    [mul #1........]    [<Mul #1............]
+    main     [launch @1]          [launch @2]
+    gpu          [first @1]             [second @2]
+""")
+TRACE = json.dumps({"schemaVersion": 1, "traceEvents": EVENTS}, indent=1).encode()
+CLEAN = build_report(read_stock_trace(TRACE))
+
+
+def repaired(content):
+    """The report, and the warnings that a sound trace does not have."""
+    report = build_report(read_stock_trace(content))
+    return report, " ".join(warning for warning in report.warnings if warning not in CLEAN.warnings)
+
+
+@pytest.fixture(params=[97, 1 << 19], ids=["tiny chunks", "one chunk"])
+def chunked(request, monkeypatch):
+    monkeypatch.setattr(source, "CHUNK_BYTES", request.param)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (rb'load "train" split', 'load "train" split'),
+        (rb'f({"a": "b", "c": [1]})', 'f({"a": "b", "c": [1]})'),
+        (rb'odd " quote', 'odd " quote'),
+        (rb"C:\users\new\model.py(12): forward", r"C:\users\new\model.py(12): forward"),
+        (b"ends in a backslash\\", "ends in a backslash\\"),
+        (b"two\nlines\x01", "two\nlines\x01"),
+        (b"nul\x00here", "nul\ufffdhere"),
+        (rb"half \ud83d pair", "half ? pair"),
+        ("café".encode("cp1252"), "café"),
+        (b'\xe9 and "both"', 'é and "both"'),
+    ],
+)
+def test_a_broken_name_is_read_as_it_was_meant(chunked, written, meant):
+    report, warnings = repaired(TRACE.replace(b"label", written))
+    assert (report.totals, [one.name for one in report.ranges]) == (CLEAN.totals, [meant])
+    assert warnings.startswith("1 event had")
+
+
+def test_a_windows_path_that_is_valid_json_by_chance_keeps_its_backslashes():
+    assert repaired(TRACE.replace(b"label", rb"C:\temp\run.py(3): f"))[0].ranges[0].name == r"C:\temp\run.py(3): f"
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["NaN", "-nan", "inf", "-Infinity", "", "True", "0x1F", "1e999x", "some text", '"a "b" c"', "[1, nan]", '""x""'],
+)
+@pytest.mark.parametrize("key", ["est. achieved occupancy %", "Bytes", "Input Dims"])
+def test_a_value_that_is_not_json_costs_only_itself(chunked, key, value):
+    report, warnings = repaired(TRACE.replace(b'"correlation"', f'"{key}": {value}, "correlation"'.encode()))
+    assert (report.totals, report.ops) == (CLEAN.totals, CLEAN.ops)
+    assert warnings.startswith("4 events had a value that is not JSON")
+
+
+@pytest.mark.parametrize("between", [b"}\n  {", b"},,\n  {", b"}, // a note\n  {", b"},\x00\x00\x00{"])
+def test_whatever_stands_between_events_is_skipped(chunked, between):
+    assert repaired(TRACE.replace(b"},\n  {", between))[0].totals == CLEAN.totals
+
+
+def test_objects_inside_an_events_arguments_are_not_taken_for_events(chunked):
+    content = TRACE.replace(b'"correlation"', b'"nested": [{"name": "a"}, {"name": "b", "ts": 1}], "correlation"')
+    assert repaired(content) == (CLEAN, "")
+
+
+def test_an_event_that_is_torn_in_the_middle_of_a_file_is_the_only_loss(chunked):
+    torn = TRACE.index(b'"dur"', TRACE.index(b'"first"')) + len(b'"dur": 1')
+    report, warnings = repaired(TRACE[:torn] + TRACE[TRACE.index(b'{\n   "ph"', torn) :])
+    assert [kernel.name for kernel in report.kernels] == ["second"]
+    assert "1 event could not be read at all" in warnings
+
+
+def test_a_file_cut_off_anywhere_keeps_exactly_its_whole_events(chunked):
+    ends = [at + 4 for at in range(len(TRACE)) if TRACE.startswith(b"\n  }", at)]
+    for length in range(1, len(TRACE)):
+        whole = sum(end <= length for end in ends)
+        if not whole:
+            with pytest.raises(InputError):
+                read_trace(TRACE[:length])
+            continue
+        recording = read_trace(TRACE[:length])
+        assert (len(recording.events), "cut off" in recording.warnings[-1]) == (whole, True), length
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [gzip.compress, zstd.compress, lambda it: zip_of({"a.json": it}), lambda it: gzip.compress(tar_of({"a.json": it}))],
+    ids=["gzip", "zstd", "zip", "tar"],
+)
+def test_a_compressed_file_that_is_cut_off_gives_what_it_holds(load_bytes, pack):
+    chance = random.Random(0)
+    many = [{**EVENTS[2], "ts": 10**6 + 99 * at, "dur": chance.randrange(99)} for at in range(20_000)]
+    packed = pack(json.dumps({"traceEvents": many}).encode())
+    recording = load_bytes(packed[: len(packed) // 2])
+    assert 8000 < len(recording.events) < 11_000
+    assert (recording.events.duration_ns // 1000).tolist() == [one["dur"] for one in many[: len(recording.events)]]
+    assert "cut off" in recording.warnings[0]
+
+
+def test_a_wrong_checksum_is_not_passed_over(load_bytes):
+    packed = bytearray(gzip.compress(TRACE))
+    packed[-6] ^= 1
+    assert "some values may be wrong" in load_bytes(packed).warnings[0]
+
+
+@pytest.mark.parametrize("category", ["kernel", "cpu_op"])
+@pytest.mark.parametrize(
+    "times",
+    [{"ts": 0}, {"ts": -5}, {"ts": 1e18}, {"ts": 10**12}, {"dur": -1}, {"dur": 2**32}, {"dur": 2**64}, {"dur": None}],
+    ids=str,
+)
+def test_an_event_at_an_impossible_time_is_dropped(category, times):
+    stray = {"ph": "X", "cat": category, "name": "stray", "pid": 0, "tid": 7, "ts": 1_000_010, "dur": 5, **times}
+    report, warnings = repaired(json.dumps([*EVENTS, stray]).encode())
+    assert (report.totals, report.self_times) == (CLEAN.totals, CLEAN.self_times)
+    assert warnings == "1 event had an impossible time and was dropped."
+
+
+def test_a_trace_whose_times_start_at_zero_loses_nothing():
+    first = min(event["ts"] for event in EVENTS)
+    assert repaired(json.dumps([{**event, "ts": event["ts"] - first} for event in EVENTS]).encode()) == (CLEAN, "")
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["named ends", "bare ends"])
+@pytest.mark.parametrize("in_order", [True, False], ids=["in order of time", "ends last"])
+def test_begin_and_end_events_are_paired(named, in_order):
+    begins = [{**event, "ph": "B", "dur": None} for event in EVENTS]
+    keys = ("pid", "tid", "name", "cat") if named else ("pid", "tid")
+    ends = [{"ph": "E", "ts": one["ts"] + one["dur"], **{key: one[key] for key in keys}} for one in reversed(EVENTS)]
+    events = sorted(ends + begins, key=lambda event: event["ts"]) if in_order else begins + ends
+    assert repaired(json.dumps(events).encode()) == (CLEAN, "")
+    events.remove(row_named(events, "first"))
+    assert "1 begin or end events had no partner" in repaired(json.dumps(events).encode())[1]
+
+
+def row_named(events, name):
+    return next(event for event in events if event.get("name") == name and event["ph"] == "B")
+
+
+def test_one_damaged_event_sends_only_its_chunk_down_the_slow_path(monkeypatch):
+    monkeypatch.setattr(source, "CHUNK_BYTES", 4096)
+    salvaged, events = [], salvage.Salvage.events
+    monkeypatch.setattr(salvage.Salvage, "events", lambda *args: salvaged.append(len(args[1])) or events(*args))
+    many = [{**EVENTS[2], "ts": 10**6 + 99 * at} for at in range(2000)]
+    report, _ = repaired(json.dumps(many).encode().replace(b"aten::mul", b'"', 1))
+    assert row(report.self_times, name="aten::mul").calls == 1999
+    assert 0 < sum(salvaged) < 3 * 4096
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """A real trace with stacks, shapes and memory, and some device work beside it."""
+    import torch
+
+    path = tmp_path_factory.mktemp("fuzz") / "trace.json"
+    model = torch.nn.Conv1d(1, 1, 1)
+    with torch.profiler.profile(record_shapes=True, profile_memory=True, with_stack=True) as profiler:
+        model(torch.ones(1, 1, 2)).sum().backward()
+    profiler.export_chrome_trace(str(path))
+    return path.read_bytes()
+
+
+def test_a_mutated_trace_gives_a_report_or_a_refusal(load_bytes, recorded, capsys):
+    chance = random.Random(0)
+    scraps = [*b'9 - e99 " \xff 0 { } [ ] , : \\ null nan 99999999999999999999 \x00 -1'.split(), b""]
+    packs = [bytes, bytes, bytes, gzip.compress, lambda it: zip_of({"a.json": it}), lambda it: tar_of({"a.json": it})]
+    outcomes = set()
+    for _ in range(400):
+        content = bytearray(chance.choice([TRACE, TRACE, recorded]))
+        for pack in (bytes, chance.choice(packs)):
+            content = bytearray(pack(content))
+            for _ in range(chance.choice([0, 1, 3, 30])):
+                at = chance.randrange(len(content) + 1)
+                content[at : at + chance.choice([0, 1, 1, 2, 200])] = chance.choice(scraps)
+        try:
+            recording = load_bytes(content)
+        except InputError:
+            outcomes.add("refusal")
+            continue
+        attribution = attribute(recording)
+        report = build_report(recording, attribution)
+        assert_adds_up(report)
+        assert msgspec.json.decode(msgspec.json.encode(report), type=type(report)) == report
+        build_timeline(attribution)
+        print_reports([("fuzzed", report)], as_json=False)
+        outcomes.add("report")
+    assert outcomes == {"report", "refusal"}
