@@ -39,4 +39,5 @@ class Intervals:
         if not len(self.start_ns):
             return np.zeros(len(time_ns), np.bool_)
         last = np.searchsorted(self.start_ns, time_ns, "right") - 1
-        return (last != NONE) & (time_ns < self.end_ns[last])
+        covered: Mask = (last != NONE) & (time_ns < self.end_ns[last])
+        return covered
