@@ -189,6 +189,8 @@ class Allocations(Columns):
     # The allocator's own counts, after the event.
     allocated_bytes: Ints = field(default_factory=no_ints)
     reserved_bytes: Ints = field(default_factory=no_ints)
+    # Which of a process's trace files it is from. What happened between them is not recorded.
+    window: Ints = field(default_factory=no_ints)
 
 
 @dataclass

@@ -63,6 +63,7 @@ COUNTED = {
     "conv3d": lambda: functional.conv3d(leaf(1, 2, 6, 7, 8), leaf(3, 2, 2, 3, 4), stride=2),
     "transposed": lambda: functional.conv_transpose2d(leaf(2, 3, 5, 6), leaf(3, 4, 3, 3), stride=2, output_padding=1),
     "attention": math_attention,
+    "vmap": lambda: torch.vmap(torch.mm)(leaf(10, 8, 16), leaf(10, 16, 4)),
 }
 
 
@@ -101,6 +102,34 @@ def test_fused_attention_agrees_with_torchs_formulas():
     by_position = [[2, 5, 4, 8], [2, 7, 4, 8], [2, 7, 4, 8]]
     assert flop_formulas.count("aten::_flash_attention_forward", Args(by_position)) == expected[0]
     assert flop_formulas.count("aten::_flash_attention_backward", Args(by_position[:1] + by_position)) == expected[1]
+
+
+def test_per_sample_gradients_are_backward_work_of_the_whole_batch():
+    def work():
+        loss = torch.func.grad(lambda weight, x: (x @ weight).tanh().sin().sum())
+        torch.vmap(loss, in_dims=(None, 0))(torch.ones(16, 4), torch.ones(10, 8, 16))
+
+    report = report_of(work, record_shapes=True)
+    assert (report.flops.forward.flops, report.flops.backward.flops) == (2 * 10 * 8 * 16 * 4,) * 2
+    assert "recomputation" not in times(report.roles)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [lambda: nn.LSTM(4, 4)(torch.ones(3, 2, 4)), lambda: torch.sparse.mm(torch.eye(8).to_sparse(), torch.ones(8, 2))],
+    ids=["fused recurrent layer", "sparse product"],
+)
+def test_arithmetic_that_shapes_do_not_tell_is_unknown(work):
+    report = report_of(work, record_shapes=True)
+    assert (report.flops.forward.flops, report.flops.forward.uncounted_calls) == (None, 1)
+    assert not any("GPU" in warning for warning in report.warnings)
+
+
+def test_the_hosts_peak_leaves_out_what_an_earlier_profiler_lost_sight_of():
+    with profile(profile_memory=True):
+        kept = torch.empty(10**6)
+    del kept
+    assert report_of(lambda: torch.empty(1000), profile_memory=True).memory[0].peak_bytes == 4000
 
 
 def test_a_rate_is_an_ops_flops_over_its_time():
@@ -177,7 +206,9 @@ def test_steps_are_found_from_the_optimizer_and_accumulation_is_counted(batches)
     def work():
         for _ in range(2):
             for _ in range(batches):
-                model(torch.ones(2)).sum().backward()
+                x = leaf(2)
+                torch.autograd.grad(model(x), x, torch.ones(2))
+                model(x).sum().backward()
             optimizer.step()
 
     report = report_of(work)

@@ -39,6 +39,16 @@ def test_ranks_in_step_have_no_straggler(folder_of):
     assert (report.straggler, [one.wait_us for one in report.ranks]) == (None, [0, 0, 0])
 
 
+def test_lateness_that_moves_from_rank_to_rank_makes_no_straggler(folder_of):
+    files = {
+        f"{rank}-{step}.json": rank_trace(rank, slow=rank == step, later_us=step * 10**6, step=step)
+        for rank in range(3)
+        for step in range(3)
+    }
+    report = backspan.report(folder_of(files))
+    assert (report.straggler, [one.wait_us for one in report.ranks]) == (None, [6, 6, 6])
+
+
 def test_files_a_folder_and_archives_of_a_log_folder_give_the_same_run(folder_of):
     log = {**JOB, "logs/events.out.tfevents.1": b"\x18\0\0", "logs/hparams.json": b"{}", "logs/._a.json": b"\0\5"}
     folder = folder_of(
@@ -56,8 +66,9 @@ def test_the_windows_of_a_repeating_schedule_are_further_steps_and_are_matched_b
     assert [(one.steps, one.wait_us) for one in report.ranks] == [(2, 4.5), (2, 9), (1, 0)]
 
 
-def test_a_copy_of_a_trace_is_not_counted_twice(folder_of):
-    report = backspan.report(folder_of({**JOB, "logs/copy.json.gz": gzip.compress(rank_trace(0))}))
+@pytest.mark.parametrize("copy", [gzip.compress(rank_trace(0)), rank_trace(0)[:400]], ids=["whole", "cut off"])
+def test_of_two_copies_of_a_trace_the_fuller_counts(folder_of, copy):
+    report = backspan.report(folder_of({**JOB, "logs/copy.json": copy}))
     assert report.totals.kernel_count == 6
     assert any("covers the same time" in warning for warning in report.warnings)
 
@@ -67,6 +78,15 @@ def test_a_rank_that_cannot_be_read_is_left_out_and_damage_to_another_is_told(fo
     warnings = " ".join(backspan.report(folder_of(files)).warnings)
     for told in ("rank1.json was left out. It is empty", "Only 2 of the job's 3 ranks", "Rank 2: The trace is cut off"):
         assert told in warnings
+
+
+def test_damage_to_an_archive_is_told_and_an_unrelated_one_stops_nothing(folder_of):
+    whole = tar_of(JOB)
+    second = whole.index(b"logs/host1")
+    folder = folder_of({**JOB, "logs/data.zip": b"PK\x03\x04", "bad": whole[:second] + b"X" + whole[second + 1 :]})
+    beside, damaged = backspan.report(folder / "logs"), backspan.report(folder / "bad")
+    assert (len(beside.ranks), beside.warnings[0][:21]) == (3, "data.zip was left out")
+    assert ([one.rank for one in damaged.ranks], damaged.warnings[0][:22]) == ([0, 2], "The archive is damaged")
 
 
 def test_traces_that_name_no_rank_are_numbered_with_a_warning(folder_of):
@@ -121,4 +141,6 @@ def test_a_real_job_over_gloo_names_the_rank_that_sleeps(tmp_path, monkeypatch):
             process.kill()
     report = backspan.report(tmp_path / "log")
     assert ([one.steps for one in report.ranks], report.straggler.rank) == ([4, 4], 1)
+    assert max(report.op_rest, key=lambda one: one.us).name == "Communication"
+    assert report.ranks[0].wait_us <= report.ranks[0].collective_us <= report.steps.mean_us
     assert row(report.collectives, name="all_reduce").bytes == (64 * 64 + 64) * 4

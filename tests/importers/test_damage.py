@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 
 import msgspec
 import pytest
@@ -46,6 +47,8 @@ def chunked(request, monkeypatch):
     [
         (rb'load "train" split', 'load "train" split'),
         (rb'f({"a": "b", "c": [1]})', 'f({"a": "b", "c": [1]})'),
+        (rb'step {"name": "fwd", "args": {"bs": 8}}', 'step {"name": "fwd", "args": {"bs": 8}}'),
+        (rb'{"op": "load", "ts": 123, "dur": 4}', '{"op": "load", "ts": 123, "dur": 4}'),
         (rb'odd " quote', 'odd " quote'),
         (rb"C:\users\new\model.py(12): forward", r"C:\users\new\model.py(12): forward"),
         (b"ends in a backslash\\", "ends in a backslash\\"),
@@ -92,6 +95,49 @@ def test_an_event_that_is_torn_in_the_middle_of_a_file_is_the_only_loss(chunked)
     report, warnings = repaired(TRACE[:torn] + TRACE[TRACE.index(b'{\n   "ph"', torn) :])
     assert [kernel.name for kernel in report.kernels] == ["second"]
     assert "1 event could not be read at all" in warnings
+
+
+def test_a_zeroed_stretch_joins_no_two_events(chunked):
+    start, end = (TRACE.index(b'"dur"', TRACE.index(name)) for name in (b'"launch"', b'"first"'))
+    report, warnings = repaired(TRACE[:start] + bytes(end - start) + TRACE[end:])
+    assert ([one.name for one in report.kernels], "launch" in times_of(report)) == (["second"], False)
+    assert warnings.startswith(f"{end - start} bytes of the trace are zeroed")
+
+
+def times_of(report):
+    return {one.name: one.host_us for one in report.self_times}
+
+
+@pytest.mark.parametrize("spell", [lambda us: f"{us},000", lambda us: f"{us:,}"], ids=["decimal comma", "grouped"])
+def test_numbers_in_a_locales_spelling_are_read(spell):
+    content = re.sub(rb'("ts": |"dur": )(\d+)', lambda it: it[1] + spell(int(it[2])).encode(), TRACE)
+    report, warnings = repaired(content)
+    assert (report.totals, times_of(report), "commas in numbers" in warnings) == (CLEAN.totals, times_of(CLEAN), True)
+
+
+@pytest.mark.parametrize("first", [{"Event Id": 1}, {"id2": {"local": "0x1"}}])
+def test_valid_json_is_read_whatever_an_event_begins_with(chunked, first):
+    assert repaired(json.dumps([*({**first, **event} for event in EVENTS), {}]).encode()) == (CLEAN, "")
+
+
+def test_a_stretch_that_is_there_twice_counts_once():
+    report, warnings = repaired(json.dumps(EVENTS + EVENTS[2:]).encode())
+    assert (report.totals, report.ops, "count once" in warnings) == (CLEAN.totals, CLEAN.ops, True)
+
+
+@pytest.mark.parametrize("off_us", [3600 * 10**6, 1_700_000_000 * 10**6])
+def test_a_device_on_another_clock_is_moved_to_its_launches(off_us):
+    events = [{**event, "ts": event["ts"] + off_us * (event["cat"] == "kernel")} for event in EVENTS]
+    report, warnings = repaired(json.dumps(events).encode())
+    assert (report.totals, report.steps, "clock was" in warnings) == (CLEAN.totals, CLEAN.steps, True)
+
+
+@pytest.mark.parametrize(("waits", "kernels"), [(False, 2), (True, 3)])
+def test_a_kernel_that_outlasts_the_recording_counts_only_if_the_host_waited_for_it(waits, kernels):
+    long = {"ph": "X", "cat": "kernel", "name": "long", "pid": 0, "tid": 8, "ts": 1_000_060, "dur": 5 * 10**6}
+    sync = {**long, "cat": "cuda_runtime", "name": "cudaDeviceSynchronize", "pid": 1}
+    others = [{**EVENTS[2], "ts": 1_000_100 + 20 * at} for at in range(50)]
+    assert repaired(json.dumps([*EVENTS, *others, long, *[sync] * waits]).encode())[0].totals.kernel_count == kernels
 
 
 def test_a_file_cut_off_anywhere_keeps_exactly_its_whole_events(chunked):

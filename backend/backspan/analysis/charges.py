@@ -8,10 +8,12 @@ import numpy as np
 
 from backspan.analysis.device_work import find_device_work
 from backspan.analysis.intervals import Intervals
-from backspan.analysis.phases import Phase, PhaseLine
+from backspan.analysis.phases import Phase, PhaseLine, host_collectives
 from backspan.analysis.roles import Role
 from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Columns, Ints, Kind, Mask, Steps, pick, row_numbers, rows_of, unset
+
+_LONG_PAUSE_NS = 200_000
 
 
 class Rest(IntEnum):
@@ -93,9 +95,12 @@ def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
         there = links.ops.at(lane, time_ns)
         event = np.where((pick(links.node, there) != NONE) & (pick(links.node, event) == NONE), there, event)
     phase_ns = _sum_phases(steps, step, phases.at(time_ns), duration_ns)
-    pieces = Pieces.join(
-        [Pieces(step, duration_ns, time_ns, event, unset(len(step)), _no_rest(step)), _calls(structure)]
+    # A long pause between ops, while a collective runs on another thread, is a wait for it.
+    rest = _no_rest(step)
+    rest[(event == NONE) & (duration_ns > _LONG_PAUSE_NS) & host_collectives(recording).cover(time_ns)] = (
+        Rest.COMMUNICATION
     )
+    pieces = Pieces.join([Pieces(step, duration_ns, time_ns, event, unset(len(step)), rest), _calls(structure)])
     del time_ns, duration_ns, step, event
     return Ledger(steps, _charge(structure, phases, pieces), phase_ns)
 

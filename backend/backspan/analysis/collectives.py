@@ -10,16 +10,26 @@ import numpy as np
 from backspan.analysis.charges import Pieces
 from backspan.analysis.flop_formulas import tensor
 from backspan.analysis.nesting import Forest
+from backspan.analysis.phases import HOST_COLLECTIVE
 from backspan.analysis.schema import CollectiveRow
 from backspan.analysis.structure import Structure
 from backspan.analysis.sums import group_by, ns_to_us
 from backspan.recording import NONE, Args, Ints, Kind, Recording, pick
 
-# No rank can finish one of these before all have begun it.
-SYMMETRIC = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
-_KNOWN = (*SYMMETRIC, "broadcast", "send_recv", "send", "recv", "reduce", "gather", "scatter")
+# Every rank of the group takes part in these.
+OF_ALL = (
+    "all_reduce",
+    "all_gather",
+    "reduce_scatter",
+    "all_to_all",
+    "barrier",
+    "broadcast",
+    "reduce",
+    "gather",
+    "scatter",
+)
+_KNOWN = (*OF_ALL, "send_recv", "send", "recv")
 _LABEL = re.compile(r"(nccl|rccl|xccl|hccl):")
-_HOST_LABEL = re.compile(r"(gloo|mpi|ucc):")
 _ITEM_BYTES = {
     **dict.fromkeys(("byte", "char", "bool", "unsigned char", "signed char", "float8_e4m3fn", "float8_e5m2"), 1),
     **dict.fromkeys(("half", "bfloat16", "short", "short int"), 2),
@@ -33,9 +43,10 @@ class Collectives:
     rows: list[CollectiveRow]
     # The process group of each row, where the trace names it.
     groups: list[str | None]
-    # For each call, in the order of launch: its row, its step's number and its duration.
+    # For each call, in the order of launch: its row, its step's number, its start and its duration.
     row: Ints
     step: Ints
+    start_ns: Ints
     duration_ns: Ints
 
 
@@ -44,7 +55,7 @@ def find_collectives(structure: Structure, pieces: Pieces) -> Collectives:
     events, steps = recording.events, recording.steps
     call, label, record, time_ns, step = _kernels(structure, pieces)
     if not len(call):
-        call = np.flatnonzero((events.kind <= Kind.RANGE) & recording.named(_HOST_LABEL.match))
+        call = np.flatnonzero((events.kind <= Kind.RANGE) & recording.named(HOST_COLLECTIVE.match))
         call = call[steps.containing(events.start_ns[call]) != NONE]
         label, record, time_ns, step = call, call, events.start_ns[call], steps.containing(events.start_ns[call])
     order = np.argsort(time_ns, kind="stable")
@@ -63,7 +74,12 @@ def find_collectives(structure: Structure, pieces: Pieces) -> Collectives:
     ]
     is_numbered = len(steps.number) and len(set(steps.number.tolist()) - {NONE}) == len(steps)
     return Collectives(
-        rows, [key[3] for key in distinct], row, steps.number[step] if is_numbered else step, duration_ns
+        rows,
+        [key[3] for key in distinct],
+        row,
+        steps.number[step] if is_numbered else step,
+        events.start_ns[call],
+        duration_ns,
     )
 
 
@@ -91,7 +107,7 @@ def _describe(
     size = _bytes(args.elements, args.dtype)
     if size is None:
         with contextlib.suppress(LookupError, ValueError, TypeError):
-            size = _bytes(prod(tensor(labels, 0)), labels.types[0])
+            size = _bytes(prod(tensor(labels, 0)), labels.types[0][:40])
     return name, size, args.group_size, args.group
 
 

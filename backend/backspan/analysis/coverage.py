@@ -7,11 +7,19 @@ from backspan.analysis.charges import Rest
 from backspan.analysis.links import launches_kernel
 from backspan.analysis.schema import Level
 from backspan.recording import NONE, Kind
+from backspan.run_format import OPTIMIZER_STEP_PREFIX
 
 _OWN = "`backspan run` or `backspan.profile`"
 # Less than this is the usual error in matching the device's clock to the host's.
 _SKEW_NS = 100_000
-_ON_DEVICE = ("nccl:", "aten::cudnn_", "aten::miopen_")
+_ON_DEVICE = (
+    "nccl:",
+    "aten::cudnn_conv",
+    "aten::cudnn_batch",
+    "aten::_cudnn_rnn",
+    "aten::miopen_conv",
+    "aten::miopen_batch",
+)
 
 
 def find_levels(attribution: Attribution) -> list[Level]:
@@ -50,7 +58,12 @@ def lacks_its_device(attribution: Attribution) -> bool:
 
 
 def find_gaps(attribution: Attribution) -> list[str]:
-    return [*_missing_levels(attribution), *_missing_forward(attribution), *_missing_device_work(attribution)]
+    return [
+        *_missing_levels(attribution),
+        *_missing_forward(attribution),
+        *_missing_backward(attribution),
+        *_missing_device_work(attribution),
+    ]
 
 
 def _missing_levels(attribution: Attribution) -> list[str]:
@@ -79,6 +92,18 @@ def _missing_forward(attribution: Attribution) -> list[str]:
     return [
         f"{unlinked_ns / backward_ns:.0%} of the backward time belongs to forward ops that the recording "
         "does not hold or does not number, and is listed apart."
+    ]
+
+
+def _missing_backward(attribution: Attribution) -> list[str]:
+    recording, links = attribution.structure.recording, attribution.structure.links
+    trains = recording.names_that(lambda name: name.startswith(OPTIMIZER_STEP_PREFIX)).any()
+    made, ran = np.count_nonzero(links.is_maker), np.count_nonzero(links.is_node)
+    if not trains or made < 20 or ran > made / 20:
+        return []
+    return [
+        f"The ops made {made:,} backward nodes, and only {ran:,} are in the trace. The autograd engine's thread "
+        "seems to be missing, so backward times and FLOPs are unknown, though they show as zero."
     ]
 
 

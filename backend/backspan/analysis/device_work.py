@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from backspan.analysis.intervals import Intervals
 from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Columns, Ints, Kind, Steps, pick, rows_of
 
@@ -39,17 +40,21 @@ def find_device_work(structure: Structure) -> tuple[DeviceWork, Steps]:
         # Before all recorded calls means before the recording, which matters only where the profiler marked steps.
         is_timed[lost] = np.where(before == NONE, bool(len(host_steps.number)), launch_ns[lost] <= start_ns[lost])
 
-    steps = _device_steps(host_steps, launch_ns[is_timed], end_ns[is_timed])
+    steps = _device_steps(host_steps, launch_ns[is_timed], start_ns[is_timed], end_ns[is_timed])
     launch_ns = np.where(is_timed, launch_ns, start_ns)
     step = np.where(is_timed, host_steps.containing(launch_ns), steps.containing(launch_ns))
     return DeviceWork(rows, start_ns, end_ns, launch, launch_ns, step), steps
 
 
-def _device_steps(host: Steps, launch_ns: Ints, work_end_ns: Ints) -> Steps:
+def _device_steps(host: Steps, launch_ns: Ints, work_start_ns: Ints, work_end_ns: Ints) -> Steps:
     """A step lasts until the work that it launched is done, and the next cannot start before."""
     step = host.containing(launch_ns)
     end_ns = host.end_ns.copy()
     np.maximum.at(end_ns, step[step != NONE], work_end_ns[step != NONE])
-    earlier_ns = work_end_ns[launch_ns < host.start_ns[0]].max(initial=0)
+    is_earlier = (launch_ns < host.start_ns[0]) & (work_end_ns > host.start_ns[0])
+    backlog = Intervals.union(np.maximum(work_start_ns[is_earlier], host.start_ns[0]), work_end_ns[is_earlier])
+    earlier_ns = backlog.end_ns.max(initial=0)
+    # A few stray kernels are no backlog, and do not hold the first step up.
+    earlier_ns *= 2 * backlog.total_ns >= earlier_ns - host.start_ns[0]
     reach_ns = np.maximum.accumulate(np.append(earlier_ns, end_ns))
     return Steps(np.maximum(host.start_ns, reach_ns[:-1]), reach_ns[1:], host.lane, host.number)

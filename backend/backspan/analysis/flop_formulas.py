@@ -10,7 +10,7 @@ from backspan.recording import Args
 
 Dims = list[int]
 _Formula = Callable[[Args], int]
-_PRODUCT, CONVOLUTION, _ATTENTION = "matrix product", "convolution", "attention"
+PRODUCT, _CONVOLUTION, _ATTENTION = "matrix product", "convolution", "attention"
 _FUSED_ATTENTION = re.compile(r"aten::_scaled_dot_product_(flash|efficient|cudnn|fused)_attention\w*")
 
 
@@ -89,17 +89,22 @@ def _needs_its_context(args: Args) -> int:
 
 
 _FORMULAS: dict[str, tuple[str, _Formula]] = {
-    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_scaled_mm", "_int_mm"), (_PRODUCT, _product(0))),
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_scaled_mm", "_int_mm"), (PRODUCT, _product(0))),
     **dict.fromkeys(
         ("addmm", "addmm_", "baddbmm", "baddbmm_", "addbmm", "addbmm_", "addmv", "addmv_", "_addmm_activation"),
-        (_PRODUCT, _product(1)),
+        (PRODUCT, _product(1)),
     ),
-    **dict.fromkeys(("convolution", "_convolution"), (CONVOLUTION, _convolution)),
-    "convolution_backward": (CONVOLUTION, _convolution_backward),
+    **dict.fromkeys(("convolution", "_convolution"), (_CONVOLUTION, _convolution)),
+    "convolution_backward": (_CONVOLUTION, _convolution_backward),
     **dict.fromkeys(
         ("cudnn_convolution_backward", "cudnn_convolution_transpose_backward", "miopen_convolution_backward"),
-        (CONVOLUTION, _needs_its_context),
+        (_CONVOLUTION, _needs_its_context),
     ),
+    **{
+        name + way: ("recurrent layer", _needs_its_context)
+        for name in ("mkldnn_rnn_layer", "_cudnn_rnn", "miopen_rnn")
+        for way in ("", "_backward")
+    },
     **dict.fromkeys(("_flash_attention_forward", "_efficient_attention_forward"), (_ATTENTION, _attention(0, 2, 1, 1))),
     **dict.fromkeys(
         ("_flash_attention_backward", "_efficient_attention_backward"), (_ATTENTION, _attention(1, 2, 3, 2))

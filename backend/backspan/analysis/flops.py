@@ -15,6 +15,7 @@ from backspan.analysis.sums import group_by, ns_to_us
 from backspan.recording import NONE, Args, Ints, Kind, Mask, pick
 
 _Floats = NDArray[np.float64]
+_SPARSE_ONLY = {"aten::sparse_dim", "aten::_nnz", "aten::_values", "aten::crow_indices", "aten::ccol_indices"}
 _ROLES: dict[int, str] = {Rest.RECOMPUTATION: "recomputation", Rest.OPTIMIZER: "optimizer", Rest.DATA: "data loading"}
 
 
@@ -27,13 +28,15 @@ def find_flops(attribution: Attribution) -> tuple[Flops | None, list[FlopRow]]:
     if not recording.shapes:
         return None, []
     # A convolution may run as products, so only the outermost op counts.
-    outermost = structure.links.ops.outermost((events.kind == Kind.OP) & recording.named(flop_formulas.kind_of))
+    outermost = structure.links.ops.outermost(_does_arithmetic(structure))
     rows = np.flatnonzero(outermost == np.arange(len(events), dtype=np.int32))
     rows = rows[steps.containing(events.start_ns[rows]) != NONE]
     op, rest, is_backward = classify(structure, attribution.phases, rows, events.start_ns[rows])
     # Backward work joins the row of its forward op, if that is counted itself.
     subject = np.where(is_backward & (pick(outermost, op) != NONE), pick(outermost, op), rows)
     flops = _count(structure, rows, subject)
+    is_sparse = recording.named(lambda name: name in _SPARSE_ONLY)
+    flops[np.isin(rows, outermost[is_sparse])] = np.nan
     time_ns = _time_ns(attribution, rows, outermost)
     role = np.where(np.isin(rest, list(_ROLES)), rest, NONE)
     is_backward &= role == NONE
@@ -76,7 +79,7 @@ def find_flops(attribution: Attribution) -> tuple[Flops | None, list[FlopRow]]:
                 op=recording.names[name],
                 kind=flop_formulas.kind_of(recording.names[name]) or "",
                 shape=recording.shapes[shape] if shape != NONE else None,
-                dtype=str(types[0]).removeprefix("c10::").lower() if types else None,
+                dtype=str(types[0]).removeprefix("c10::").lower() if types and isinstance(types[0], str) else None,
                 file=labels.sites[line].file if line != NONE else None,
                 line=labels.sites[line].line if line != NONE else None,
                 role=_ROLES.get(remainder),
@@ -88,6 +91,24 @@ def find_flops(attribution: Attribution) -> tuple[Flops | None, list[FlopRow]]:
     parts = (~is_backward & (role == NONE), is_backward, role == Rest.RECOMPUTATION)
     totals = Flops(*(work(whole, 1, these)[0] for these in parts))
     return totals, sorted(found, key=lambda row: -((row.forward.us or 0) + (row.backward.us or 0)))
+
+
+def _does_arithmetic(structure: Structure) -> Mask:
+    """Under torch.func an op shows one sample's shapes, and hands the real work to itself or to `matmul`."""
+    recording, ops = structure.recording, structure.links.ops
+    events = recording.events
+    counted: Mask = (events.kind == Kind.OP) & recording.named(flop_formulas.kind_of)
+    is_matmul = recording.named("aten::matmul".__eq__)
+    nearest, rows = ops.nearest(counted), np.flatnonzero(counted | is_matmul)
+    outer = pick(nearest, ops.parent[rows])
+    is_product = recording.names_that(lambda name: flop_formulas.kind_of(name) == flop_formulas.PRODUCT)
+    hands_on = (events.name[outer] == events.name[rows]) | (is_matmul[rows] & is_product[events.name[outer]])
+    wrappers = np.unique(outer[hands_on & (outer != NONE)])
+    while len(wrappers):
+        counted[wrappers] = False
+        wrappers = pick(nearest, ops.parent[wrappers])
+        wrappers = wrappers[(wrappers != NONE) & is_product[events.name[wrappers]]]
+    return counted
 
 
 def _count(structure: Structure, rows: Ints, subject: Ints) -> _Floats:

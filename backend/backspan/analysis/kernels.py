@@ -4,6 +4,7 @@ import numpy as np
 
 from backspan.analysis.attribution import Attribution
 from backspan.analysis.charges import REST_NAMES, Rest, label
+from backspan.analysis.phases import Phase
 from backspan.analysis.roles import ROLE_NAMES
 from backspan.analysis.schema import KernelRow, NamedTime
 from backspan.analysis.sums import group_by, named_time, ns_to_us
@@ -21,9 +22,13 @@ def kernel_rows(attribution: Attribution) -> list[KernelRow]:
     role = label(structure, charges.pieces.event[rows], work, rest)
     group, keys = group_by([events.name[work], events.kind[work], structure.roles.communicates[work] * 1, role])
     is_backward = charges.is_backward[rows]
+    in_forward = (attribution.phases.at(charges.pieces.time_ns[rows]) == Phase.FORWARD) & (
+        charges.pieces.event[rows] != NONE
+    )
+    is_forward = ~is_backward & ((rest == NONE) | in_forward)
     calls, total_ns, forward_ns, backward_ns = (
         np.bincount(group, weights, len(keys)) / count
-        for weights in (None, duration_ns, duration_ns * (~is_backward & (rest == NONE)), duration_ns * is_backward)
+        for weights in (None, duration_ns, duration_ns * is_forward, duration_ns * is_backward)
     )
 
     op_name = pick(events.name, pick(structure.links.owner, charges.op[rows]))

@@ -84,6 +84,11 @@ def _recomputed(
     remakes[node[used_later]] = False
     for row in np.flatnonzero((events.kind == Kind.BACKWARD_PASS) & recording.named(GRAPH_MAKING_PASS.__eq__)):
         remakes[(events.start_ns >= events.start_ns[row]) & (events.start_ns < events.end_ns[row])] = False
+    if not (events.kind == Kind.BACKWARD_PASS).any():
+        # A stock trace does not mark such a pass. There node after node makes nodes, and a checkpoint detaches too.
+        unsure = remakes & ~recording.named(lambda name: "Checkpoint" in name)
+        unsure[node[recording.named("aten::detach".__eq__) & (node != NONE)]] = False
+        remakes &= ~unsure | (np.count_nonzero(unsure) < 3)
     repeated = numbered & pick(remakes, node, False)
     inside: Mask = pick(repeated, ops.nearest(repeated | is_node), False)
     return inside

@@ -14,7 +14,7 @@ from backspan.recording import NONE, Allocations, Ints, pick
 
 _BUCKETS = 600
 _EARLIER = "Allocated before the recording"
-_UNSEEN = "Released with no record"
+_UNSEEN = "Freed, of what was allocated before the recording"
 # A name, a file and a line.
 _Holder = tuple[str, str | None, int | None]
 
@@ -32,8 +32,8 @@ def find_memory(attribution: Attribution) -> list[MemoryPool]:
         for index in np.flatnonzero(np.bincount(side)).tolist()
     ]
     if saved is not None:
-        pools[0].saved_bytes = int(saved.size_bytes[saved.size_bytes != NONE].sum())
-        pools[0].hiding_nodes = int(np.count_nonzero(saved.size_bytes == NONE))
+        hiding, seen_bytes = int(np.count_nonzero(saved.size_bytes == NONE)), int(np.maximum(saved.size_bytes, 0).sum())
+        pools[0].saved_bytes, pools[0].hiding_nodes = seen_bytes if seen_bytes or not hiding else None, hiding
     return pools
 
 
@@ -42,7 +42,12 @@ def _pool(attribution: Attribution, name: str, allocations: Allocations) -> Memo
     time_ns, counted = allocations.time_ns, allocations.allocated_bytes
     has_counter = bool(np.count_nonzero(counted != NONE) > len(counted) / 2)
     level = np.cumsum(allocations.size_bytes)
-    if has_counter:
+    # The host's counter misses what is freed while no profiler runs, so there only each file's own events count.
+    has_counter &= name != "Host"
+    first = np.searchsorted(allocations.window, allocations.window)
+    if not has_counter:
+        level -= (level - allocations.size_bytes)[first]
+    else:
         # An event that lacks the count continues from the last that has it.
         known = np.maximum.accumulate(np.where(counted != NONE, np.arange(len(counted)), (counted != NONE).argmax()))
         level = level + (counted - level)[known]
@@ -56,7 +61,7 @@ def _pool(attribution: Attribution, name: str, allocations: Allocations) -> Memo
     reserved = int(allocations.reserved_bytes.max())
     return MemoryPool(
         name=name,
-        includes_earlier=has_counter and name != "Host",
+        includes_earlier=has_counter,
         start_bytes=start_bytes,
         peak_bytes=peak_bytes,
         peak_us=to_us(peak_ns)[0],
@@ -66,7 +71,7 @@ def _pool(attribution: Attribution, name: str, allocations: Allocations) -> Memo
         time_us=to_us(time_ns[shown]),
         allocated_bytes=level[shown].tolist(),
         step_start_us=to_us(steps.start_ns),
-        at_peak=_alive(attribution, allocations.select(np.arange(top + 1)), peak_bytes)
+        at_peak=_alive(attribution, allocations.select(np.arange(first[max(top, 0)], top + 1)), peak_bytes)
         if (allocations.address != NONE).any()
         else None,
     )

@@ -1,5 +1,6 @@
 """Divides the host's time into data, forward, backward, optimizer and other."""
 
+import re
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -22,6 +23,7 @@ class Phase(IntEnum):
 PHASE_NAMES = [phase.name.lower() for phase in Phase]
 # The ranges that torch itself records. They are phases, and no part of the user's ranges.
 PHASE_RANGES = (LOADER_FETCH_PREFIX, OPTIMIZER_STEP_PREFIX, "Optimizer.zero_grad#")
+HOST_COLLECTIVE = re.compile(r"(gloo|mpi|ucc):")
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,14 @@ def _backward_passes(recording: Recording, links: Links) -> Intervals:
     joined = np.searchsorted(breaks_ns, nodes.end_ns[:-1]) == np.searchsorted(breaks_ns, nodes.start_ns[1:], "right")
     end_ns = nodes.end_ns.copy()
     end_ns[:-1][joined] = nodes.start_ns[1:][joined]
-    return Intervals.union(nodes.start_ns, end_ns)
+    # DDP waits for gloo after the last node, and the trace shows that only on gloo's threads.
+    resumes_ns = np.append(breaks_ns, NONE)[np.searchsorted(breaks_ns, end_ns)]
+    waits = (resumes_ns > end_ns) & host_collectives(recording).cover((end_ns + resumes_ns) // 2)
+    return Intervals.union(nodes.start_ns, np.where(waits, resumes_ns, end_ns))
+
+
+def host_collectives(recording: Recording) -> Intervals:
+    return Intervals.of(recording.events, recording.named(HOST_COLLECTIVE.match))
 
 
 def _with_seeds(recording: Recording, links: Links, passes: Intervals) -> Intervals:

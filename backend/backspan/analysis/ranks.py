@@ -3,11 +3,13 @@
 import statistics
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from backspan.analysis.attribution import Attribution
 from backspan.analysis.collectives import Collectives
 from backspan.analysis.report import build_report
 from backspan.analysis.schema import RankRow, Report, Straggler
-from backspan.analysis.straggler import Lateness, compare_ranks
+from backspan.analysis.straggler import Lateness, compare_ranks, time_in
 from backspan.analysis.sums import ns_to_us
 from backspan.analysis.totals import add_totals, numbered_backward_us
 from backspan.recording import Recording
@@ -37,9 +39,11 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
     """Each rank's report, with what concerns them all added."""
     lateness, unmatched = compare_ranks({rank: result.collectives for rank, result in results.items()})
     for rank, late in lateness.items():
-        for row, wait_ns in late.wait_ns_by_row.items():
-            results[rank].collectives.rows[row].wait_us = ns_to_us(wait_ns / len(late.steps))
-    rows = [_row(rank, result.report, lateness.get(rank)) for rank, result in results.items()]
+        found = results[rank].collectives
+        wait_ns = np.bincount(found.row[late.calls], late.wait_ns)
+        for row in set(found.row[late.calls].tolist()):
+            found.rows[row].wait_us = ns_to_us(wait_ns[row] / len(late.steps))
+    rows = [_row(rank, result.report, result.collectives, lateness.get(rank)) for rank, result in results.items()]
     world_size = next((result.report.world_size for result in results.values() if result.report.world_size), None)
     damage = [f"Rank {rank}: {warning}" for rank, result in results.items() for warning in result.damage]
     if len(damage) > _MOST_LISTED:
@@ -65,7 +69,7 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
     ]
 
 
-def _row(rank: int, report: Report, late: Lateness | None) -> RankRow:
+def _row(rank: int, report: Report, found: Collectives, late: Lateness | None) -> RankRow:
     return RankRow(
         rank=rank,
         host=report.provenance.environment.get("host"),
@@ -76,9 +80,9 @@ def _row(rank: int, report: Report, late: Lateness | None) -> RankRow:
         device_parts=min(report.devices, key=lambda device: device.parts[-1].us).parts if report.devices else [],
         peak_bytes=report.memory[0].peak_bytes if report.memory else None,
         totals=report.totals,
-        collective_us=round(sum(row.us for row in report.collectives), 4) if report.collectives else None,
-        wait_us=ns_to_us(sum(late.wait_ns_by_row.values()) / len(late.steps)) if late else None,
-        late_us=ns_to_us(late.late_ns / len(late.steps)) if late else None,
+        collective_us=ns_to_us(time_in(found, slice(None)) / report.steps.count) if report.collectives else None,
+        wait_us=ns_to_us(time_in(found, late.calls, np.array(late.wait_ns)) / len(late.steps)) if late else None,
+        late_us=ns_to_us(late.late_ns) if late else None,
     )
 
 
@@ -86,7 +90,7 @@ def _straggler(rows: list[RankRow], lateness: dict[int, Lateness]) -> Straggler 
     latest = max(rows, key=lambda row: row.late_us or 0)
     if not latest.late_us or latest.late_us < _LEAST_LATENESS * statistics.median(row.step_us for row in rows):
         return None
-    return Straggler(latest.rank, latest.late_us, lateness[latest.rank].came_last, lateness[latest.rank].matched)
+    return Straggler(latest.rank, latest.late_us, lateness[latest.rank].came_last, len(lateness[latest.rank].calls))
 
 
 def _missing(ranks: list[int], world_size: int | None) -> list[str]:

@@ -94,7 +94,7 @@ def _micro_batches(structure: Structure) -> int | None:
     recording, links = structure.recording, structure.links
     events = recording.events
     updates_ns = np.sort(events.start_ns[recording.named(lambda name: name.startswith(OPTIMIZER_STEP_PREFIX))])
-    adds_ns = np.sort(events.start_ns[links.is_node & recording.named(lambda name: name.endswith("AccumulateGrad"))])
+    adds_ns = np.sort(events.start_ns[recording.named("torch::autograd::AccumulateGrad".__eq__)])
     is_forward = links.is_maker & (links.node == NONE) & (events.lane == recording.steps.lane)
     forward_before = np.searchsorted(events.start_ns[is_forward], adds_ns)
     firsts_ns = adds_ns[np.diff(forward_before, prepend=NONE) != 0]

@@ -64,7 +64,7 @@ def _from_frames(structure: Structure, frames: Frames) -> Stacks:
             site_by_name[name] = sites.setdefault(at, len(sites))
     is_module = recording.names_that(lambda name: name.startswith(_MODULE_PREFIX))[frames.name]
     calls = Forest(frames, is_module)
-    module_by_frame, modules = _module_paths(recording.names, frames, calls, np.flatnonzero(is_module))
+    module_by_frame, modules = _module_paths(structure, frames, calls, np.flatnonzero(is_module))
 
     units = np.flatnonzero(structure.is_unit)
     node_ns = pick(events.start_ns, links.node[units], np.iinfo(np.int64).min)
@@ -80,20 +80,27 @@ def _from_frames(structure: Structure, frames: Frames) -> Stacks:
     return Stacks(site, module, list(sites), modules, sites_are_lines=False)
 
 
-def _module_paths(names: list[str], frames: Frames, calls: Forest, rows: Ints) -> tuple[Ints, list[ModuleName]]:
+def _module_paths(structure: Structure, frames: Frames, calls: Forest, rows: Ints) -> tuple[Ints, list[ModuleName]]:
     """The profiler names a module by its class and a number, as `Linear_3`. A path is those of the calls around it."""
     module = unset(len(frames))
     modules: list[ModuleName] = []
     index: dict[tuple[int, int], int] = {}
     rows = rows[np.argsort(frames.start_ns[rows], kind="stable")]
-    for row, caller, name in zip(rows.tolist(), calls.parent[rows].tolist(), frames.name[rows].tolist(), strict=True):
+    links, names = structure.links, structure.recording.names
+    in_node = pick(links.node, links.ops.at(frames.lane[rows], frames.start_ns[rows])) != NONE
+    first_parent: dict[int, int] = {}
+    for row, caller, name, again in zip(
+        *(it.tolist() for it in (rows, calls.parent[rows], frames.name[rows], in_node)), strict=True
+    ):
         parent = int(module[caller]) if caller != NONE else NONE
+        first_parent.setdefault(name, parent)
+        if again and parent == NONE:
+            # A checkpoint calls the module again with none of its callers around it.
+            parent = first_parent[name]
         if (parent, name) not in index:
             title = names[name].removeprefix(_MODULE_PREFIX)
             root, path = (modules[parent].root, f"{modules[parent].path}.{title}") if parent != NONE else (title, "")
             index[parent, name] = len(modules)
-            # A checkpoint calls the module again with none of its callers around it.
-            index.setdefault((NONE, name), len(modules))
             modules.append(ModuleName(root, path.removeprefix("."), title.rpartition("_")[0] or title))
         module[row] = index[parent, name]
     return module, modules

@@ -179,7 +179,7 @@ def _ranges(attribution: Attribution) -> tuple[list[RangeRow], Mask]:
     opened_in_node = pick(events.start_ns, ranges.on_lane(lane, pieces.time_ns)) > pick(events.start_ns, node)
     path = np.where((made_in != NONE) & ~opened_in_node, made_in, path)
     # A device sits idle, or runs work of unknown origin, whatever range the host happens to be in.
-    path[pieces.rest != NONE] = NONE
+    path[(pieces.rest != NONE) & (attribution.clock == "device")] = NONE
 
     own = {row: total for (row,), total in sum_by(attribution.ledger, path != NONE, [path]).items()}
     rows = _tree(own, ranges.parents, [len(names) for names in ranges.paths])

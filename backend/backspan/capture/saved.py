@@ -3,6 +3,7 @@
 Saved-tensor hooks would see more, but they switch off autograd's version check, and torch.func fails under them.
 """
 
+import contextlib
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -34,8 +35,8 @@ def find_saved(roots: Iterable[Any], modules: Iterable[Module]) -> Saved | None:
         except (RuntimeError, AttributeError):
             hidden.append((sequence, _HIDDEN, False))
     for tensor in state:
-        if tensor is not None and type(tensor) in (Parameter, torch.Tensor):
-            for storage in _storages(tensor):
+        with contextlib.suppress(RuntimeError):
+            for storage in _storages(tensor) if tensor is not None else ():
                 found.pop(storage._cdata, None)
     return [*found.values(), *hidden]
 
@@ -84,4 +85,4 @@ def _checkpoint_inputs(unpack_hook: Any) -> list[Any]:
 def _storages(tensor: torch.Tensor) -> list[Any]:
     if tensor.is_sparse:
         return [tensor._indices().untyped_storage(), tensor._values().untyped_storage()]
-    return [tensor.untyped_storage()] if tensor.layout == torch.strided else []
+    return [tensor.untyped_storage()]

@@ -40,7 +40,7 @@ def push(
     from backspan.client import Client
     from backspan.importers import declared_ranks
 
-    if missing := [path for path in files if not path.exists()]:
+    if missing := [path for path in files if not (path.is_file() or path.is_dir())]:
         raise InputError(f"There is no file {missing[0]}.")
     if not one_run and declared_ranks(files):
         print("These are ranks of one job, and each becomes a run. --one-run joins them.", file=sys.stderr)
@@ -49,6 +49,7 @@ def push(
     runs, problems = [], []
     for paths in [files] if one_run else [[path] for path in files]:
         path = paths[0] if len(paths) == 1 else Path(os.path.commonpath([one.absolute() for one in paths]))
+        path = paths[0] if path == Path(path.anchor) else path
         filename = os.fsencode(Path(os.path.normpath(path.absolute())).name).decode(errors="replace")
         params = {key: value for key, value in {**given, "filename": filename}.items() if value}
         try:

@@ -30,9 +30,8 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool) -> None:
         blocks: list[Text | Table] = [_headline(report), _phases(report), _costliest(report)]
         if report.ranks:
             blocks[:0] = [render_analyses.straggler(report), render_analyses.ranks(report)]
-        if (analyses := render_analyses.analyses(report)).rows:
-            blocks.append(analyses)
-        for block in blocks:
+        blocks.append(render_analyses.analyses(report))
+        for block in (block for block in blocks if isinstance(block, Text) or block.rows):
             console.print(block)
             console.print()
         for warning in report.warnings:
@@ -64,7 +63,8 @@ def _phases(report: Report) -> Table:
     table = Table(box=None, pad_edge=False, show_header=False)
     for justify in ("left", "right", "right", "left"):
         table.add_column(justify=justify)
-    for phase in report.phases:
+    # With no host ops the phases are unknown, and all time is "other".
+    for phase in report.phases if report.totals.backward_host_us is not None else []:
         bar = "█" * round(_BAR_WIDTH * phase.us / report.steps.mean_us)
         table.add_row(phase.name, duration(phase.us), _share(report, phase.us), Text(bar, _COLOURS[phase.name]))
     return table

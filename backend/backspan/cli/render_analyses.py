@@ -37,6 +37,8 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
             yield "Memory", _memory(pool)
     if report.flops:
         parts = [f"{name} {_work(work)}" for name, work in vars(report.flops).items() if work.calls]
+        if graphs := [time.us for time in report.roles if time.name == "graph launch"]:
+            parts.append(f"not counting what {duration(graphs[0])} of graph launches do")
         if parts:
             yield "Arithmetic", "; ".join(parts)
     if missing := [level for level in report.levels if not level.recorded and level.how.endswith("=True`")]:
@@ -47,7 +49,9 @@ def _memory(pool: MemoryPool) -> str:
     text = f"{pool.name} peaks at {size(pool.peak_bytes)}"
     text += "" if pool.includes_earlier else " above what it held before the recording"
     text += f", in the {pool.peak_phase} phase" if pool.peak_phase != "other" else ""
-    return text + (f"; {size(pool.saved_bytes)} saved for backward" if pool.saved_bytes is not None else "")
+    if pool.saved_bytes is not None:
+        text += f"; {'at least ' * bool(pool.hiding_nodes)}{size(pool.saved_bytes)} saved for backward"
+    return text
 
 
 def _work(work: Work) -> str:
@@ -63,9 +67,12 @@ def straggler(report: Report) -> Text:
             (f"Rank {found.rank} is the straggler", "bold"),
             f": it reaches {found.came_last:,} of {found.collectives:,} collectives last, and the median rank spends "
             f"{duration(found.late_us)} a step longer in them",
+            ". With one step, this can also be a late start of its profiler" if report.steps.count == 1 else "",
         )
-    is_known = any(row.late_us is not None for row in report.ranks)
-    return Text("No rank holds the others up" if is_known else "The straggler is unknown")
+    waits_us = [row.wait_us for row in report.ranks if row.wait_us is not None]
+    if not waits_us:
+        return Text("The straggler is unknown")
+    return Text(f"No single rank holds the others up. A rank waits at most {duration(max(waits_us))} a step")
 
 
 def ranks(report: Report) -> Table:

@@ -58,7 +58,7 @@ def open_run(paths: Sequence[Path]) -> Iterator[Run]:
             if path.is_dir():
                 files += unpacker.expanded(unpacker.folder(path))
                 continue
-            source = Source.of_path(path, str(path))
+            source = unpacker.file(path)
             members = unpacker.members(source)
             if members is None and len(paths) == 1:
                 yield Run([Rank(None, [source], partial(_reader(source), source))])
@@ -86,7 +86,7 @@ def open_run(paths: Sequence[Path]) -> Iterator[Run]:
 
 def declared_ranks(paths: Sequence[Path]) -> list[int] | None:
     """The rank of each, if these are several traces that each name another rank of a job of one size."""
-    if len(paths) < 2:
+    if len(paths) < 2 or not all(path.is_file() for path in paths):
         return None
     try:
         named = [read_header(Content(Source.of_path(path)), to_the_end=False).distribution for path in paths]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import os
 import struct
 import tarfile
 import tempfile
@@ -18,6 +19,7 @@ from backspan.importers.source import CHUNK_BYTES, DAMAGE, Content, Source
 
 MAX_FILES = 100_000
 _MOST_DEPTH = 2
+_TAR_PADDING = tarfile.BLOCKSIZE
 _ZIP_MAGIC = b"PK\x03\x04"
 _ZIP_HEADER = struct.Struct("<4s2xHH8xI4xHH")
 
@@ -31,9 +33,26 @@ class Unpacker(contextlib.ExitStack):
         self._scratch: Path | None = None
         self._count = 0
 
+    def file(self, path: Path) -> Source:
+        """A pipe is copied, since it can be read only once."""
+        source = Source.of_path(path, str(path))
+        if path.is_file():
+            return source
+        with source.open() as pipe:
+            return self._spooled(iter([(source.name, iter(functools.partial(pipe.read, CHUNK_BYTES), b""))]), None)[0]
+
     def folder(self, path: Path) -> list[Source]:
-        files = (file for file in path.rglob("*") if file.is_file())
-        return [Source.of_path(file, file.relative_to(path).as_posix()) for file in self._counted(files)]
+        """Follows links, into each folder once."""
+        found, seen = [], set()
+        for root, folders, names in os.walk(path, followlinks=True):
+            folders.sort()
+            if (real := os.path.realpath(root)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            files = (file for name in self._counted(names) if (file := Path(root, name)).is_file())
+            found += [Source.of_path(file, file.relative_to(path).as_posix()) for file in files]
+        return found
 
     def members(self, source: Source, depth: int = 1) -> list[Source] | None:
         """None for a file that is no archive. Archives in an archive are opened too."""
@@ -53,7 +72,11 @@ class Unpacker(contextlib.ExitStack):
         for source in found:
             inside = None
             if source.name.lower().endswith((".zip", ".tar", ".tgz")) or ".tar." in source.name.lower():
-                inside = self.members(source, depth)
+                try:
+                    inside = self.members(source, depth)
+                except InputError as error:
+                    self.warnings.append(f"{source.name} was left out. {error}")
+                    continue
             renamed = (Source(f"{source.name}/{one.name}", one.size_bytes, one.opener) for one in inside or [])
             expanded += [source] if inside is None else renamed
         return expanded
@@ -66,10 +89,13 @@ class Unpacker(contextlib.ExitStack):
             yield item
 
     def _zip(self, source: Source) -> list[Source]:
+        with source.open() as file:
+            if file.read(2) != b"PK":
+                (source,) = self._spooled(iter([(source.name, Content(source).decompressed())]), None)
         try:
             archive = self.enter_context(zipfile.ZipFile(self.enter_context(source.open())))
         except (*DAMAGE, NotImplementedError, ValueError) as error:
-            return self._spooled(_zip_from_front(_stream(source)), str(error))
+            return self._spooled(_zip_from_front(_stream(Content(source))), str(error))
         members = [member for member in self._counted(archive.infolist()) if not member.filename.endswith("/")]
         if any(member.flag_bits & 1 for member in members):
             raise InputError("The archive is encrypted.")
@@ -79,12 +105,17 @@ class Unpacker(contextlib.ExitStack):
 
     def _tar(self, source: Source) -> list[Source]:
         def members() -> Iterator[tuple[str, Iterator[bytes]]]:
-            with tarfile.open(fileobj=_stream(source), mode="r|") as archive:
+            content, end, skipped = Content(source), 0, False
+            # It then reads on past a header that is damaged, and to the compression's checksum.
+            with tarfile.open(fileobj=_stream(content), mode="r|", ignore_zeros=True) as archive:
                 for member in archive:
+                    skipped, end = skipped or member.offset > end + _TAR_PADDING, archive.offset
                     if member.size > sources.MAX_CONTENT_BYTES:
                         raise sources.too_large()
                     if member.isfile() and not member.issparse() and (file := archive.extractfile(member)):
                         yield member.name, iter(functools.partial(file.read, tarfile.RECORDSIZE), b"")
+            if content.damage or skipped or not 0 < content.size_bytes - end <= 1 << 20 or content.size_bytes % 512:
+                raise tarfile.ReadError(content.damage or "a member's header is missing")
 
         return self._spooled(members(), None)
 
@@ -103,14 +134,16 @@ class Unpacker(contextlib.ExitStack):
                             raise sources.too_large()
         except OSError as error:
             raise InputError(f"The archive could not be unpacked in {self._scratch.parent}: {error}.") from error
-        except (*DAMAGE, struct.error, ValueError) as error:
+        except struct.error:
+            damage = "it ends inside a header"
+        except (*DAMAGE, ValueError) as error:
             damage = str(error)
         found = [Source.of_path(path, name) for path, name in paths]
         if damage and not any(source.size_bytes for source in found):
             raise InputError(f"The archive is damaged or cut off: {damage}.")
         if damage:
             self.warnings.append(
-                f"The archive is damaged or cut off ({damage}). Any file after {found[-1].name} is missing."
+                f"The archive is damaged or cut off ({damage}). Some of its files may be missing or wrong."
             )
         return found
 
@@ -130,8 +163,8 @@ class _Chunks(io.RawIOBase):
         return count
 
 
-def _stream(source: Source) -> io.BufferedReader:
-    return io.BufferedReader(_Chunks(Content(source).decompressed()))
+def _stream(content: Content) -> io.BufferedReader:
+    return io.BufferedReader(_Chunks(content.decompressed()))
 
 
 def _zip_from_front(file: io.BufferedReader) -> Iterator[tuple[str, Iterator[bytes]]]:

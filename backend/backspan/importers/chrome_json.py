@@ -116,10 +116,20 @@ class EventReader:
         held = b"".join(parts)
         cut = _last_event_start(held) or 0
         yield self._decode(held[:cut])
-        last, tail = self._salvage.first_event(held[cut:].lstrip(), self._time_for(held[cut:]))
+        last, tail = self._last_events(held[cut:].lstrip())
         yield last
         self.header = Header.of(head + tail)
         self.warnings = self._salvage.warnings() + self._ending(tail, ended, is_bare=not head)
+
+    def _last_events(self, text: bytes) -> tuple[list[Event[Any]], str]:
+        """Those from the last start that was recognised, and the text after them."""
+        try:
+            end = json.JSONDecoder(strict=False).raw_decode("[" + text.decode("latin-1"))[1] - 2
+        except ValueError:
+            events, tail = self._salvage.first_event(text, self._time_for(text))
+            self._salvage.dropped += bool(events) and tail.count('"ph"') > 1
+            return events, tail
+        return self._decode(text[:end]), text[end:].decode(errors="replace")
 
     def _decode(self, text: bytes) -> list[Event[Any]]:
         time = self._time_for(text)

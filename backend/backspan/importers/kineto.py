@@ -20,6 +20,7 @@ from backspan.recording import (
     Origin,
     Recording,
     Steps,
+    row_numbers,
 )
 
 MAX_DEPTH = 2000
@@ -66,10 +67,20 @@ def read_process(sources: list[Source], progress: Progress = no_progress) -> Rec
         if len(sources) > 1:
             _shift(window, window.header.base_time_ns)
             window.warnings = [f"{source.name}: {warning}" for warning in window.warnings]
-        if (twin := _twin(source.name, window, windows, vocabulary)) is None:
-            windows[source.name] = window
-        else:
-            problems.append(InputError(f"{source.name} was left out, since it covers the same time as {twin}."))
+        twin = _twin(source.name, window, windows, vocabulary)
+        # Correlation ids may start again in each window.
+        window.events.correlation = (
+            np.where(
+                window.events.correlation == NONE, np.int64(NONE), window.events.correlation + np.int64(index << 40)
+            )
+            if index
+            else window.events.correlation
+        )
+        windows[source.name] = window
+        if twin is not None:
+            poorer, fuller = sorted((source.name, twin), key=lambda name: len(windows[name].events))
+            del windows[poorer]
+            problems.append(InputError(f"{poorer} was left out, since it covers the same time as {fuller}."))
     if not windows:
         raise problems[0]
     spans_ns = sorted(_span_ns(window) for window in windows.values())
@@ -94,14 +105,21 @@ def _twin(name: str, window: Window, earlier: dict[str, Window], vocabulary: Voc
         lanes = of.events.lane[~of.events.on_device]
         return of.header.host, list(vocabulary.lane_keys)[int(np.bincount(lanes).argmax())][0] if len(lanes) else ""
 
+    def sequence(of: Window) -> float:
+        numbers = of.events.sequence[of.events.forward_thread > 0]
+        return float(numbers.max()) if len(numbers) else np.nan
+
     for other_name, other in earlier.items():
-        if process(other) != process(window):
+        (start_ns, end_ns), (other_start_ns, other_end_ns) = _span_ns(window), _span_ns(other)
+        overlaps = start_ns <= other_end_ns and other_start_ns <= end_ns
+        # Containers reuse process ids, but within a process autograd's numbers only rise.
+        before, after = map(sequence, (other, window) if other_start_ns < start_ns else (window, other))
+        if process(other) != process(window) or (not overlaps and after <= before):
             raise SeveralRunsError(
                 f"{other_name} and {name} are of the same rank but of different processes, so these are several "
                 "runs. Name the files of one."
             )
-        (start_ns, end_ns), (other_start_ns, other_end_ns) = _span_ns(window), _span_ns(other)
-        if start_ns <= other_end_ns and other_start_ns <= end_ns:
+        if overlaps:
             return other_name
     return None
 
@@ -115,6 +133,9 @@ def _shift(window: Window, by_ns: int) -> None:
 
 
 def _assemble(windows: list[Window], vocabulary: Vocabulary) -> Recording:
+    windows.sort(key=_span_ns)
+    for index, window in enumerate(windows):
+        window.allocations.window = np.full(len(window.allocations), index, np.int32)
     whole = Window(
         Events.join([window.events for window in windows]),
         Frames.join([window.frames for window in windows]),
@@ -140,6 +161,7 @@ def _assemble(windows: list[Window], vocabulary: Vocabulary) -> Recording:
     )
     is_inner = ~recording.named(lambda name: name.startswith(NODE_WRAPPER_PREFIX))
     events.keep(_nesting_order(events, events.kind * 2 + is_inner))
+    _drop_repeated(recording)
     frames.keep(_nesting_order(frames, np.zeros(len(frames), np.int8)))
     allocations.keep(np.argsort(allocations.time_ns, kind="stable"))
     if _is_too_deep(events):
@@ -148,6 +170,20 @@ def _assemble(windows: list[Window], vocabulary: Vocabulary) -> Recording:
         recording.frames = None
         recording.warnings.append(f"Python calls nest more than {MAX_DEPTH:,} deep, so the stacks were left out.")
     return recording
+
+
+def _drop_repeated(recording: Recording) -> None:
+    """Two ops can be alike in everything, but two launches cannot: then a stretch of the file is there twice."""
+    events = recording.events
+    rows = np.flatnonzero(events.start_ns[1:] == events.start_ns[:-1]) + 1
+    for column in (events.end_ns, events.lane, events.name, events.kind, events.correlation, events.sequence):
+        rows = rows[column[rows] == column[rows - 1]]
+    correlated = rows[events.correlation[rows] != NONE]
+    if (events.kind[correlated] == Kind.LAUNCH).any():
+        events.keep(np.delete(row_numbers(len(events)), rows))
+        recording.warnings.append(f"{len(rows):,} events were in the trace twice, and count once.")
+    elif len(correlated):
+        recording.warnings.append(f"{len(correlated):,} kernels or copies are listed twice, and count twice.")
 
 
 def _nesting_order(spans: Events | Frames, tie: Ints) -> Ints:

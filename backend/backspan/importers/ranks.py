@@ -12,7 +12,7 @@ from backspan.importers.source import Content, Source
 
 # tensorboard_trace_handler writes WORKER.TIME.pt.trace.json, where WORKER is by default the host and process id.
 _TENSORBOARD_NAME = re.compile(r"(.*)\.\d+\.pt\.trace\.json")
-_RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,9})(?!\d)", re.I)
+_RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!local[-_])rank[-_]?(\d{1,9})(?!\d)", re.I)
 
 
 @dataclass
@@ -34,8 +34,10 @@ def sort_into_ranks(files: list[Source]) -> Ranks:
         )
     ranks: defaultdict[int, list[Source]] = defaultdict(list)
     workers: defaultdict[str, list[Source]] = defaultdict(list)
+    # A folder may be named for something else, as in lora_rank16, unless there are several.
+    in_folders = {tuple(_RANK_IN_NAME.findall(source.name.rpartition("/")[0])) for source, _ in traces}
     for source, header in traces:
-        named = _RANK_IN_NAME.findall(source.name)
+        named = _RANK_IN_NAME.findall(source.name if len(in_folders) > 1 else source.name.rpartition("/")[2])
         if header.distribution.rank is not None:
             ranks[header.distribution.rank].append(source)
         elif named:

@@ -100,12 +100,12 @@ class Content:
         self.damage: str | None = None
         self._source = source
         self._progress = progress
-        self._size_bytes = 0
+        self.size_bytes = 0
         self._share = 0.0
 
     def exceeds(self, count_so_far: int, limit: int) -> bool:
         """Whether a count is past its limit, or at this rate will be twice over by the end."""
-        return count_so_far > limit or (self._size_bytes > _SAMPLE_BYTES and count_so_far > 2 * limit * self._share)
+        return count_so_far > limit or (self.size_bytes > _SAMPLE_BYTES and count_so_far > 2 * limit * self._share)
 
     def text(self) -> Iterator[bytes]:
         decoder = None
@@ -137,9 +137,9 @@ class Content:
                 yield b"".join(parts)
 
     def _count(self, size_bytes: int, position: int) -> None:
-        self._size_bytes += size_bytes
+        self.size_bytes += size_bytes
         self._share = min(position / max(self._source.size_bytes, 1), 1)
-        if self.exceeds(self._size_bytes, MAX_CONTENT_BYTES):
+        if self.exceeds(self.size_bytes, MAX_CONTENT_BYTES):
             raise too_large()
         self._progress(self._share)
 

@@ -1,6 +1,5 @@
 """Interns what Kineto's events repeat: their kinds, names, lanes, shapes and arguments."""
 
-import json
 import re
 from array import array
 from collections.abc import Callable, Hashable, Iterable
@@ -8,6 +7,7 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
 from backspan.importers import chrome_events
@@ -46,6 +46,8 @@ class Form(IntEnum):
     FLOW_TAIL = 4
     FLOW_HEAD = 5
     ALLOCATION = 6
+    # The span of the whole recording.
+    WINDOW = 7
 
 
 # Beside the values of `Kind`.
@@ -124,7 +126,7 @@ class Vocabulary:
         form = _form(phase.strip(), category, name, kind)
         place = (_id_text(pid), _id_text(tid))
         is_listed = form in (Form.SPAN, Form.BEGIN, Form.END) and (name or form != Form.END)
-        has_lane = form not in (Form.IGNORED, Form.END) and (kind != NONE or form != Form.BEGIN)
+        has_lane = form not in (Form.IGNORED, Form.END, Form.WINDOW) and (kind != NONE or form != Form.BEGIN)
         self._meanings.extend(
             (
                 form,
@@ -166,8 +168,8 @@ def _form(phase: str, category: str, name: str, kind: int) -> Form:
         return Form.ALLOCATION
     if category == "fwdbwd":
         return {"s": Form.FLOW_TAIL, "f": Form.FLOW_HEAD}.get(phase, Form.IGNORED)
-    if phase == "X" and kind != NONE:
-        return Form.SPAN
+    if phase == "X":
+        return Form.SPAN if kind != NONE else Form.WINDOW if category == "trace" else Form.IGNORED
     return {"B": Form.BEGIN, "E": Form.END}.get(phase, Form.IGNORED)
 
 
@@ -184,8 +186,8 @@ def _clean(name: str) -> str:
 
 def _list(raw: bytes) -> list[Any]:
     try:
-        value = json.loads(raw.decode(errors="replace") or "null")
-    except ValueError:
+        value = msgspec.json.decode(raw.decode(errors="replace") or "null")
+    except (msgspec.DecodeError, RecursionError):
         return []
     return value if isinstance(value, list) else []
 
@@ -193,10 +195,16 @@ def _list(raw: bytes) -> list[Any]:
 def _shape_text(raw: bytes) -> str:
     """The tensors among an op's inputs, such as "(32×64), (64)"; empty where shapes were not recorded."""
 
-    def text(dims: Any) -> str:
+    def text(dims: Any, depth: int = 0) -> str:
+        if depth > 3:
+            return "…"
         if not isinstance(dims, list) or not any(isinstance(item, list) for item in dims):
-            return f"({'×'.join(map(ascii, dims))})" if dims and isinstance(dims, list) else ""
-        listed = [text(item) or "scalar" for item in dims]
+            return (
+                f"({'×'.join(str(size) if type(size) is int else '?' for size in dims)})"
+                if dims and isinstance(dims, list)
+                else ""
+            )
+        listed = [text(item, depth + 1) or "scalar" for item in dims]
         return f"[{', '.join(listed)}]" if len(listed) <= 3 else f"[{listed[0]}, … {len(listed)} tensors]"
 
     return (", ".join(filter(None, map(text, _list(raw)))) or "scalars") if raw.startswith(b"[") else ""

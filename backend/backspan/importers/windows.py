@@ -44,6 +44,8 @@ class Window:
     allocations: Allocations
     header: Header
     warnings: list[str]
+    # When the profiler says that it stopped.
+    stop_ns: int = NONE
 
 
 class _Growing:
@@ -84,6 +86,7 @@ def read_window(content: Content, vocabulary: Vocabulary) -> Window:
 class _Collector:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
+        self._stop_ns = NONE
         self._spans = _Growing(**_SPAN)
         self._frames = _Growing(**_INDEXES, **_TIMES)
         self._edges = _Growing(**_SPAN, place=np.int32, begins=np.bool_)
@@ -99,6 +102,7 @@ class _Collector:
             ((Form.BEGIN, Form.END), self._add_edges),
             ((Form.FLOW_TAIL, Form.FLOW_HEAD), self._add_flows),
             ((Form.ALLOCATION, Form.ALLOCATION), self._add_allocations),
+            ((Form.WINDOW, Form.WINDOW), self._note_stop),
         ):
             rows = np.flatnonzero((meanings.form == forms[0]) | (meanings.form == forms[1]))
             if len(rows):
@@ -146,6 +150,9 @@ class _Collector:
         columns["time_ns"] = times.to_ns([event.ts for event in events])
         self._allocations.append({**columns, "lane": meanings.lane, "on_device": _ints(args, "device_type") > 0})
 
+    def _note_stop(self, events: list[Event[Any]], meanings: Meanings) -> None:
+        self._stop_ns = max(self._stop_ns, int(self._columns(events, meanings)["end_ns"].max()))
+
     def finish(self, header: Header, warnings: list[str]) -> Window:
         warnings = warnings + self._pair_edges()
         spans = self._spans.finish()
@@ -161,6 +168,7 @@ class _Collector:
             Allocations(**allocations),
             header,
             warnings,
+            self._stop_ns,
         )
 
     def _pair_edges(self) -> list[str]:
@@ -175,7 +183,9 @@ class _Collector:
             columns[name] = np.where(columns[name] == NONE, edges[name][end_row[paired]], columns[name])
         self._keep(columns)
         lone = len(paired) - 2 * np.count_nonzero(paired)
-        return [f"{lone:,} begin or end events had no partner and were dropped."] if lone else []
+        unnamed = (edges["name"] == NONE).any()
+        doubt = " Since ends have no names, others on their threads may be paired wrongly." if unnamed else ""
+        return [f"{lone:,} begin or end events had no partner and were dropped.{doubt}"] if lone else []
 
     def _pair_flows(self) -> Flows:
         flows = self._flows.finish()
@@ -204,7 +214,14 @@ def _narrowed(column: Ints) -> Ints:
 
 def _drop_impossible(window: Window) -> None:
     events, frames, allocations = window.events, window.frames, window.allocations
-    sound = times.possible(events.start_ns, events.end_ns, events.on_device)
+    if offset_ns := times.device_offset_ns(events):
+        for column in (events.start_ns, events.end_ns):
+            column[events.on_device & (column > 0)] -= offset_ns
+        window.warnings.append(
+            f"The device's clock was {offset_ns / 1e9:+,.1f} s off the host's, so its work was moved to its launches. "
+            "Durations are right; idle time is approximate."
+        )
+    sound = times.possible(events, window.stop_ns)
     dropped = np.count_nonzero(~sound)
     if dropped:
         events.keep(sound)

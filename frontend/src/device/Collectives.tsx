@@ -22,7 +22,7 @@ export function Collectives() {
       title={ranks.length ? `Collectives of rank ${rank}` : "Collectives"}
       aside={
         ranks.length
-          ? "Per step. Waiting is the time before the last rank arrived"
+          ? "Per step. Waiting, the pale part, is the time before the last rank arrived"
           : "Per step. These include the wait for other ranks; upload all ranks as one run to tell it apart"
       }
     >
@@ -30,7 +30,9 @@ export function Collectives() {
         label="Collectives"
         className="scroll short"
         rows={collectives}
-        columns={ranks.length ? AMONG_RANKS : ALONE}
+        columns={(ranks.length ? AMONG_RANKS : ALONE).filter(({ value }) =>
+          collectives.some((row) => value(row) !== null),
+        )}
         bar={({ us, wait_us }) => ({ communication: us - (wait_us ?? 0), waiting: wait_us ?? 0 })}
       />
     </Panel>

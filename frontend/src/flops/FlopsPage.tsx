@@ -41,13 +41,17 @@ const COLUMNS = [
 ];
 
 export function FlopsPage() {
-  const { flops: totals, flop_ops, clock } = useRun().report;
+  const { flops: totals, flop_ops, clock, roles } = useRun().report;
   if (!totals || !flop_ops.length) {
     const otherwise = "No matrix product, convolution or attention ran as an op of torch's own.";
     return <Missing title="No FLOPs to count" level="shapes and FLOPs" otherwise={otherwise} />;
   }
+  const graphs = roles.find(({ name }) => name === "graph launch");
   return (
     <>
+      {graphs && (
+        <p className="notice">Graph launches take {duration(graphs.us)} a step. What they compute is not counted.</p>
+      )}
       <div className="figures">
         <Total label="Forward" work={totals.forward} />
         {totals.backward.calls > 0 && <Total label="Backward" work={totals.backward} />}

@@ -28,7 +28,7 @@ const columnsOf = (peakBytes: number) => [
     show: (row) => <Holder row={row} />,
   }),
   numberColumn<Row>("blocks", "Blocks", (row) => row.blocks, count),
-  numberColumn<Row>("backward", "In backward", (row) => row.backward_bytes, bytes, { width: 110 }),
+  numberColumn<Row>("backward", "By backward", (row) => row.backward_bytes, bytes, { width: 110 }),
   numberColumn<Row>("bytes", "Size", (row) => row.bytes, bytes),
   numberColumn<Row>(
     "share",
@@ -64,7 +64,7 @@ export function AtPeak({ pool: { at_peak, peak_bytes }, by, onBy }: Props) {
       title="Alive at the peak"
       aside={
         <>
-          <span className="grow" />
+          <span className="muted grow">What a backward node allocated, such as a gradient, goes to its forward op</span>
           <Legend phases={["forward", "backward"]} />
           <Switch label="Group by" options={offered} value={grouping} onChange={onBy} />
         </>

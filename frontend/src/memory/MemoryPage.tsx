@@ -66,10 +66,10 @@ function PoolFigures({ pool }: { pool: Schemas["MemoryPool"] }) {
         </Figure>
       )}
       <Figure label="Saved for backward" value={bytes(pool.saved_bytes)}>
-        {pool.saved_bytes === null
-          ? "only Backspan's own capture records it"
-          : pool.hiding_nodes
-            ? `at least: ${counted(pool.hiding_nodes, "node")} will not show what is saved`
+        {pool.hiding_nodes
+          ? `leaves out ${counted(pool.hiding_nodes, "node")} that will not show what is saved`
+          : pool.saved_bytes === null
+            ? "only Backspan's own capture records it"
             : "without parameters; a shared storage counts once"}
       </Figure>
     </div>

@@ -16,7 +16,10 @@ export function Verdict({ withLink = false }: { withLink?: boolean }) {
           {report.steps.count === 1 && " With one step, this can also be a late start of its profiler."}
         </>
       ) : ranks.some(({ late_us }) => late_us !== null) ? (
-        <b>No rank holds the others up.</b>
+        <>
+          <b>No single rank holds the others up.</b> A rank waits at most{" "}
+          {duration(Math.max(...ranks.map(({ wait_us }) => wait_us ?? 0)))} a step.
+        </>
       ) : (
         "The straggler is unknown, since the ranks' collectives could not be matched."
       )}{" "}

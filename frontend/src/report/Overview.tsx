@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { join } from "shlex";
 import type { Schemas } from "../api/client";
+import { DeviceSummary } from "../device/DeviceSummary";
 import { Verdict } from "../ranks/Verdict";
 import { Facts } from "../ui/Facts";
 import { count, counted, duration } from "../ui/format";
@@ -27,15 +28,18 @@ export function Overview() {
       )}
       <Verdict withLink />
       <Figures />
+      <DeviceSummary />
       <Costliest />
       <div className="columns">
         <div className="stack">
-          <Panel
-            title="Phases of each profiled step"
-            aside={report.clock === "device" ? "Idle time goes to the phase that the host was in" : undefined}
-          >
-            <StepChart noun="phase" parts={report.phases} unprofiledUs={report.steps.unprofiled_median_us} />
-          </Panel>
+          {report.totals.backward_host_us !== null && (
+            <Panel
+              title="Phases of each profiled step"
+              aside={report.clock === "device" ? "Idle time goes to the phase that the host was in" : undefined}
+            >
+              <StepChart noun="phase" parts={report.phases} unprofiledUs={report.steps.unprofiled_median_us} />
+            </Panel>
+          )}
           <Roles />
         </div>
         <div className="stack">
