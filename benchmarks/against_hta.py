@@ -30,7 +30,7 @@ def install_peer(folder: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=11)
     parser.add_argument("--peer", type=Path, help=f"an interpreter that has {PEER}")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as traces, tempfile.TemporaryDirectory() as environment:

@@ -1,5 +1,6 @@
 """Times whole processes, and takes their peak memory from the kernel."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -8,6 +9,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import backspan
 
 BACKSPAN = Path(sys.executable).with_name("backspan")
 
@@ -33,6 +36,8 @@ def measure(*command: object) -> Cost:
 
 def interleaved(commands: Sequence[Sequence[object]], repeats: int) -> list[Cost]:
     """The median of each command, run in turns."""
+    # pip compiles what it installs, but not an editable checkout.
+    compileall.compile_dir(Path(backspan.__file__).parent, quiet=1)
     rounds = [[measure(*command) for command in commands] for _ in range(repeats)]
     return [
         Cost(statistics.median(cost.seconds for cost in costs), statistics.median(cost.megabytes for cost in costs))

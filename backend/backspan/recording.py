@@ -43,6 +43,13 @@ def rows_of(wanted: Mask) -> Ints:
     return np.flatnonzero(wanted).astype(np.int32)
 
 
+def distinct(values: Ints) -> Ints:
+    """Like `np.unique`, whose first call imports all of `numpy.ma`."""
+    ordered: Ints = np.sort(values)
+    is_first: Mask = np.append(True, ordered[1:] != ordered[:-1])
+    return ordered[is_first[: len(ordered)]]
+
+
 def pick(values: NDArray[Any], index: Ints, missing: Any = NONE) -> NDArray[Any]:
     """`values[index]`, with `missing` where the index is -1."""
     if not len(values):

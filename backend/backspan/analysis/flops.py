@@ -12,7 +12,7 @@ from backspan.analysis.coverage import lacks_its_device
 from backspan.analysis.schema import FlopRow, Flops, Work
 from backspan.analysis.structure import Structure
 from backspan.analysis.sums import group_by, ns_to_us
-from backspan.recording import NONE, Args, Ints, Kind, Mask, pick
+from backspan.recording import NONE, Args, Ints, Kind, Mask, distinct, pick
 
 _Floats = NDArray[np.float64]
 _SPARSE_ONLY = {"aten::sparse_dim", "aten::_nnz", "aten::_values", "aten::crow_indices", "aten::ccol_indices"}
@@ -103,7 +103,7 @@ def _does_arithmetic(structure: Structure) -> Mask:
     outer = pick(nearest, ops.parent[rows])
     is_product = recording.names_that(lambda name: flop_formulas.kind_of(name) == flop_formulas.PRODUCT)
     hands_on = (events.name[outer] == events.name[rows]) | (is_matmul[rows] & is_product[events.name[outer]])
-    wrappers = np.unique(outer[hands_on & (outer != NONE)])
+    wrappers = distinct(outer[hands_on & (outer != NONE)])
     while len(wrappers):
         counted[wrappers] = False
         wrappers = pick(nearest, ops.parent[wrappers])

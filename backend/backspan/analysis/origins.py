@@ -3,7 +3,7 @@
 import numpy as np
 
 from backspan.analysis.nesting import Forest
-from backspan.recording import NONE, Ints, Mask, Recording, pick, rows_of, unset
+from backspan.recording import NONE, Ints, Mask, Recording, distinct, pick, rows_of, unset
 
 
 def find_origins(recording: Recording, ops: Forest, is_node: Mask, numbered: Mask) -> tuple[Ints, Mask]:
@@ -38,7 +38,7 @@ def _nodes_by_forward_lane(
     wanted = is_node & (events.sequence != NONE)
     heads = pick(ops.nearest(is_node), ops.at(flows.node_lane, flows.node_ns))
     found, without_flows = [], []
-    for thread in np.unique(events.forward_thread[wanted]).tolist():
+    for thread in distinct(events.forward_thread[wanted]).tolist():
         nodes = rows_of(wanted & (events.forward_thread == thread))
         ends_here = pick(wanted, heads, False) & (pick(events.forward_thread, heads) == thread)
         lanes = flows.forward_lane[ends_here & np.isin(flows.forward_lane, list(by_lane))]

@@ -8,7 +8,7 @@ import numpy as np
 
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.links import Links
-from backspan.recording import NONE, Ints, Kind, Mask, Recording, pick
+from backspan.recording import NONE, Ints, Kind, Mask, Recording, distinct, pick
 from backspan.run_format import LOADER_FETCH_PREFIX, OPTIMIZER_STEP_PREFIX
 
 
@@ -113,7 +113,7 @@ def find_phases(recording: Recording, links: Links, activities: Activities, in_m
         (Phase.DATA, activities.data),
         (Phase.BACKWARD, activities.backward),
     ]
-    start_ns = np.unique(np.concatenate([[0], *(intervals.edges_ns for _, intervals in layers)]))
+    start_ns = distinct(np.concatenate([[0], *(intervals.edges_ns for _, intervals in layers)]))
     phase = np.full(len(start_ns), Phase.OTHER, np.int8)
     for value, intervals in layers:
         phase[intervals.cover(start_ns)] = value
@@ -135,7 +135,7 @@ def _forward_passes(recording: Recording, links: Links, activities: Activities, 
     if not len(rows):
         return Intervals(rows, rows)
     start_ns = events.start_ns[rows]
-    fences_ns = np.unique(np.concatenate([backward.start_ns, steps.start_ns, steps.end_ns]))
+    fences_ns = distinct(np.concatenate([backward.start_ns, steps.start_ns, steps.end_ns]))
     stretch = np.searchsorted(fences_ns, start_ns, "right")
     first = np.flatnonzero(np.append(True, np.diff(stretch) != 0))
     last_end_ns = np.maximum.reduceat(events.end_ns[rows], first)

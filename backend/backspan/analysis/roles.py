@@ -4,10 +4,8 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
-import numpy as np
-
 from backspan.analysis.links import Links
-from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Kind, Mask, Recording
+from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Kind, Mask, Recording, distinct
 
 _COMMUNICATION = ("nccl", "rccl", "gloo:", "c10d::", "_c10d_functional::", "record_param_comms", "torch.distributed.")
 _COMMUNICATION_KERNEL = re.compile(r"(void )?(\w+::)*(nccl|rccl|msccl|oneccl)")
@@ -53,7 +51,7 @@ def roles_by_op_name(recording: Recording, links: Links, roles: Roles) -> dict[i
     name = recording.events.name
     launchers = links.owner[roles.is_graph_launch]
     return {
-        **dict.fromkeys(np.unique(name[launchers[launchers != NONE]]).tolist(), ROLE_NAMES[Role.GRAPH_LAUNCH]),
+        **dict.fromkeys(distinct(name[launchers[launchers != NONE]]).tolist(), ROLE_NAMES[Role.GRAPH_LAUNCH]),
         **{
             index: ROLE_NAMES[Role.COMPILED] for index, text in enumerate(recording.names) if text.startswith(_COMPILED)
         },

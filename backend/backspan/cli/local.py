@@ -74,6 +74,8 @@ def report(
     rank: Annotated[int | None, typer.Option(min=0, help="The rank to show.", show_default="the lowest")] = None,
 ) -> None:
     """Print the report of a run file, a trace, or the traces of several ranks. Needs no server and no torch."""
+    # No linear algebra is done, and the threads that NumPy would start for it spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from backspan.cli.render import print_reports
     from backspan.importers import declared_ranks
     from backspan.reading import of_rank

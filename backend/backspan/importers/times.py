@@ -41,7 +41,7 @@ def device_offset_ns(events: Events) -> int:
     first_ns, last_ns = _bulk_ns(events.start_ns[calls])
     least_ns, usual_ns = int(lag_ns[len(lag_ns) // 100]), int(lag_ns[len(lag_ns) // 2])
     # A backlog delays work too, but then the host waits for it before the profiler stops.
-    waited = int(np.median(events.start_ns[work[linked]])) <= int(events.end_ns[calls].max()) and usual_ns > 0
+    waited = _middle(events.start_ns[work[linked]]) <= int(events.end_ns[calls].max()) and usual_ns > 0
     is_far = min(abs(least_ns), abs(usual_ns)) > max(10 * (last_ns - first_ns), 10 * _SECOND_NS)
     return least_ns if is_far and not waited and abs(usual_ns - least_ns) < abs(usual_ns) / 2 else 0
 
@@ -59,11 +59,15 @@ def possible(events: Events, stop_ns: int = NONE) -> Mask:
     sound &= (start_ns >= first_ns - margin_ns) & (end_ns <= last_ns + margin_ns)
     if (timed := timed & sound).any():
         earliest_ns = int(start_ns[timed].min())
-        if earliest_ns > 100 * max(last_ns - earliest_ns, int(np.median((end_ns - start_ns)[timed])), 1):
+        if earliest_ns > 100 * max(last_ns - earliest_ns, _middle((end_ns - start_ns)[timed]), 1):
             sound &= (start_ns > 0) | (end_ns >= earliest_ns) & ~on_device
     if (sound & ~on_device).any():
         sound &= ~_astray_on_device(events, sound)
     return sound & ~_outlasts_the_recording(events, sound, stop_ns) if sound.any() else sound
+
+
+def _middle(values: Ints) -> int:
+    return int(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 def _bulk_ns(times_ns: Ints) -> tuple[int, int]:
