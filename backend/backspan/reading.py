@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from backspan.analysis.attribution import Attribution, attribute
+from backspan.analysis.pooling import pool
 from backspan.analysis.ranks import RankResult, join_ranks
 from backspan.analysis.schema import Report
 from backspan.errors import InputError
@@ -48,6 +49,13 @@ def read_reports(
     results: dict[int, RankResult] = {}
     with open_run(paths) as run:
         warnings = list(run.warnings)
+        if run.repeats:
+            processes, width = [*run.ranks, *run.repeats], 1 / (1 + len(run.repeats))
+            read = [
+                _read_rank(one, part_of(progress, index * width, width), None if index else on_rank)
+                for index, one in enumerate(processes)
+            ]
+            return [_pooled(read)]
         done_bytes, all_bytes = 0, max(sum(rank.size_bytes for rank in run.ranks), 1)
         for rank in run.ranks:
             try:
@@ -67,6 +75,10 @@ def read_reports(
     (result,) = results.values()
     result.report.warnings[:0] = warnings
     return [result.report]
+
+
+def _pooled(results: list[RankResult]) -> Report:
+    return pool([result.report for result in results], [result.numbered_backward_us for result in results])
 
 
 def of_rank(reports: list[Report], rank: int | None) -> Report:

@@ -15,6 +15,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from backspan.fingerprint import Fingerprint
+
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 _Columns = TypeVar("_Columns", bound="Columns")
@@ -250,6 +252,10 @@ class Origin:
     step_on: str | None = None
     rank: int | None = None
     world_size: int | None = None
+    git_branch: str | None = None
+    seed: int | None = None
+    # Shared by two runs whose processes took turns.
+    pairing: str | None = None
 
 
 @dataclass
@@ -272,6 +278,7 @@ class Recording:
     step_sequences: Ints = field(default_factory=no_ints)
     sources: dict[str, str] = field(default_factory=dict)
     saved: Saved | None = None
+    fingerprint: Fingerprint | None = None
     # These come from any trace that has them.
     args: list[Args] = field(default_factory=list)
     frames: Frames | None = None

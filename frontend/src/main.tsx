@@ -9,6 +9,7 @@ import "./styles/controls.css";
 import "./styles/tables.css";
 import "./styles/pages.css";
 import "./styles/code.css";
+import "./styles/compare.css";
 
 createRoot(document.getElementById("root")!).render(
   <StrictMode>

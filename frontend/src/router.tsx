@@ -7,7 +7,6 @@ import {
   lazyRouteComponent,
   retainSearchParams,
 } from "@tanstack/react-router";
-import { JobPage } from "./jobs/JobPage";
 import { JobsPage } from "./jobs/JobsPage";
 import { Overview } from "./report/Overview";
 import { SelfTimesPage } from "./report/SelfTimesPage";
@@ -48,7 +47,31 @@ const newJob = createRoute({
   path: "/jobs/new",
   component: lazyRouteComponent(() => import("./jobs/SubmitPage"), "SubmitPage"),
 });
-const job = createRoute({ getParentRoute: () => root, path: "/jobs/$jobId", component: JobPage });
+const history = [
+  createRoute({
+    getParentRoute: () => root,
+    path: "/compare",
+    component: lazyRouteComponent(() => import("./compare/ComparePage"), "ComparePage"),
+    validateSearch: search(["runs", "view", "q", "sort", "at"], ["pair"]),
+  }),
+  createRoute({
+    getParentRoute: () => root,
+    path: "/series",
+    component: lazyRouteComponent(() => import("./history/SeriesPage"), "SeriesPage"),
+    validateSearch: search(["project", "name", "hardware", "branch", "plot", "part", "by"], ["limit"]),
+  }),
+  createRoute({
+    getParentRoute: () => root,
+    path: "/project",
+    component: lazyRouteComponent(() => import("./history/ProjectPage"), "ProjectPage"),
+    validateSearch: search(["name"], []),
+  }),
+] as const;
+const job = createRoute({
+  getParentRoute: () => root,
+  path: "/jobs/$jobId",
+  component: lazyRouteComponent(() => import("./jobs/JobPage"), "JobPage"),
+});
 const run = createRoute({
   getParentRoute: () => root,
   path: "/runs/$runId",
@@ -107,6 +130,7 @@ const routeTree = root.addChildren([
   jobs,
   newJob,
   job,
+  ...history,
   run.addChildren([overview, source, timeline, ...analyses, table]),
 ]);
 

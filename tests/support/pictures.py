@@ -63,3 +63,11 @@ TRAINING = """
     main  [step..................................................................]
     main   [data..] [mul #1..]  [sum #2..]  [<Sum #2.]  [<Mul #1...........] [opt]
 """
+
+
+def stretched(step_us):
+    """TRAINING, with its step lasting this long."""
+    events = events_of(TRAINING)
+    factor = step_us / events[0]["dur"]
+    scaled = [{**one, "ts": _ZERO_US + (one["ts"] - _ZERO_US) * factor, "dur": one["dur"] * factor} for one in events]
+    return json.dumps(scaled).encode()

@@ -8,6 +8,7 @@ import subprocess
 import httpx
 
 from support.commands import BACKSPAN, until
+from support.pictures import stretched
 
 
 class Service:
@@ -52,6 +53,16 @@ class Service:
         reply = self.owner.post("/runs", content=content, params=params)
         assert reply.status_code == 202, reply.text
         return self.settled_run(reply.json()["id"])
+
+    def add_runs(self, project, steps_us, **params):
+        """A run of a small trace for each step time, in order. Returns their ids."""
+        sent = [
+            self.owner.post(
+                "/runs", content=stretched(us), params={"project": project, "git_commit": f"{index:08x}", **params}
+            )
+            for index, us in enumerate(steps_us)
+        ]
+        return [self.settled_run(reply.json()["id"])["id"] for reply in sent]
 
     def settled_run(self, run_id):
         return self._settled(f"/runs/{run_id}", ("processing",))

@@ -15,11 +15,11 @@ from backspan import job_code, launch
 from backspan.capture.options import Options, Target
 from backspan.capture.request import Request
 from backspan.client import Client, ServerError
+from backspan.repeats import Repeats, target_of
 from backspan_worker import guardian
 from backspan_worker.lease import Lease
 
 _log = logging.getLogger(__name__)
-_RUN_FILE = "result.backspan"
 
 
 def run_job(client: Client, job_id: str, stop: threading.Event) -> None:
@@ -46,17 +46,29 @@ def run_job(client: Client, job_id: str, stop: threading.Event) -> None:
 def _attempt(client: Client, claim: Any, lease: Lease, scratch: Path, stop: threading.Event) -> dict[str, Any]:
     attempt = f"/attempts/{claim['attempt']}"
     job_code.unpack(client.request("GET", f"{attempt}/code").content, scratch / guardian.CODE)
-    if interruption := _execute(claim, lease, scratch, stop):
-        return interruption
-    returncode = scratch / guardian.RETURNCODE
-    if not returncode.exists():
-        return {"status": "failed", "error": "The job's process could not be started or watched. See the log."}
-    outcome = launch.read_outcome(scratch, int(returncode.read_text()))
+    capture = dict(claim["capture"])
+    seed, count, against = capture.pop("seed"), capture.pop("repeats", None), capture.pop("against", None)
+    targets = [Target.parse(claim["target"], claim["args"], is_module=claim["is_module"])]
+    targets += [] if against is None else [target_of(against)]
+    plan, deadline = Repeats(len(targets), count, scratch), time.monotonic() + claim["timeout_s"]
+    for variant, path in plan.order():
+        request = Request(targets[variant], Options(**capture), str(path), seed)
+        if interruption := _execute(claim, request, deadline, lease, scratch, stop):
+            return interruption
+        returncode = scratch / guardian.RETURNCODE
+        if not returncode.exists():
+            return {"status": "failed", "error": "The job's process could not be started or watched. See the log."}
+        outcome = launch.read_outcome(scratch, int(returncode.read_text()))
+        returncode.unlink()
+        if not plan.add(variant, path, outcome):
+            break
     run = None
-    if outcome.wrote_run:
+    for variant in (variant for variant in reversed(range(len(targets))) if plan.files[variant]):
         # Waiting keeps the server's work on this run from disturbing the next job's timings.
-        run_id = client.upload(f"{attempt}/run", scratch / _RUN_FILE)
+        run_id = client.upload(f"{attempt}/run", plan.join(variant), params={"base": bool(variant)})
         run = client.wait_for_run(run_id, lambda: stop.is_set() or lease.lost)
+        if run["status"] == "failed":
+            break
     if run is None or outcome.status != "done":
         missing = "ModuleNotFoundError" in outcome.message
         hint = ". If it is your own, send its folder with `backspan submit --folder`." if missing else ""
@@ -67,14 +79,12 @@ def _attempt(client: Client, claim: Any, lease: Lease, scratch: Path, stop: thre
     return {"status": "succeeded"}
 
 
-def _execute(claim: Any, lease: Lease, scratch: Path, stop: threading.Event) -> dict[str, Any] | None:
+def _execute(
+    claim: Any, request: Request, deadline: float, lease: Lease, scratch: Path, stop: threading.Event
+) -> dict[str, Any] | None:
     """Run the script to its end, or return why it was stopped."""
-    capture = dict(claim["capture"])
-    seed = capture.pop("seed")
-    target = Target.parse(claim["target"], claim["args"], is_module=claim["is_module"])
-    command = launch.capture_command(Request(target, Options(**capture), str(scratch / _RUN_FILE), seed), scratch)
+    command = launch.capture_command(request, scratch)
     (scratch / guardian.ENVIRONMENT).write_text(json.dumps({**launch.capture_environment(), **claim["env"]}))
-    deadline = time.monotonic() + claim["timeout_s"]
     interruption = None
     with subprocess.Popen(
         [sys.executable, "-m", guardian.__name__, str(scratch), *command],

@@ -7,7 +7,7 @@ from backspan.analysis.charges import REST_NAMES, Rest, label
 from backspan.analysis.phases import Phase
 from backspan.analysis.roles import ROLE_NAMES
 from backspan.analysis.schema import KernelRow, NamedTime
-from backspan.analysis.sums import group_by, named_time, ns_to_us
+from backspan.analysis.sums import MOST_CELLS, group_by, named_time, ns_to_us, to_us
 from backspan.recording import NONE, Kind, pick
 
 _KIND_NAMES = {Kind.KERNEL: "compute", Kind.COPY: "copy", Kind.FILL: "fill"}
@@ -31,6 +31,13 @@ def kernel_rows(attribution: Attribution) -> list[KernelRow]:
         for weights in (None, duration_ns, duration_ns * is_forward, duration_ns * is_backward)
     )
 
+    by_step = len(keys) * count <= MOST_CELLS
+    cell = group * count + charges.pieces.step[rows]
+    steps_ns, backward_steps_ns = (
+        np.bincount(cell, weights, len(keys) * count).reshape(len(keys), count) if by_step else np.empty((len(keys), 0))
+        for weights in (duration_ns, duration_ns * is_backward)
+    )
+
     op_name = pick(events.name, pick(structure.links.owner, charges.op[rows]))
     use, uses = group_by([group, op_name, rest])
     causes: dict[int, str] = {}
@@ -47,6 +54,8 @@ def kernel_rows(attribution: Attribution) -> list[KernelRow]:
             us=ns_to_us(total_ns[row]),
             forward_us=ns_to_us(forward_ns[row]),
             backward_us=ns_to_us(backward_ns[row]),
+            steps_us=to_us(steps_ns[row]),
+            backward_steps_us=to_us(backward_steps_ns[row]),
         )
         for row, (name, kind, communicates, role) in enumerate(keys)
     ]

@@ -1,6 +1,7 @@
 """Assembles the report of a recording."""
 
 import statistics
+from dataclasses import fields
 
 import numpy as np
 
@@ -41,9 +42,7 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
         phases=[named_time(name, ledger.phase_ns[:, index]) for index, name in enumerate(PHASE_NAMES)],
         gradient=_gradient_cost(attribution),
         totals=find_totals(attribution.structure),
-        provenance=Provenance(
-            origin.command, origin.hardware, origin.environment, origin.git_commit, origin.git_dirty, origin.step_on
-        ),
+        provenance=Provenance(**{field.name: getattr(origin, field.name) for field in fields(Provenance)}),
         warnings=[*attribution.warnings, *find_gaps(attribution)],
     )
     summary.warnings += _overhead(summary.steps)
@@ -60,6 +59,7 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
         flops=flops,
         flop_ops=flop_ops,
         collectives=sorted(attribution.collectives.rows, key=lambda row: -row.us),
+        fingerprint=recording.fingerprint,
         rank=origin.rank,
         world_size=origin.world_size,
     )

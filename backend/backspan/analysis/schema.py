@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from backspan.fingerprint import Fingerprint
+
 
 @dataclass
 class Timing:
@@ -89,6 +91,9 @@ class StepTimes:
     unprofiled_us: list[float]
     # Whether the profiled steps ran under line tracing, which slows the host.
     traced: bool
+    # For a run of several processes: how many of the steps above each ran.
+    by_process: list[int] = field(default_factory=list)
+    unprofiled_by_process: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -121,6 +126,10 @@ class Provenance:
     git_commit: str | None
     git_dirty: bool | None
     step_on: str | None
+    git_branch: str | None = None
+    seed: int | None = None
+    # Shared by two runs whose processes took turns.
+    pairing: str | None = None
 
 
 @dataclass
@@ -173,6 +182,8 @@ class KernelRow:
     us: float
     forward_us: float
     backward_us: float
+    steps_us: list[float]
+    backward_steps_us: list[float]
 
 
 @dataclass
@@ -294,6 +305,7 @@ class Analyses:
     flops: Flops | None = None
     flop_ops: list[FlopRow] = field(default_factory=list)
     collectives: list[CollectiveRow] = field(default_factory=list)
+    fingerprint: Fingerprint | None = None
 
 
 @dataclass

@@ -11,7 +11,7 @@ from backspan.analysis.schema import NamedTime
 from backspan.recording import NONE, Ints, Mask
 
 # A table with more rows times steps keeps only its means.
-_MOST_CELLS = 2_000_000
+MOST_CELLS = 2_000_000
 
 
 @dataclass
@@ -47,7 +47,7 @@ def sum_by(ledger: Ledger, rows: Mask, keys: list[Ints], call: Ints | None = Non
     charges, count = ledger.charges, len(ledger.steps)
     group, names = group_by([key[rows] for key in keys])
     is_backward = charges.is_backward[rows]
-    by_step = len(names) * count <= _MOST_CELLS
+    by_step = len(names) * count <= MOST_CELLS
     width = count if by_step else 1
     cell = (group * 2 + is_backward) * width + (charges.pieces.step[rows] if by_step else 0)
     sums = np.bincount(cell, charges.pieces.duration_ns[rows], len(names) * 2 * width).reshape(len(names), 2, width)

@@ -1,10 +1,13 @@
 """Chooses, from however far a capture got, the takes that go into the run file."""
 
+import multiprocessing
 from dataclasses import dataclass, field
+from typing import Any
 
 from backspan.capture.discovery import Discovery
 from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
 from backspan.capture.schedule import Schedule
+from backspan.capture.stages import InTurns
 from backspan.capture.take import Take
 from backspan.capture.warmup import Warmup
 
@@ -20,6 +23,7 @@ class Harvest:
     # The sequence number at the end of each step.
     sequences: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    fingerprint: dict[str, Any] | None = None
 
 
 def harvest(
@@ -51,6 +55,10 @@ def harvest(
             f"Under the profiler the steps took {schedule.excess_bytes / 2**30:.1f} GiB more fresh memory than without "
             "it, which inflates ops that allocate large tensors and can cut the profiled steps short. glibc's "
             "allocator fragments in this way; run with `LD_PRELOAD=libjemalloc.so.2` to avoid it."
+        )
+    if schedule and isinstance(schedule.unprofiled, InTurns) and multiprocessing.active_children():
+        result.warnings.append(
+            "Under --together a loader's workers fetch ahead during the other variant's turn, which hides slow loading."
         )
     if options.step_on is None and result.step_on in ("loader", "module"):
         result.warnings.append(

@@ -5,6 +5,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+# CI systems check out a bare commit, and name its branch in one of these.
+_CI_BRANCH = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH", "BRANCH_NAME")
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -13,6 +16,8 @@ class Subject:
     name: str
     command: list[str]
     home: Path
+    # What the generators were seeded with, if Backspan seeded them.
+    seed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Checkout:
     root: Path
     commit: str | None
     dirty: bool
+    branch: str | None = None
 
 
 def git(folder: Path, *args: str) -> str | None:
@@ -39,4 +45,6 @@ def find_checkout(folder: Path) -> Checkout | None:
     if not root:
         return None
     changes = git(folder, "status", "--porcelain", "--untracked-files=no")
-    return Checkout(Path(root), git(folder, "rev-parse", "--verify", "HEAD"), bool(changes))
+    branch = git(folder, "symbolic-ref", "--short", "--quiet", "HEAD")
+    branch = branch or next(filter(None, map(os.environ.get, _CI_BRANCH)), None)
+    return Checkout(Path(root), git(folder, "rev-parse", "--verify", "HEAD"), bool(changes), branch)

@@ -14,14 +14,18 @@ class Request:
     options: Options
     out: str
     seed: int | None = 0
+    # The arguments of a `Baton`, where this process takes turns with another.
+    baton: list[int] | None = None
 
     def write(self, folder: Path) -> None:
+        """What an earlier process left in the folder is not this one's outcome."""
+        (folder / "outcome.json").unlink(missing_ok=True)
         (folder / "request.json").write_text(json.dumps(asdict(self)))
 
     @classmethod
     def read(cls, folder: Path) -> "Request":
         fields = json.loads((folder / "request.json").read_text())
-        return cls(Target(**fields["target"]), Options(**fields["options"]), fields["out"], fields["seed"])
+        return cls(**{**fields, "target": Target(**fields["target"]), "options": Options(**fields["options"])})
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
 
 from backspan.capture import targets, threads
+from backspan.capture.baton import Baton
 from backspan.capture.import_hook import when_imported
 from backspan.capture.provenance import Subject
 from backspan.capture.request import Outcome, Request
@@ -70,7 +71,9 @@ class Runner:
         request = self._request
         if importlib.util.find_spec("torch") is None:
             raise InputError(f"PyTorch is not installed in {sys.executable}. Install it with: pip install torch")
-        subject = Subject(request.target.default_name, request.target.command, targets.prepare(request.target))
+        subject = Subject(
+            request.target.default_name, request.target.command, targets.prepare(request.target), request.seed
+        )
         if request.seed is not None:
             random.seed(request.seed)
             when_imported("numpy", lambda numpy: numpy.random.seed(request.seed))
@@ -88,7 +91,8 @@ class Runner:
         if request.seed is not None:
             torch.manual_seed(request.seed)
         options = replace(request.options, step_on="step") if request.target.kind == "function" else request.options
-        self._session = Session(options, subject, Path(request.out), director=self)
+        baton = Baton(*request.baton) if request.baton else None
+        self._session = Session(options, subject, Path(request.out), director=self, baton=baton)
         self._session.start()
 
     def _end_step(self) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch.nn import Module, Parameter
 
+from backspan.capture.graph import nodes_behind
+
 # A node's sequence number, the bytes of a storage that it is the first to save, and whether that is on a device.
 # The bytes are -1 for a node that does not show what it saves.
 Saved = list[tuple[int, int, bool]]
@@ -24,7 +26,7 @@ def find_saved(roots: Iterable[Any], modules: Iterable[Module]) -> Saved | None:
     state = [tensor for module in modules for tensor in (*module._parameters.values(), *module._buffers.values())]
     found: dict[int, tuple[int, int, bool]] = {}
     hidden: Saved = []
-    for node in _nodes(roots):
+    for node in nodes_behind(roots):
         if isinstance(getattr(node, "variable", None), Parameter):
             state.append(node.variable)
         sequence = node._sequence_nr()
@@ -39,17 +41,6 @@ def find_saved(roots: Iterable[Any], modules: Iterable[Module]) -> Saved | None:
             for storage in _storages(tensor) if tensor is not None else ():
                 found.pop(storage._cdata, None)
     return [*found.values(), *hidden]
-
-
-def _nodes(roots: Iterable[Any]) -> set[Any]:
-    waiting = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
-    seen = set()
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            waiting += (following for following, _ in node.next_functions)
-    return seen
 
 
 @functools.cache

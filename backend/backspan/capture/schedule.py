@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
+from backspan.capture.baton import Baton
 from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Options
 from backspan.capture.paging import MOST_EXCESS_BYTES, Paging
 from backspan.capture.ranges import Ranges
-from backspan.capture.stages import Profiled, Stage, Unprofiled
+from backspan.capture.stages import InTurns, Profiled, Stage, Unprofiled
 from backspan.capture.take import Take
 from backspan.capture.tracer import Tracer
 
@@ -17,7 +18,12 @@ _NODES_PER_TAKE = 60_000
 
 class Schedule:
     def __init__(
-        self, options: Options, ranges: Ranges, make_tracer: Callable[[Take], Tracer], warmed: list[int]
+        self,
+        options: Options,
+        ranges: Ranges,
+        make_tracer: Callable[[Take], Tracer],
+        warmed: list[int],
+        baton: Baton | None = None,
     ) -> None:
         """`warmed` holds the thread's sequence number at the end of each step so far."""
         self.sequences = list(warmed)
@@ -30,6 +36,7 @@ class Schedule:
         self._paging = self._usual_paging = Paging()
         self.thread = threading.get_ident()
         self._options = options
+        self._baton = baton
         self._ranges = ranges
         self._make_tracer = make_tracer
         self._plan = self._stages(max(options.warmup - len(warmed), 0))
@@ -78,8 +85,9 @@ class Schedule:
 
     def _stages(self, warmup_left: int) -> Iterator[Stage]:
         options = self._options
-        if warmup_left + options.baseline:
-            self.unprofiled = Unprofiled(warmup_left, options.baseline)
+        if warmup_left + options.baseline or self._baton:
+            counts = warmup_left, options.baseline
+            self.unprofiled = InTurns(*counts, self._baton) if self._baton else Unprofiled(*counts)
             yield self.unprofiled
         affordable = max(_NODES_PER_TAKE // max(self._nodes_per_step, 1), 1)
         steps = options.steps or max(min(DEFAULT_STEPS, affordable), 2)

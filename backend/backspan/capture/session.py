@@ -8,14 +8,16 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import torch
 
 from backspan.capture import threads
+from backspan.capture.baton import Baton
 from backspan.capture.discovery import STRENGTH, Discovery, Rhythm, Signal
+from backspan.capture.gradients import FirstGradients
 from backspan.capture.harvest import Harvest, harvest
 from backspan.capture.labels import Labels
 from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
@@ -44,7 +46,14 @@ class Director(Protocol):
 class Session:
     running: ClassVar[Session | None] = None
 
-    def __init__(self, options: Options, subject: Subject, out: Path, director: Director | None = None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        subject: Subject,
+        out: Path,
+        director: Director | None = None,
+        baton: Baton | None = None,
+    ) -> None:
         # After `close`, one of these two is set.
         self.written: Path | None = None
         self.problem: str | None = None
@@ -52,7 +61,9 @@ class Session:
         self._subject = subject
         self._out = out
         self._director = director
+        self._baton = baton
         self._labels = Labels()
+        self._gradients = FirstGradients(self._labels)
         self._files = UserFiles(subject.home)
         self._watch = Watch(self, self._files)
         self._lock = threading.RLock()
@@ -91,6 +102,7 @@ class Session:
             )
             return
         self._tell("writing the run file")
+        result.fingerprint = self._gradients.fingerprint
         try:
             write_run_file(self._out, result, self._subject, self._labels, self._files, self._watch.ranges.aliases)
             self.written = self._out
@@ -99,6 +111,8 @@ class Session:
 
     @never_compiled
     def signal(self, kind: SignalKind, key: Hashable, graph: weakref.ref[object] | None = None) -> None:
+        if kind in ("optimizer", "step") and self._gradients.fingerprint:
+            self._gradients.finish()
         rhythm = self._rhythm
         weaker = rhythm is not None and STRENGTH[kind] < STRENGTH[rhythm.kind]
         if weaker or self._watch.nested or _capturing_cuda_graph():
@@ -128,12 +142,25 @@ class Session:
                 self._warmup.wake()
 
     @never_compiled
-    def graph_is_complete(self, roots: Iterable[Any]) -> None:
+    def graph_is_complete(self, roots: Sequence[Any]) -> None:
         tracer = self._schedule.tracer if self._schedule else None
         if tracer and tracer.take.running and tracer.take.thread == threading.get_ident():
-            # The figure is then unknown. No graph, however odd, may stop the script.
-            with contextlib.suppress(Exception):
+            with _unseen():
                 tracer.take.note_saved(roots, self._labels.modules.values())
+        if self._wants_gradients():
+            with _unseen():
+                self._gradients.before_pass(roots)
+
+    @never_compiled
+    def gradients_are_complete(self, roots: Sequence[Any], returned: list[tuple[Any, Any]]) -> None:
+        if self._wants_gradients():
+            with _unseen():
+                frame = self._files.innermost(sys._getframe(1))
+                self._gradients.after_pass(roots, returned, frame)
+
+    def _wants_gradients(self) -> bool:
+        """Never while steps are being measured."""
+        return self._gradients.is_open and self._rhythm is None and not (self._closed or _capturing_cuda_graph())
 
     @never_compiled
     def module_begins(self) -> None:
@@ -187,12 +214,16 @@ class Session:
             return
         self._tell(f"found the step (by {SIGNAL_NAMES[rhythm.kind]}); measuring")
         self._warmup.finish()
+        if self._gradients.fingerprint:
+            self._gradients.finish()
         if rhythm.kind == "module":
             seen = {one.key for one in self._discovery.signals}
             self._watch.follow_modules([module for key, module in self._labels.modules.items() if key in seen])
         self._grad_was_enabled = torch.is_grad_enabled()
         self._rhythm = rhythm
-        self._schedule = Schedule(self._options, self._watch.ranges, self._make_tracer, [end.sequence for end in ends])
+        self._schedule = Schedule(
+            self._options, self._watch.ranges, self._make_tracer, [end.sequence for end in ends], self._baton
+        )
         self._schedule.advance()
 
     def _stop_if_certain(self, rhythm: Rhythm) -> None:
@@ -256,6 +287,17 @@ class Session:
         self._watch.uninstall()
         threads.before_start.remove(self._thread_starts)
         threads.before_end.remove(self._thread_ends)
+
+
+@contextlib.contextmanager
+def _unseen() -> Iterator[None]:
+    """For Backspan's own look at a graph. If it fails a figure is unknown, since no graph may stop the script."""
+    enable_recording(False)
+    try:
+        with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
+            yield
+    finally:
+        enable_recording(True)
 
 
 def _capturing_cuda_graph() -> bool:

@@ -2,9 +2,12 @@
 
 from typing import Protocol
 
+from backspan.capture.baton import Baton
 from backspan.capture.clock import StepClock
 from backspan.capture.take import Take
 from backspan.capture.tracer import Tracer
+
+_STEPS_PER_TURN = 5
 
 
 class Stage(Protocol):
@@ -34,7 +37,30 @@ class Unprofiled:
         return self._left <= 0
 
     def end(self) -> None:
-        self.steps_us = self._clock.steps_us()[self._skip :]
+        self.steps_us += self._clock.steps_us()[self._skip :]
+        self._clock = StepClock()
+
+
+class InTurns(Unprofiled):
+    """Times a few steps, then lets another process time its own, so that both see the machine in the same state."""
+
+    def __init__(self, skip: int, count: int, baton: Baton) -> None:
+        # A turn's first step finds the caches cold, and does not count.
+        super().__init__(skip + 1, min(count, _STEPS_PER_TURN))
+        self._count = count
+        self._baton = baton
+
+    def begin(self) -> None:
+        self._baton.wait_for_turn()
+        super().begin()
+
+    def step_ended(self) -> bool:
+        if not super().step_ended():
+            return False
+        self.end()
+        self._skip, self._left = 1, 1 + min(self._count - len(self.steps_us), _STEPS_PER_TURN)
+        self.begin()
+        return len(self.steps_us) >= self._count
 
 
 class Profiled:

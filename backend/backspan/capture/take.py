@@ -13,7 +13,7 @@ from backspan.capture.clock import synchronize
 from backspan.capture.labels import NO_LABEL
 from backspan.capture.ranges import Ranges
 from backspan.capture.saved import Saved, find_saved
-from backspan.capture.torch_internals import enable_recording, fast_range
+from backspan.capture.torch_internals import fast_range
 from backspan.run_format import MARK_PREFIX
 
 
@@ -68,11 +68,7 @@ class Take:
         """Walking a graph is slow, so only the first step's are walked."""
         if self.steps and self.saved is not None:
             return
-        enable_recording(False)
-        try:
-            found = [saved for saved in (self.saved, find_saved(roots, modules)) if saved is not None]
-        finally:
-            enable_recording(True)
+        found = [saved for saved in (self.saved, find_saved(roots, modules)) if saved is not None]
         self.saved = max(found, key=lambda saved: sum(max(size, 0) for _, size, _ in saved), default=None)
 
     def stop(self) -> None:

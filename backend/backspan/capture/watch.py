@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from types import FrameType
 from typing import Any, Protocol
 
@@ -23,7 +23,8 @@ from backspan.run_format import BACKWARD_PASS, GRAPH_MAKING_BACKWARD_PASS, LOADE
 class Listener(Protocol):
     def signal(self, kind: SignalKind, key: Hashable) -> None: ...
     def backward_begins(self) -> None: ...
-    def graph_is_complete(self, roots: Iterable[Any]) -> None: ...
+    def graph_is_complete(self, roots: Sequence[Any]) -> None: ...
+    def gradients_are_complete(self, roots: Sequence[Any], returned: list[tuple[Any, Any]]) -> None: ...
     def module_begins(self) -> None: ...
     def fetching(self, active: bool) -> None: ...
     def other_profiler(self, active: bool) -> None: ...
@@ -109,7 +110,8 @@ class Watch:
         if self.nested:
             return run(*args, **kwargs)
         key = self._begin_backward()
-        self._listener.graph_is_complete(args[0] if args else ())
+        roots = args[0] if args else ()
+        self._listener.graph_is_complete(roots)
         create_graph = args[3] if len(args) > 3 else kwargs.get("create_graph")
         self._depths.backward += 1
         try:
@@ -117,6 +119,8 @@ class Watch:
                 result = run(*args, **kwargs)
         finally:
             self._depths.backward -= 1
+        inputs = args[4] if len(args) > 4 else kwargs.get("inputs")
+        self._listener.gradients_are_complete(roots, list(zip(inputs or (), result or (), strict=False)))
         self._depths.sequence_after_backward = sequence_number()
         self._listener.signal("backward", key)
         return result

@@ -1,8 +1,6 @@
 """The commands that need no server."""
 
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backspan.capture.options import Options
-from backspan.capture.request import Outcome, Request
+from backspan.capture.request import Request
 from backspan.cli import parameters as p
 from backspan.cli.progress import showing_progress
 from backspan.cli.units import plain
 from backspan.errors import InputError
+from backspan.repeats import Repeats, target_of
 
 if TYPE_CHECKING:
     from backspan.analysis.schema import Report
@@ -38,8 +37,17 @@ def run(
     steps: p.Steps = None,
     detail: p.Detail = None,
     step_on: p.StepOn = None,
+    repeats: p.Repeats = None,
+    against: p.Against = None,
+    together: Annotated[
+        bool,
+        typer.Option(
+            "--together", help="With --against: keep both in memory and alternate every few steps, for a noisy machine."
+        ),
+    ] = False,
 ) -> None:
     """Profile an unmodified script here, print its report and write a run file."""
+    from backspan.cli.capturing import Launcher
     from backspan.cli.render import print_reports
 
     target = p.existing_target(script, args, is_module)
@@ -49,15 +57,36 @@ def run(
     if out.exists() and Path(target.source).exists() and out.samefile(target.source):
         raise InputError(f"--out would overwrite the script {out}.")
     options = Options(warmup, baseline, steps, detail, step_on.value if step_on else None)
-    outcome = _capture(Request(target, options, str(out.absolute()), None if no_seed else seed), python, as_json)
+    targets, outs = [target], [out]
+    if together and against is None:
+        raise InputError("--together needs a base variant to take turns with. Name it with --against.")
+    if against is not None:
+        targets.append(p.checked(target_of(against)))
+        outs.append(out.with_name(f"{out.stem}-base{out.suffix}"))
+    with tempfile.TemporaryDirectory(dir=out.parent.absolute(), prefix=".backspan-") as scratch:
+        plan = Repeats(len(targets), repeats, Path(scratch))
+        try:
+            outcome = Launcher(python, as_json).capture_all(
+                plan,
+                lambda variant, path: Request(targets[variant], options, str(path), None if no_seed else seed),
+                together,
+            )
+        finally:
+            kept = [plan.join(variant).replace(outs[variant]) for variant, files in enumerate(plan.files) if files]
     if outcome.status == "refused":
         raise InputError(outcome.message)
     if outcome.status == "failed":
-        kept = f"\nWhat it ran until then is in {out}." if outcome.wrote_run else ""
-        print(f"backspan: {outcome.message}{kept}", file=sys.stderr)
+        where = f"\nWhat it ran until then is in {' and '.join(map(str, kept))}." if kept else ""
+        print(f"backspan: {outcome.message}{where}", file=sys.stderr)
         raise typer.Exit(1)
-    print_reports([(target.default_name, _read_reports([out])[0])], as_json)
-    print(f"Run file: {out}", file=sys.stderr)
+    if len(kept) > 1:
+        from backspan.cli.comparing import compare
+
+        compare(str(outs[1]), str(out), as_json=as_json)
+        print(f"Run files: {outs[1]} and {out}", file=sys.stderr)
+    else:
+        print_reports([(target.default_name, _read_reports(kept)[0])], as_json)
+        print(f"Run file: {kept[0]}", file=sys.stderr)
 
 
 def report(
@@ -107,26 +136,3 @@ def _read_reports(paths: list[Path]) -> list["Report"]:
 def _unused_name(name: str) -> Path:
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     return Path(f"{stem}-{os.getpid()}.backspan" if Path(f"{stem}.backspan").exists() else f"{stem}.backspan")
-
-
-def _capture(request: Request, python: str | None, quiet_stdout: bool) -> Outcome:
-    from backspan import launch, process_tree
-
-    process_tree.adopt_orphans()
-    with tempfile.TemporaryDirectory(prefix="backspan-") as scratch:
-        command = launch.capture_command(request, Path(scratch), python)
-        try:
-            process = subprocess.Popen(
-                command, env=launch.capture_environment(), stdout=sys.stderr if quiet_stdout else None
-            )
-        except OSError as error:
-            raise InputError(f"Cannot start {command[0]}: {error.strerror}.") from error
-        # Ctrl-C reaches the script too, which then writes what it has.
-        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        try:
-            returncode = process.wait()
-        finally:
-            signal.signal(signal.SIGINT, on_interrupt)
-            process_tree.end_descendants()
-        return launch.read_outcome(Path(scratch), returncode)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from backspan.cli import local, remote, service
+from backspan.cli import comparing, local, remote, service
 from backspan.errors import InputError
 from backspan.version import __version__
 
@@ -15,6 +15,7 @@ _PASS_THROUGH = {"allow_interspersed_args": False}
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(context_settings=_PASS_THROUGH)(local.run)
 app.command()(local.report)
+app.command()(comparing.compare)
 app.command()(service.demo)
 app.command()(service.serve)
 app.command(context_settings=_PASS_THROUGH)(remote.submit)

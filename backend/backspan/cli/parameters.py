@@ -8,6 +8,7 @@ import typer
 
 from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Target
 from backspan.errors import InputError
+from backspan.repeats import DEFAULT_REPEATS, MAX_REPEATS
 
 DEFAULT_PORT = 8000
 DEFAULT_SERVER = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -53,6 +54,16 @@ StepOn = Annotated[
 Seed = Annotated[
     int, typer.Option(min=0, max=2**32 - 1, help="Seed for random, NumPy and torch, set before the script.")
 ]
+Repeats = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=MAX_REPEATS, help="Fresh processes to run.", show_default=f"1; {DEFAULT_REPEATS} with --against"
+    ),
+]
+Against = Annotated[
+    str | None,
+    typer.Option(metavar='"SCRIPT ARGS"', help="A base variant to run in turns with this one, and to compare it with."),
+]
 NoSeed = Annotated[bool, typer.Option("--no-seed", help="Leave the random generators alone.")]
 
 Server = Annotated[str, typer.Option(envvar="BACKSPAN_SERVER", metavar="URL", help="The service's address.")]
@@ -67,8 +78,11 @@ Notes = Annotated[str, typer.Option(help="Notes on the run.", show_default=False
 
 def existing_target(script: str, args: list[str] | None, is_module: bool, base: Path = Path()) -> Target:
     """Parse SCRIPT, and check that a file which it names exists, relative to `base`."""
-    target = Target.parse(script, args or [], is_module=is_module)
+    return checked(Target.parse(script, args or [], is_module=is_module), base)
+
+
+def checked(target: Target, base: Path = Path()) -> Target:
     path = base / target.source
-    if not is_module and not (path / "__main__.py" if path.is_dir() else path).is_file():
+    if target.kind != "module" and not (path / "__main__.py" if path.is_dir() else path).is_file():
         raise InputError(f"{path} is a folder with no __main__.py." if path.is_dir() else f"There is no file {path}.")
     return target

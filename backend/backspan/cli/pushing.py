@@ -35,6 +35,7 @@ def push(
     wait: Annotated[bool, typer.Option(help="Wait until the server has read each file.")] = True,
     as_json: p.AsJson = False,
     one_run: Annotated[bool, typer.Option("--one-run", help="Take the files as the ranks of one run.")] = False,
+    branch: Annotated[str | None, typer.Option(help="The git branch, for a file that does not say.")] = None,
 ) -> None:
     """Upload run files or traces. Pushing a file again with the same options makes no second run."""
     from backspan.client import Client
@@ -45,7 +46,7 @@ def push(
     if not one_run and declared_ranks(files):
         print("These are ranks of one job, and each becomes a run. --one-run joins them.", file=sys.stderr)
     client = Client(server, token)
-    given = {"project": project, "name": name, "tag": tags, "notes": notes, "git_commit": commit}
+    given = {"project": project, "name": name, "tag": tags, "notes": notes, "git_commit": commit, "git_branch": branch}
     runs, problems = [], []
     for paths in [files] if one_run else [[path] for path in files]:
         path = paths[0] if len(paths) == 1 else Path(os.path.commonpath([one.absolute() for one in paths]))

@@ -50,6 +50,8 @@ def submit(
     steps: p.Steps = None,
     detail: p.Detail = None,
     step_on: p.StepOn = None,
+    repeats: p.Repeats = None,
+    against: p.Against = None,
 ) -> None:
     """Profile a script on a worker."""
     from backspan.client import Client
@@ -74,6 +76,8 @@ def submit(
                 "steps": steps,
                 "detail": detail,
                 "step_on": step_on.value if step_on else None,
+                "repeats": repeats,
+                "against": against,
             },
         },
     )
@@ -121,6 +125,14 @@ def _report_job(client: "Client", job_id: str, as_json: bool) -> None:
         kept = f"\nWhat it ran until then is at {client.url}/runs/{job['run_id']}" if job["run_id"] else ""
         print(f"backspan: {job['error']}{kept}", file=sys.stderr)
         raise typer.Exit(1)
+    if job["base_run_id"]:
+        from backspan.analysis.comparison.schema import Comparison
+        from backspan.cli.render_comparison import print_comparison
+
+        reply = client.get("/compare", base=job["base_run_id"], new=job["run_id"])
+        print_comparison(msgspec.convert(reply, Comparison), as_json)
+        print(f"Comparison: {client.url}/compare?runs={job['base_run_id']},{job['run_id']}", file=sys.stderr)
+        return
     print_reports([(job["name"], msgspec.convert(client.get(f"/runs/{job['run_id']}/report"), Report))], as_json)
     print(f"Run: {client.url}/runs/{job['run_id']}", file=sys.stderr)
 
@@ -153,6 +165,7 @@ def _code(script: str, args: list[str] | None, is_module: bool, folder: Path | N
         "is_module": is_module,
         "args": target.args,
         "git_commit": checkout.commit if checkout else None,
+        "git_branch": checkout.branch if checkout else None,
     }
 
 

@@ -45,6 +45,8 @@ def _headline(report: Report) -> Text:
         text = Text.assemble("Step: ", (profiled, "bold"), "; not measured without the profiler")
     else:
         text = Text.assemble("Step: ", (duration(steps.unprofiled_median_us), "bold"), f" with no profiler, {profiled}")
+    if steps.by_process:
+        text.append(f", over {len(steps.by_process)} processes")
     if report.ranks:
         text = Text.assemble((f"Rank {report.rank}", "bold"), (" (--rank shows another)\n", "dim"), text)
     if ratio is not None:

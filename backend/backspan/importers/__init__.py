@@ -37,6 +37,8 @@ class Rank:
 class Run:
     ranks: list[Rank]
     warnings: list[str] = field(default_factory=list)
+    # Further processes that ran the same code as the one rank.
+    repeats: list[Rank] = field(default_factory=list)
 
 
 def load(path: Path) -> Recording:
@@ -71,7 +73,11 @@ def open_run(paths: Sequence[Path]) -> Iterator[Run]:
                     raise InputError(f"{path} is a run file, which is a whole run and no rank of another.")
                 if unpacker.warnings:
                     raise InputError("The run file is damaged or cut off.")
-                yield Run([Rank(None, [source], partial(run_file.read, by_name))])
+                repeats = [
+                    Rank(None, [one], partial(run_file.read, {it.name: it for it in unpacker.members(one) or []}))
+                    for one in run_file.repeats(by_name)
+                ]
+                yield Run([Rank(None, [source], partial(run_file.read, by_name))], repeats=repeats)
                 return
             files += [source] if members is None else members
         if len(files) == 1 and kineto.detect(files[0]):

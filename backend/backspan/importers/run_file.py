@@ -7,6 +7,7 @@ import numpy as np
 
 from backspan import run_format
 from backspan.errors import InputError, LimitError
+from backspan.fingerprint import Fingerprint
 from backspan.importers.kineto import read_trace
 from backspan.importers.source import Content, Progress, Source, no_progress, part_of
 from backspan.recording import (
@@ -66,6 +67,11 @@ class _Manifest(msgspec.Struct):
     ranks: Annotated[list[_Rank], msgspec.Meta(min_length=1, max_length=1)]
     sources: dict[str, str]
     warnings: list[str]
+    branch: str | None = None
+    seed: int | None = None
+    fingerprint: Fingerprint | None = None
+    repeats: Annotated[list[str], msgspec.Meta(max_length=1000)] = []
+    pairing: str | None = None
 
 
 class _Label(msgspec.Struct):
@@ -90,7 +96,7 @@ def detect(members: Members) -> bool:
     )
 
 
-def read(members: Members, progress: Progress = no_progress) -> Recording:
+def _manifest(members: Members) -> _Manifest:
     header = _member(members, run_format.MANIFEST, _Header)
     if header.format != run_format.FORMAT:
         raise InputError("This zip archive is not a Backspan run file.")
@@ -99,7 +105,11 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
             f"The run file has format version {header.version}, and this Backspan reads up to "
             f"{run_format.VERSION}. Upgrade Backspan."
         )
-    manifest = _member(members, run_format.MANIFEST, _Manifest)
+    return _member(members, run_format.MANIFEST, _Manifest)
+
+
+def read(members: Members, progress: Progress = no_progress) -> Recording:
+    manifest = _manifest(members)
     rank = manifest.ranks[0]
     labels = _member(members, rank.labels, _Labels)
     takes = [
@@ -127,8 +137,17 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
         git_commit=git.commit if git else None,
         git_dirty=git.dirty if git else None,
         step_on=manifest.step_on,
+        git_branch=manifest.branch,
+        seed=manifest.seed,
+        pairing=manifest.pairing,
     )
+    recording.fingerprint = manifest.fingerprint
     return recording
+
+
+def repeats(members: Members) -> list[Source]:
+    """The run files of the further processes."""
+    return [_source(members, name) for name in _manifest(members).repeats]
 
 
 def _source(members: Members, name: str) -> Source:

@@ -17,6 +17,7 @@ from backspan.server.auth import access
 from backspan.server.auth.browser_guard import BrowserGuard
 from backspan.server.background import repeating
 from backspan.server.dashboard import add_dashboard
+from backspan.server.history import routes as history_routes
 from backspan.server.jobs import routes as job_routes
 from backspan.server.jobs import worker_routes
 from backspan.server.jobs.attempts import expire_leases
@@ -53,6 +54,7 @@ def create_api() -> FastAPI:
         run_routes.router,
         report_routes.router,
         timeline_routes.router,
+        history_routes.router,
         job_routes.reading,
         job_routes.submitting,
         worker_routes.router,

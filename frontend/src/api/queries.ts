@@ -74,6 +74,25 @@ export const layoutQuery = (id: string, rank: number | null) =>
     staleTime: Infinity,
   });
 
+export const comparisonQuery = (base: string, next: string) =>
+  queryOptions({
+    queryKey: ["comparison", base, next],
+    queryFn: () => dataOf(api.GET("/api/v1/compare", { params: { query: { base, new: next } } })),
+  });
+
+export const seriesQuery = (query: NonNullable<QueryOf<"get_series">>) =>
+  queryOptions({
+    queryKey: ["runs", "series", query],
+    queryFn: () => dataOf(api.GET("/api/v1/series", { params: { query } })),
+    placeholderData: keepPreviousData,
+  });
+
+export const projectQuery = (name: string) =>
+  queryOptions({
+    queryKey: ["runs", "project", name],
+    queryFn: () => dataOf(api.GET("/api/v1/project", { params: { query: { name } } })),
+  });
+
 export const jobsQuery = (query: QueryOf<"list_jobs">) =>
   queryOptions({
     queryKey: ["jobs", query],

@@ -178,6 +178,107 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/compare": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Compare Runs
+         * @description Compare the run `new` against the run `base`. Single runs are judged by the noise of the base's series.
+         */
+        get: operations["compare_runs"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/runs/{run_id}/noise": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Noise
+         * @description How much single runs of this run's series scatter, less it and the run `without`. Null if they are too few.
+         */
+        get: operations["get_noise"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/runs/{run_id}/baseline": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Pin Baseline
+         * @description Make the run its series' baseline, in place of any other.
+         */
+        put: operations["pin_baseline"];
+        post?: never;
+        /** Unpin Baseline */
+        delete: operations["unpin_baseline"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/series": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Series
+         * @description One figure of the latest runs that share a project, a name and hardware, with its change points.
+         */
+        get: operations["get_series"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/project": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Project
+         * @description A project's series, and their open regressions, worst first.
+         */
+        get: operations["get_project"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/jobs": {
         parameters: {
             query?: never;
@@ -359,7 +460,7 @@ export interface paths {
         put?: never;
         /**
          * Upload Result
-         * @description A job has one run, however often its result is sent.
+         * @description A job has one run, and one more if it runs against a base, however often they are sent.
          */
         post: operations["upload_result"];
         delete?: never;
@@ -473,6 +574,13 @@ export interface components {
              * @default 0
              */
             seed?: number | null;
+            /** Repeats */
+            repeats?: number | null;
+            /**
+             * Against
+             * @description A base variant among the job's files, with its arguments.
+             */
+            against?: string | null;
         };
         /** Claim */
         Claim: {
@@ -517,10 +625,80 @@ export interface components {
             /** Wait Us */
             wait_us: number | null;
         };
+        /** Comparison */
+        Comparison: {
+            /**
+             * Verdict
+             * @enum {string}
+             */
+            verdict: "faster" | "slower" | "no_change" | "inconclusive";
+            /** Ratio */
+            ratio: number;
+            /** Interval */
+            interval: number[];
+            /**
+             * Basis
+             * @enum {string}
+             */
+            basis: "unprofiled" | "profiled";
+            /**
+             * Noise
+             * @enum {string}
+             */
+            noise: "paired repeats" | "repeats" | "history" | "floor";
+            /** Method */
+            method: string;
+            /** Advice */
+            advice: string | null;
+            base: components["schemas"]["Side"];
+            new: components["schemas"]["Side"];
+            /**
+             * Gradients
+             * @enum {string}
+             */
+            gradients: "match" | "differ" | "unknown";
+            /** Gradients Reason */
+            gradients_reason: string;
+            /** Differing Gradients */
+            differing_gradients: components["schemas"]["GradientDifference"][];
+            /** Peak Delta Bytes */
+            peak_delta_bytes: number | null;
+            /** Warnings */
+            warnings: string[];
+            /** Phases */
+            phases: components["schemas"]["NamedChange"][];
+            /** Lines */
+            lines: components["schemas"]["LineChange"][];
+            /** Rest */
+            rest: components["schemas"]["NamedChange"][];
+            /** Modules */
+            modules: components["schemas"]["ModuleChange"][];
+            /** Ops */
+            ops: components["schemas"]["OpChange"][];
+            /** Op Rest */
+            op_rest: components["schemas"]["NamedChange"][];
+            /** Shapes */
+            shapes: components["schemas"]["ShapeChange"][];
+            /** Kernels */
+            kernels: components["schemas"]["OpChange"][];
+            /** Files */
+            files: components["schemas"]["FilePair"][];
+        };
         /** Created */
         Created: {
             /** Id */
             id: string;
+        };
+        /** Delta */
+        Delta: {
+            /** Base Us */
+            base_us: number;
+            /** New Us */
+            new_us: number;
+            /** Delta Us */
+            delta_us: number;
+            /** Significant */
+            significant: boolean;
         };
         /**
          * DeviceTime
@@ -560,6 +738,36 @@ export interface components {
             tags: string[];
             /** Hardware */
             hardware: string[];
+        };
+        /**
+         * FilePair
+         * @description `lines` lays the two texts side by side: a line of BASE and one of NEW, either of which may be missing.
+         */
+        FilePair: {
+            /** Base */
+            base: string | null;
+            /** New */
+            new: string | null;
+            /** Lines */
+            lines: (number | null)[][];
+        };
+        /** Fingerprint */
+        Fingerprint: {
+            /** Precision */
+            precision: string;
+            /** Loss */
+            loss: number | null;
+            /** Generators */
+            generators: string;
+            /** Scaled */
+            scaled: boolean;
+            /** Tensors */
+            tensors: components["schemas"]["TensorPrint"][];
+            /**
+             * Is Repeatable
+             * @default true
+             */
+            is_repeatable: boolean;
         };
         /** FlopRow */
         FlopRow: {
@@ -619,6 +827,13 @@ export interface components {
             nodes: number | null;
             /** Micro Batches */
             micro_batches: number | null;
+        };
+        /** GradientDifference */
+        GradientDifference: {
+            /** Name */
+            name: string;
+            /** Error */
+            error: number | null;
         };
         /** HTTPValidationError */
         HTTPValidationError: {
@@ -697,6 +912,8 @@ export interface components {
             traceback: string | null;
             /** Run Id */
             run_id: string | null;
+            /** Base Run Id */
+            base_run_id: string | null;
             /**
              * Created At
              * Format: date-time
@@ -728,6 +945,10 @@ export interface components {
             forward_us: number;
             /** Backward Us */
             backward_us: number;
+            /** Steps Us */
+            steps_us: number[];
+            /** Backward Steps Us */
+            backward_steps_us: number[];
         };
         /** Layout */
         Layout: {
@@ -753,6 +974,47 @@ export interface components {
             recorded: boolean;
             /** How */
             how: string;
+        };
+        /**
+         * LineChange
+         * @description `file` and `line` are its place in NEW, or for a line that is gone its place in BASE.
+         */
+        LineChange: {
+            /** Base Us */
+            base_us: number;
+            /** New Us */
+            new_us: number;
+            /** Delta Us */
+            delta_us: number;
+            /** Significant */
+            significant: boolean;
+            /**
+             * Change
+             * @enum {string}
+             */
+            change: "added" | "removed" | "calls" | "cost" | "none";
+            forward: components["schemas"]["Delta"];
+            backward: components["schemas"]["Delta"];
+            /** Base Calls */
+            base_calls: number;
+            /** New Calls */
+            new_calls: number;
+            /** From Calls Us */
+            from_calls_us: number;
+            /** From Cost Us */
+            from_cost_us: number;
+            /** File */
+            file: string;
+            /** Line */
+            line: number;
+            /** Function */
+            function: string;
+            /** Source */
+            source: string | null;
+            /** Base File */
+            base_file: string | null;
+            /** Base Line */
+            base_line: number | null;
         };
         /** LineRow */
         LineRow: {
@@ -822,6 +1084,38 @@ export interface components {
              */
             hiding_nodes: number;
         };
+        /** ModuleChange */
+        ModuleChange: {
+            /** Base Us */
+            base_us: number;
+            /** New Us */
+            new_us: number;
+            /** Delta Us */
+            delta_us: number;
+            /** Significant */
+            significant: boolean;
+            /**
+             * Change
+             * @enum {string}
+             */
+            change: "added" | "removed" | "calls" | "cost" | "none";
+            forward: components["schemas"]["Delta"];
+            backward: components["schemas"]["Delta"];
+            /** Base Calls */
+            base_calls: number;
+            /** New Calls */
+            new_calls: number;
+            /** From Calls Us */
+            from_calls_us: number;
+            /** From Cost Us */
+            from_cost_us: number;
+            /** Root */
+            root: string;
+            /** Path */
+            path: string;
+            /** Type */
+            type: string;
+        };
         /** ModuleRow */
         ModuleRow: {
             /** Calls */
@@ -844,6 +1138,19 @@ export interface components {
             path: string;
             /** Type */
             type: string;
+        };
+        /** NamedChange */
+        NamedChange: {
+            /** Base Us */
+            base_us: number;
+            /** New Us */
+            new_us: number;
+            /** Delta Us */
+            delta_us: number;
+            /** Significant */
+            significant: boolean;
+            /** Name */
+            name: string;
         };
         /** NamedTime */
         NamedTime: {
@@ -905,6 +1212,48 @@ export interface components {
             notes?: string;
             /** Git Commit */
             git_commit?: string | null;
+            /** Git Branch */
+            git_branch?: string | null;
+        };
+        /**
+         * Noise
+         * @description The scatter of single runs in a series' history.
+         */
+        Noise: {
+            /** Sigma */
+            sigma: number;
+            /** Freedom */
+            freedom: number;
+            /** Runs */
+            runs: number;
+        };
+        /** OpChange */
+        OpChange: {
+            /** Base Us */
+            base_us: number;
+            /** New Us */
+            new_us: number;
+            /** Delta Us */
+            delta_us: number;
+            /** Significant */
+            significant: boolean;
+            /**
+             * Change
+             * @enum {string}
+             */
+            change: "added" | "removed" | "calls" | "cost" | "none";
+            forward: components["schemas"]["Delta"];
+            backward: components["schemas"]["Delta"];
+            /** Base Calls */
+            base_calls: number;
+            /** New Calls */
+            new_calls: number;
+            /** From Calls Us */
+            from_calls_us: number;
+            /** From Cost Us */
+            from_cost_us: number;
+            /** Name */
+            name: string;
         };
         /** OpRow */
         OpRow: {
@@ -945,6 +1294,39 @@ export interface components {
             /** Offset */
             offset: number;
         };
+        /** Point */
+        Point: {
+            /** Run Id */
+            run_id: string;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /** Git Commit */
+            git_commit: string | null;
+            /**
+             * Value
+             * @description Microseconds or bytes; null where the run does not have it.
+             */
+            value: number | null;
+            /** Is Baseline */
+            is_baseline: boolean;
+        };
+        /** ProjectHistory */
+        ProjectHistory: {
+            /** Name */
+            name: string;
+            /** Regressions */
+            regressions: components["schemas"]["Regression"][];
+            /**
+             * Series
+             * @description Those with the latest runs.
+             */
+            series: components["schemas"]["SeriesSummary"][];
+            /** Series Count */
+            series_count: number;
+        };
         /** Provenance */
         Provenance: {
             /** Command */
@@ -961,6 +1343,12 @@ export interface components {
             git_dirty: boolean | null;
             /** Step On */
             step_on: string | null;
+            /** Git Branch */
+            git_branch: string | null;
+            /** Seed */
+            seed: number | null;
+            /** Pairing */
+            pairing: string | null;
         };
         /** RangeRow */
         RangeRow: {
@@ -1014,6 +1402,25 @@ export interface components {
             wait_us: number | null;
             /** Late Us */
             late_us: number | null;
+        };
+        /** Regression */
+        Regression: {
+            /** Name */
+            name: string;
+            /** Hardware */
+            hardware: string | null;
+            /**
+             * Cause
+             * @enum {string}
+             */
+            cause: "change point" | "baseline";
+            base: components["schemas"]["Point"];
+            new: components["schemas"]["Point"];
+            /**
+             * Ratio
+             * @description Of the present step time to that before.
+             */
+            ratio: number;
         };
         /** Report */
         Report: {
@@ -1074,6 +1481,7 @@ export interface components {
             flop_ops: components["schemas"]["FlopRow"][];
             /** Collectives */
             collectives: components["schemas"]["CollectiveRow"][];
+            fingerprint: components["schemas"]["Fingerprint"] | null;
             /** Rank */
             rank: number | null;
             /** World Size */
@@ -1109,8 +1517,14 @@ export interface components {
             notes: string;
             /** Git Commit */
             git_commit: string | null;
+            /** Git Branch */
+            git_branch: string | null;
             /** Hardware */
             hardware: string | null;
+            /** Is Baseline */
+            is_baseline: boolean;
+            /** Processes */
+            processes: number;
             /**
              * Status
              * @enum {string}
@@ -1172,6 +1586,81 @@ export interface components {
             /** Self Device Us */
             self_device_us: number | null;
         };
+        /** Series */
+        Series: {
+            /** Project */
+            project: string;
+            /** Name */
+            name: string;
+            /** Hardware */
+            hardware: string | null;
+            /**
+             * Branch
+             * @description The one shown, with the runs that name none. `*` is all.
+             */
+            branch: string | null;
+            /** Branches */
+            branches: string[];
+            /**
+             * Basis
+             * @description Which steps the step time is of.
+             * @enum {string}
+             */
+            basis: "unprofiled" | "profiled";
+            /**
+             * Points
+             * @description Oldest first.
+             */
+            points: components["schemas"]["Point"][];
+            /** Has Older */
+            has_older: boolean;
+            /** Change Points */
+            change_points: components["schemas"]["Shift"][];
+            baseline: components["schemas"]["Point"] | null;
+        };
+        /** SeriesSummary */
+        SeriesSummary: {
+            /** Name */
+            name: string;
+            /** Hardware */
+            hardware: string | null;
+            /** Runs */
+            runs: number;
+            latest: components["schemas"]["Point"];
+            /** Recent Us */
+            recent_us: number[];
+            baseline: components["schemas"]["Point"] | null;
+        };
+        /** ShapeChange */
+        ShapeChange: {
+            /** Base Us */
+            base_us: number;
+            /** New Us */
+            new_us: number;
+            /** Delta Us */
+            delta_us: number;
+            /** Significant */
+            significant: boolean;
+            /**
+             * Change
+             * @enum {string}
+             */
+            change: "added" | "removed" | "calls" | "cost" | "none";
+            forward: components["schemas"]["Delta"];
+            backward: components["schemas"]["Delta"];
+            /** Base Calls */
+            base_calls: number;
+            /** New Calls */
+            new_calls: number;
+            /** From Calls Us */
+            from_calls_us: number;
+            /** From Cost Us */
+            from_cost_us: number;
+            /** Op */
+            op: string;
+            /** Shape */
+            shape: string | null;
+        };
         /**
          * ShapeRow
          * @description One op with one set of input shapes on one line.
@@ -1196,6 +1685,35 @@ export interface components {
             /** Shape */
             shape: string | null;
         };
+        /**
+         * Shift
+         * @description A change point. `before` and `after` are the medians of the levels on either side.
+         */
+        Shift: {
+            last_before: components["schemas"]["Point"];
+            first_after: components["schemas"]["Point"];
+            /** Before */
+            before: number;
+            /** After */
+            after: number;
+        };
+        /** Side */
+        Side: {
+            /** Name */
+            name: string;
+            /** Step Us */
+            step_us: number;
+            /** Profiled Us */
+            profiled_us: number;
+            /** Processes */
+            processes: number;
+            /** Peak Bytes */
+            peak_bytes: number | null;
+            /** Hardware */
+            hardware: string | null;
+            /** Git Commit */
+            git_commit: string | null;
+        };
         /** SourceFile */
         SourceFile: {
             /** Path */
@@ -1219,6 +1737,10 @@ export interface components {
             unprofiled_us: number[];
             /** Traced */
             traced: boolean;
+            /** By Process */
+            by_process: number[];
+            /** Unprofiled By Process */
+            unprofiled_by_process: number[];
         };
         /** Straggler */
         Straggler: {
@@ -1230,6 +1752,22 @@ export interface components {
             came_last: number;
             /** Collectives */
             collectives: number;
+        };
+        /**
+         * TensorPrint
+         * @description `value` is the tensor's norm and two signed sums; `norm` and `sums` are its gradient's.
+         */
+        TensorPrint: {
+            /** Name */
+            name: string;
+            /** Shape */
+            shape: number[];
+            /** Value */
+            value: number[];
+            /** Norm */
+            norm: number | null;
+            /** Sums */
+            sums: number[];
         };
         /**
          * Tile
@@ -1345,6 +1883,9 @@ export interface operations {
                 hardware?: string | null;
                 limit?: number;
                 offset?: number;
+                branch?: string | null;
+                /** @description Only runs that are pinned as their series' baseline. */
+                baseline?: boolean;
             };
             header?: never;
             path?: never;
@@ -1383,6 +1924,8 @@ export interface operations {
                 notes?: string;
                 /** @description By default the one in the run file. */
                 git_commit?: string | null;
+                /** @description By default the one in the run file. */
+                git_branch?: string | null;
                 /** @description By default the one in the file. */
                 hardware?: string | null;
             };
@@ -1734,6 +2277,203 @@ export interface operations {
             };
         };
     };
+    compare_runs: {
+        parameters: {
+            query: {
+                base: string;
+                new: string;
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Comparison"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_noise: {
+        parameters: {
+            query?: {
+                without?: string | null;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Noise"] | null;
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    pin_baseline: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    unpin_baseline: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_series: {
+        parameters: {
+            query: {
+                name: string;
+                project?: string;
+                /** @description Leave it out for runs whose hardware is unknown. */
+                hardware?: string | null;
+                /** @description By default main, or the commonest. `*` is all. */
+                branch?: string | null;
+                metric?: "step" | "peak" | "phase" | "op" | "module" | "line";
+                /** @description The phase's or op's name, ROOT.PATH, or FILE:LINE. */
+                key?: string | null;
+                part?: "total" | "forward" | "backward";
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Series"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_project: {
+        parameters: {
+            query: {
+                name: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProjectHistory"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     list_jobs: {
         parameters: {
             query?: {
@@ -2068,7 +2808,9 @@ export interface operations {
     };
     upload_result: {
         parameters: {
-            query?: never;
+            query?: {
+                base?: boolean;
+            };
             header?: never;
             path: {
                 token: string;

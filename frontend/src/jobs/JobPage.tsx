@@ -49,6 +49,11 @@ export function JobPage() {
               </button>
             )}
             {!isActive(job) && allowed && <button onClick={() => setDeleting(true)}>Delete</button>}
+            {job.run_id && job.base_run_id && !isActive(job) && (
+              <Link to="/compare" search={{ runs: `${job.base_run_id},${job.run_id}` }} className="button primary">
+                Open comparison
+              </Link>
+            )}
             {job.run_id && !isActive(job) && (
               <Link to="/runs/$runId" params={{ runId: job.run_id }} className="button primary">
                 Open run

@@ -101,6 +101,20 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
               </label>
             </div>
           </details>
+          <details open={Boolean(draft.repeats || draft.against) || undefined}>
+            <summary>Repeats and comparison</summary>
+            <div className="stack">
+              <Field
+                label="Fresh processes"
+                type="number"
+                min={1}
+                max={100}
+                placeholder={draft.against ? "5" : "1"}
+                {...bind("repeats")}
+              />
+              <Field label="In turns with this base" placeholder={`${draft.target} --old`} {...bind("against")} />
+            </div>
+          </details>
           <Problem error={submit.error} />
           <button className="primary" disabled={!allowed || submit.isPending}>
             Submit job

@@ -19,6 +19,8 @@ const BLANK = {
   steps: "",
   detail: "",
   stepOn: "",
+  repeats: "",
+  against: "",
 };
 
 export type Draft = typeof BLANK;
@@ -58,6 +60,8 @@ export function jobOf(draft: Draft): Schemas["NewJob"] {
       baseline: number(draft.baseline),
       steps: number(draft.steps),
       detail: number(draft.detail),
+      repeats: number(draft.repeats),
+      against: draft.against.trim() || undefined,
       step_on: (draft.stepOn || undefined) as Schemas["Capture"]["step_on"],
     },
   };

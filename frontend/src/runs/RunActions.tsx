@@ -1,8 +1,9 @@
 import { useMutation } from "@tanstack/react-query";
-import { useNavigate } from "@tanstack/react-router";
+import { Link, useNavigate } from "@tanstack/react-router";
 import { useState } from "react";
 import { api, download, type Schemas } from "../api/client";
 import { queryClient, runQuery } from "../api/queries";
+import { SeriesLink } from "../history/links";
 import { Dialog } from "../ui/Dialog";
 import { Field, textOf } from "../ui/Field";
 import { commaList } from "../ui/format";
@@ -16,10 +17,30 @@ interface DialogProps {
 export function RunActions({ run }: { run: Schemas["Run"] }) {
   const [open, setOpen] = useState<"edit" | "delete">();
   const save = useMutation({ mutationFn: () => download(`/api/v1/runs/${run.id}/file`, run.name) });
+  const pin = useMutation({
+    mutationFn: async () => {
+      const options = { params: { path: { run_id: run.id } } };
+      await (run.is_baseline
+        ? api.DELETE("/api/v1/runs/{run_id}/baseline", options)
+        : api.PUT("/api/v1/runs/{run_id}/baseline", options));
+    },
+    onSuccess: () => queryClient.invalidateQueries({ queryKey: ["run"] }),
+  });
   const dialog = { run, onClose: () => setOpen(undefined) };
   return (
     <>
-      <Problem error={save.error} />
+      <Problem error={save.error ?? pin.error} />
+      {run.status === "ready" && (
+        <>
+          <Link to="/compare" search={{ runs: run.id }} className="button">
+            Compare
+          </Link>
+          <SeriesLink project={run.project} name={run.name} hardware={run.hardware} className="button">
+            History
+          </SeriesLink>
+          <button onClick={() => pin.mutate()}>{run.is_baseline ? "Unpin baseline" : "Pin as baseline"}</button>
+        </>
+      )}
       <button onClick={() => setOpen("edit")}>Edit</button>
       <button onClick={() => save.mutate()} disabled={save.isPending}>
         Download

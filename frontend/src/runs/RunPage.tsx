@@ -19,14 +19,14 @@ export function RunPage() {
           <Title>{run.name}</Title>
           <div className="toolbar">
             <h1 className="clip" title={run.name}>
-              <Link to="/" search={{ project: run.project }} className="muted">
+              <Link to="/project" search={{ name: run.project }} className="muted">
                 {run.project}
               </Link>
               <span className="muted"> / </span>
               {run.name}
             </h1>
             <span className="grow muted">
-              {[run.hardware, moment(run.created_at)].filter(Boolean).join(" · ")}
+              {[run.hardware, moment(run.created_at), run.is_baseline && "baseline"].filter(Boolean).join(" · ")}
               <Tags tags={run.tags} />
             </span>
             <RunActions run={run} />

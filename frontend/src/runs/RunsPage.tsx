@@ -1,10 +1,12 @@
 import { useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
+import { useState } from "react";
 import type { Schemas } from "../api/client";
 import { facetsQuery, jobsQuery, pageWindow, runsQuery } from "../api/queries";
 import { Choice, filterProps, SearchBox } from "../ui/filters";
 import { counted, duration, moment, ratio, UNKNOWN } from "../ui/format";
 import { PagedList } from "../ui/PagedList";
+import { Role } from "../ui/phases";
 import { Progress, Status, Title } from "../ui/states";
 import { FirstRun } from "./FirstRun";
 import { Tags } from "./Tags";
@@ -18,6 +20,8 @@ export function RunsPage() {
   const facets = useQuery({ ...facetsQuery, queryKey: [...facetsQuery.queryKey, String(runs.data?.total)] }).data;
   const active = useQuery(jobsQuery({ status: ["queued", "running"], limit: 1 })).data?.total;
   const filter = filterProps(filters, (search) => void navigate({ search, replace: true }));
+  const [ticked, setTicked] = useState<Schemas["Run"][]>([]);
+  const oldestFirst = ticked.toSorted((a, b) => a.created_at.localeCompare(b.created_at)).map(({ id }) => id);
   return (
     <>
       <Title>Runs</Title>
@@ -30,6 +34,18 @@ export function RunsPage() {
             </Link>
           )}
         </span>
+        {filters.project && (
+          <Link to="/project" search={{ name: filters.project }}>
+            History and regressions
+          </Link>
+        )}
+        <button
+          disabled={ticked.length < 2}
+          title="Tick two runs or more. The oldest is the base"
+          onClick={() => void navigate({ to: "/compare", search: { runs: oldestFirst.join(",") } })}
+        >
+          Compare{ticked.length > 1 && ` ${ticked.length}`}
+        </button>
         <SearchBox label="Search runs" {...filter("q")} />
         <Choice label="Project" options={facets?.projects} {...filter("project")} />
         <Choice label="Tag" options={facets?.tags} {...filter("tag")} />
@@ -43,7 +59,7 @@ export function RunsPage() {
         onPage={(to) => void navigate({ search: { ...filters, page: to } })}
         whenNone={<FirstRun />}
       >
-        {(items) => <RunsTable runs={items} />}
+        {(items) => <RunsTable runs={items} ticked={ticked} onTick={setTicked} />}
       </PagedList>
     </>
   );
@@ -53,12 +69,19 @@ function Known({ children }: { children: string | null | undefined }) {
   return children && children !== UNKNOWN ? children : <span className="muted">{UNKNOWN}</span>;
 }
 
-function RunsTable({ runs }: { runs: Schemas["Run"][] }) {
+interface TableProps {
+  runs: Schemas["Run"][];
+  ticked: Schemas["Run"][];
+  onTick: (runs: Schemas["Run"][]) => void;
+}
+
+function RunsTable({ runs, ticked, onTick }: TableProps) {
   return (
     <div className="panel scroll">
       <table>
         <thead>
           <tr>
+            <td className="tick" />
             <th>Name</th>
             <th>Project</th>
             <th className="number" title="Median step time with no profiler">
@@ -79,13 +102,29 @@ function RunsTable({ runs }: { runs: Schemas["Run"][] }) {
         <tbody>
           {runs.map((run) => (
             <tr key={run.id}>
+              <td className="tick">
+                <input
+                  type="checkbox"
+                  aria-label={`Compare ${run.name}`}
+                  disabled={run.status !== "ready"}
+                  checked={ticked.some(({ id }) => id === run.id)}
+                  onChange={({ target }) =>
+                    onTick(target.checked ? [...ticked, run] : ticked.filter(({ id }) => id !== run.id))
+                  }
+                />
+              </td>
               <td className="named">
                 <Link to="/runs/$runId" params={{ runId: run.id }} className="strong">
                   {run.name}
                 </Link>
+                <Role role={run.is_baseline ? "baseline" : null} />
                 <Tags tags={run.tags} />
               </td>
-              <td className="clip">{run.project}</td>
+              <td className="clip">
+                <Link to="/project" search={{ name: run.project }}>
+                  {run.project}
+                </Link>
+              </td>
               {run.status === "ready" ? (
                 <Figures run={run} />
               ) : (

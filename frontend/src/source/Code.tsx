@@ -3,6 +3,7 @@ import type { Schemas } from "../api/client";
 import { duration } from "../ui/format";
 import { Bar } from "../ui/phases";
 import { highlightLines, type Token } from "./highlight";
+import { Tokens } from "./Tokens";
 
 type LineRow = Schemas["LineRow"];
 
@@ -82,15 +83,7 @@ const Line = memo(function Line({ number, tokens, row, fullUs, isSelected, onSel
         <span className="lineno">{number}</span>
       )}
       <code>
-        {tokens.map(({ text, className }, index) =>
-          className ? (
-            <span key={index} className={className}>
-              {text}
-            </span>
-          ) : (
-            text
-          ),
-        )}
+        <Tokens tokens={tokens} />
       </code>
     </div>
   );

@@ -42,8 +42,19 @@ function themed(layout: Plot["layout"]): Plot["layout"] {
   };
 }
 
-/** `plot` runs again whenever `of` or the theme changes. */
-export function Chart<T>({ label, of, plot }: { label: string; of: T; plot: (of: T) => Plot }) {
+/** Plotly reads tags in its labels. */
+export const asText = (text: string) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+interface Props<T> {
+  label: string;
+  of: T;
+  /** Runs again whenever `of` or the theme changes. */
+  plot: (of: T) => Plot;
+  /** Gets the `customdata` of a point that is clicked. */
+  onPick?: (value: string) => void;
+}
+
+export function Chart<T>({ label, of, plot, onPick }: Props<T>) {
   const host = useRef<HTMLDivElement>(null);
   const theme = useTheme();
   const { data, error } = useQuery({
@@ -57,7 +68,11 @@ export function Chart<T>({ label, of, plot }: { label: string; of: T; plot: (of:
     if (!data || !element) return;
     const drawn = plot(of);
     void data.plotly.react(element, drawn.data, themed(drawn.layout), { displayModeBar: false, responsive: true });
+    if (onPick)
+      (element as unknown as PlotlyModule.PlotlyHTMLElement).on("plotly_click", ({ points }) =>
+        onPick(points[0]!.customdata as string),
+      );
     return () => data.plotly.purge(element);
-  }, [data, of, plot, theme]);
+  }, [data, of, plot, onPick, theme]);
   return error ? <Problem error={error} /> : <div ref={host} className="chart" role="img" aria-label={label} />;
 }

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from backspan import job_code
 from backspan.capture.options import Target
 from backspan.errors import InputError
+from backspan.repeats import target_of
 from backspan.server.database import new_id, now
 from backspan.server.jobs.schemas import NewJob
 from backspan.server.jobs.tables import Job, JobStatus
@@ -78,4 +79,7 @@ def _checked_code(new: NewJob, target: Target) -> bytes:
     files = set(map(PurePosixPath, job_code.list_files(content)))
     if not new.is_module and PurePosixPath(target.source) not in files:
         raise InputError(f"The job's files do not include {target.source!r}. Does .gitignore leave it out?")
+    base = target_of(new.capture.against) if new.capture.against is not None else None
+    if base and base.kind != "module" and PurePosixPath(base.source) not in files:
+        raise InputError(f"The job's files do not include {base.source!r}, which it runs against. Send its folder.")
     return content

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Base64Bytes, BaseModel, Field, NonNegativeInt
 
 from backspan.capture.options import Options, StepOn
+from backspan.repeats import MAX_REPEATS
 from backspan.server.fields import Input, Name, Tags, Text
 from backspan.server.jobs import tables
 from backspan.server.jobs.tables import JobStatus
@@ -30,6 +31,8 @@ class Capture(Input):
     detail: _PositiveCount | None = None
     step_on: StepOn | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = 0
+    repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] | None = None
+    against: Text | None = Field(default=None, description="A base variant among the job's files, with its arguments.")
 
 
 class NewJob(Input):
@@ -48,6 +51,7 @@ class NewJob(Input):
     tags: Tags = Field(default_factory=list)
     notes: Text = ""
     git_commit: Name | None = None
+    git_branch: Name | None = None
 
 
 class Job(BaseModel):
@@ -65,6 +69,7 @@ class Job(BaseModel):
     error: str | None
     traceback: str | None
     run_id: str | None
+    base_run_id: str | None
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

@@ -21,6 +21,7 @@ class Job(Base):
     tags: Mapped[list[str]] = mapped_column(JSON)
     notes: Mapped[str]
     git_commit: Mapped[str | None]
+    git_branch: Mapped[str | None]
     target: Mapped[str]
     is_module: Mapped[bool]
     args: Mapped[list[str]] = mapped_column(JSON)
@@ -34,6 +35,8 @@ class Job(Base):
     error: Mapped[str | None]
     traceback: Mapped[str | None]
     run_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id", ondelete="SET NULL"), index=True)
+    # The run of the variant that it ran against.
+    base_run_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id", ondelete="SET NULL"), index=True)
     created_at: Mapped[datetime] = mapped_column(default=now, index=True)
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]

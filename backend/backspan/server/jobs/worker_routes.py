@@ -54,15 +54,23 @@ def heartbeat(services: Shared, token: str, beat: schemas.Heartbeat) -> schemas.
 
 
 @router.post("/attempts/{token}/run", status_code=202, openapi_extra=RAW_BODY)
-async def upload_result(services: Shared, request: Request, token: str) -> Created:
-    """A job has one run, however often its result is sent."""
+async def upload_result(services: Shared, request: Request, token: str, base: bool = False) -> Created:
+    """A job has one run, and one more if it runs against a base, however often they are sent."""
 
     def attach(session: Session, run: Run) -> None:
-        attempts.find_live(session, token).job.run_id = run.id
+        setattr(attempts.find_live(session, token).job, "base_run_id" if base else "run_id", run.id)
 
     job = await run_in_threadpool(_job_of, services, token)
-    new = NewRun(project=job.project.name, name=job.name, tag=job.tags, notes=job.notes, git_commit=job.git_commit)
-    return Created(id=await receive_run(services, request, new, f"job:{job.id}", attach))
+    new = NewRun(
+        project=job.project.name,
+        # Other code must not join the series.
+        name=f"{job.name[:190]} (base)" if base else job.name,
+        tag=job.tags,
+        notes=job.notes,
+        git_commit=job.git_commit,
+        git_branch=job.git_branch,
+    )
+    return Created(id=await receive_run(services, request, new, f"job:{job.id}{':base' * base}", attach))
 
 
 @router.post("/attempts/{token}/finish", status_code=204)

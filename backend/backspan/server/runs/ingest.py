@@ -89,8 +89,9 @@ def _commit(services: Services, run_id: str, folder: Path) -> None:
             add_rank(session, run, report)
         for path, text in parsed.sources.items():
             session.merge(SourceFile(run_id=run_id, path=path, text=text))
-        run.name = run.name or parsed.name
+        run.name = run.name or parsed.name or run.filename or "unnamed"
         run.git_commit = run.git_commit or parsed.report.provenance.git_commit
+        run.git_branch = run.git_branch or parsed.report.provenance.git_branch
         run.hardware = run.hardware or parsed.report.provenance.hardware
         run.status, run.progress = "ready", None
 

@@ -37,6 +37,8 @@ def save_report(session: Session, run: Run, report: Report) -> None:
     run.step_us = report.steps.median_us
     run.unprofiled_step_us = report.steps.unprofiled_median_us
     run.gradient_ratio = report.gradient.ratio
+    run.peak_bytes = report.memory[0].peak_bytes if report.memory else None
+    run.processes = len(report.steps.by_process) or 1
     run.costliest = _costliest(report)
 
 

@@ -44,16 +44,20 @@ def list_runs(
     hardware: str | None = None,
     limit: Limit = 50,
     offset: Offset = 0,
+    branch: str | None = None,
+    baseline: Annotated[bool, Query(description="Only runs that are pinned as their series' baseline.")] = False,
 ) -> Page[schemas.Run]:
     """Newest first."""
     tags = select(func.aggregate_strings(Tag.name, " ")).where(Tag.run_id == Run.id).scalar_subquery()
     query = select(Run).where(has_words(q, Run.name, Run.filename, Run.notes, Run.git_commit, Run.hardware, tags))
     for value, condition in (
-        (project, Run.project.has(Project.name == project)),
+        (project, Run.project_id == select(Project.id).where(Project.name == project).scalar_subquery()),
         (name, Run.name == name),
         (tag, Run.id.in_(select(Tag.run_id).where(Tag.name == tag))),
         (status, Run.status == status),
         (hardware, Run.hardware == hardware),
+        (branch, Run.git_branch == branch),
+        (baseline, Run.is_baseline == baseline),
     ):
         query = query.where(condition) if value else query
     with services.database.read() as session:
@@ -82,6 +86,9 @@ def edit_run(services: Shared, run_id: str, changes: schemas.RunChanges) -> sche
     """Change the fields that are given."""
     with services.database.write() as session:
         run = find_run(session, run_id)
+        if changes.name not in (None, run.name) or changes.project not in (None, run.project.name):
+            # It moves to another series, which may have a baseline.
+            run.is_baseline = False
         run.name = changes.name or run.name
         if changes.project is not None:
             run.project = project_named(session, changes.project)

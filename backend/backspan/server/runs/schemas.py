@@ -16,6 +16,7 @@ class NewRun(Input):
     tag: Tags = Field(default_factory=list)
     notes: Text = ""
     git_commit: Name | None = Field(default=None, description="By default the one in the run file.")
+    git_branch: Name | None = Field(default=None, description="By default the one in the run file.")
     hardware: Name | None = Field(default=None, description="By default the one in the file.")
 
 
@@ -33,7 +34,10 @@ class Run(BaseModel):
     tags: list[str]
     notes: str
     git_commit: str | None
+    git_branch: str | None
     hardware: str | None
+    is_baseline: bool
+    processes: int
     status: RunStatus
     error: str | None
     progress: float | None = Field(description="While a large file is being read: the share that is done.")

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, String
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, String, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from backspan.server.database import Base, now
@@ -29,7 +29,11 @@ class Tag(_OfRun, Base):
 
 class Run(Base):
     __tablename__ = "runs"
-    __table_args__ = (Index(None, "project_id", "created_at"),)
+    __table_args__ = (
+        Index(None, "project_id", "created_at"),
+        Index("ix_runs_series", "project_id", "name", "hardware", "created_at"),
+        Index("ix_runs_baseline", "is_baseline", "project_id", "name", "hardware"),
+    )
 
     id: Mapped[str] = mapped_column(primary_key=True)
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
@@ -38,7 +42,10 @@ class Run(Base):
     filename: Mapped[str | None]
     notes: Mapped[str]
     git_commit: Mapped[str | None]
+    git_branch: Mapped[str | None]
     hardware: Mapped[str | None]
+    # At most one run of a series is.
+    is_baseline: Mapped[bool] = mapped_column(server_default=false())
     status: Mapped[RunStatus] = mapped_column(String, index=True)
     error: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now, index=True)
@@ -50,6 +57,8 @@ class Run(Base):
     unprofiled_step_us: Mapped[float | None] = mapped_column(Double)
     gradient_ratio: Mapped[float | None] = mapped_column(Double)
     costliest: Mapped[str | None]
+    peak_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    processes: Mapped[int] = mapped_column(server_default="1")
     # While it is being read: the share that is done.
     progress: Mapped[float | None] = mapped_column(Double)
     analysis_version: Mapped[int] = mapped_column(server_default="1")

@@ -1,0 +1,129 @@
+"""A comparison of NEW against BASE. Times are microseconds, and rows are means per profiled step."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["faster", "slower", "no_change", "inconclusive"]
+GradientVerdict = Literal["match", "differ", "unknown"]
+
+
+@dataclass
+class Side:
+    name: str
+    # What the verdict compares.
+    step_us: float
+    # What the rows add up to.
+    profiled_us: float
+    processes: int
+    peak_bytes: int | None
+    hardware: str | None
+    git_commit: str | None
+
+
+@dataclass
+class Delta:
+    base_us: float
+    new_us: float
+    delta_us: float
+    # Whether it is large enough to matter, and beyond noise once the number of rows is allowed for.
+    significant: bool
+
+
+@dataclass
+class NamedChange(Delta):
+    name: str
+
+
+@dataclass
+class Change(Delta):
+    """`from_calls_us` is the change in calls at BASE's cost per call, and the rest of the change is `from_cost_us`."""
+
+    change: Literal["added", "removed", "calls", "cost", "none"]
+    forward: Delta
+    backward: Delta
+    base_calls: float
+    new_calls: float
+    from_calls_us: float
+    from_cost_us: float
+
+
+@dataclass
+class LineChange(Change):
+    """`file` and `line` are its place in NEW, or for a line that is gone its place in BASE."""
+
+    file: str
+    line: int
+    function: str
+    source: str | None
+    base_file: str | None
+    base_line: int | None
+
+
+@dataclass
+class ModuleChange(Change):
+    root: str
+    path: str
+    type: str
+
+
+@dataclass
+class OpChange(Change):
+    name: str
+
+
+@dataclass
+class ShapeChange(Change):
+    op: str
+    shape: str | None
+
+
+@dataclass
+class FilePair:
+    """`lines` lays the two texts side by side: a line of BASE and one of NEW, either of which may be missing."""
+
+    base: str | None
+    new: str | None
+    lines: list[list[int | None]]
+
+
+@dataclass
+class GradientDifference:
+    name: str
+    # The distance between the two gradients over the larger norm; None where only one is finite.
+    error: float | None
+
+
+@dataclass
+class GradientCheck:
+    verdict: GradientVerdict
+    reason: str
+    differing: list[GradientDifference]
+
+
+@dataclass
+class Comparison:
+    verdict: Verdict
+    ratio: float
+    interval: list[float]
+    # Which steps were compared, and where the interval's width comes from.
+    basis: Literal["unprofiled", "profiled"]
+    noise: Literal["paired repeats", "repeats", "history", "floor"]
+    method: str
+    # What to run next, where the data cannot tell.
+    advice: str | None
+    base: Side
+    new: Side
+    gradients: GradientVerdict
+    gradients_reason: str
+    differing_gradients: list[GradientDifference]
+    peak_delta_bytes: int | None
+    warnings: list[str]
+    phases: list[NamedChange]
+    lines: list[LineChange]
+    rest: list[NamedChange]
+    modules: list[ModuleChange]
+    ops: list[OpChange]
+    op_rest: list[NamedChange]
+    shapes: list[ShapeChange]
+    kernels: list[OpChange]
+    files: list[FilePair]

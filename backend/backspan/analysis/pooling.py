@@ -1,0 +1,99 @@
+"""Joins the reports of fresh processes that ran the same code into one, whose steps are those of them all."""
+
+import statistics
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+from backspan.analysis.comparison.gradients import compare_gradients
+from backspan.analysis.schema import Report
+from backspan.analysis.totals import add_totals
+
+_NAME = attrgetter("name")
+_KEYS: dict[str, Callable[[Any], Hashable]] = {
+    **dict.fromkeys(("phases", "roles", "ops", "rest", "op_rest", "module_rest", "range_rest", "function_rest"), _NAME),
+    "lines": attrgetter("file", "line"),
+    "functions": attrgetter("file", "function"),
+    "shapes": attrgetter("file", "line", "op", "shape"),
+    "modules": attrgetter("root", "path"),
+    "ranges": lambda row: (*row.within, row.name),
+    "kernels": attrgetter("name", "kind", "role"),
+    "self_times": _NAME,
+}
+# Their order means something other than cost.
+_UNSORTED = ("phases", "modules", "ranges", "self_times")
+
+
+def pool(reports: list[Report], numbered_backward_us: list[float]) -> Report:
+    """Memory, FLOPs and collectives stay those of the first."""
+    first = reports[0]
+    if len(reports) == 1:
+        return first
+    counts = [report.steps.count for report in reports]
+    tables: dict[str, Any] = {
+        name: _rows([getattr(one, name) for one in reports], key, counts) for name, key in _KEYS.items()
+    }
+    for name in tables.keys() - _UNSORTED:
+        tables[name].sort(key=lambda row: -(row.us if hasattr(row, "us") else row.forward_us + row.backward_us))
+    each_us = [us for report in reports for us in report.steps.each_us]
+    medians_us = [report.steps.unprofiled_median_us for report in reports if report.steps.unprofiled_median_us]
+    steps = replace(
+        first.steps,
+        count=len(each_us),
+        mean_us=statistics.fmean(each_us),
+        median_us=statistics.median(each_us),
+        each_us=each_us,
+        unprofiled_median_us=statistics.median(medians_us) if medians_us else None,
+        unprofiled_us=[us for report in reports for us in report.steps.unprofiled_us],
+        traced=any(report.steps.traced for report in reports),
+        by_process=counts,
+        unprofiled_by_process=[len(report.steps.unprofiled_us) for report in reports],
+    )
+    devices = [
+        replace(
+            same[0],
+            **{
+                part: _rows([getattr(one, part) for one in same], _NAME, counts)
+                for part in ("parts", "overlapped", "idle")
+            },
+        )
+        for same in zip(*(report.devices for report in reports), strict=False)
+    ]
+    phase_us = {phase.name: phase.us for phase in tables["phases"]}
+    ratio = phase_us["backward"] / phase_us["forward"] if phase_us["forward"] and phase_us["backward"] else None
+    fingerprint = first.fingerprint
+    if fingerprint and any(compare_gradients(first, other).verdict != "match" for other in reports[1:]):
+        fingerprint = replace(fingerprint, is_repeatable=False)
+    # Warnings that differ only in their figures are one.
+    warnings = {"".join(filter(str.isalpha, text)): text for one in reversed(reports) for text in one.warnings}
+    return replace(
+        first,
+        **tables,
+        steps=steps,
+        devices=devices,
+        gradient=replace(first.gradient, ratio=ratio),
+        totals=add_totals([(report.totals, us) for report, us in zip(reports, numbered_backward_us, strict=True)]),
+        fingerprint=fingerprint,
+        warnings=list(warnings.values()),
+    )
+
+
+def _rows(tables: list[list[Any]], key: Callable[[Any], Hashable], counts: list[int]) -> list[Any]:
+    """Means are weighted by steps, and lists of steps are joined. A row that a process lacks was zero there."""
+    found: dict[Hashable, list[Any]] = {}
+    for process, rows in enumerate(tables):
+        for row in rows:
+            found.setdefault(key(row), [None] * len(tables))[process] = row
+    pooled = []
+    for rows in found.values():
+        model = next(row for row in rows if row is not None)
+        fields: dict[str, Any] = {}
+        for name, value in vars(model).items():
+            values = [(getattr(row, name, None), count) for row, count in zip(rows, counts, strict=True)]
+            if name.endswith("steps_us"):
+                fields[name] = [us for steps_us, count in values for us in steps_us or [0.0] * count] if value else []
+            elif (name == "calls" or name.endswith("us")) and value is not None:
+                fields[name] = round(sum((one or 0) * count for one, count in values) / sum(counts), 4)
+        pooled.append(replace(model, **fields))
+    return pooled

@@ -1,0 +1,134 @@
+"""Takes the fingerprint of the first step's gradients. docs/formats.md describes it."""
+
+import gc
+import hashlib
+import itertools
+import math
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from backspan.capture.graph import nodes_behind
+from backspan.capture.labels import Labels
+from backspan.capture.sketch import sketch
+from backspan.fingerprint import SUMS
+
+_MOST_PASSES = 32
+_MOST_TENSORS = 5000
+_PRECISIONS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+
+
+class FirstGradients:
+    """Under accumulation each pass replaces the last one's, until the weights change or `finish` is called."""
+
+    def __init__(self, labels: Labels) -> None:
+        self.is_open = True
+        self.fingerprint: dict[str, Any] | None = None
+        self._labels = labels
+        self._passes = 0
+        self._dtypes: set[torch.dtype] = set()
+        self._leaves: dict[int, Tensor] = {}
+        self._versions: list[tuple[Tensor, int]] = []
+
+    def finish(self) -> None:
+        self.is_open = False
+        self._leaves, self._versions = {}, []
+
+    def before_pass(self, roots: Sequence[Any]) -> None:
+        if self._passes == _MOST_PASSES or any(leaf._version != version for leaf, version in self._versions):
+            self.finish()
+            return
+        for node in sorted(nodes_behind(roots), key=lambda node: node._sequence_nr()):
+            self._dtypes.update(metadata.dtype for metadata in getattr(node, "_input_metadata", ()))
+            for following, _ in node.next_functions:
+                if isinstance(leaf := getattr(following, "variable", None), Tensor):
+                    self._leaves.setdefault(id(leaf), leaf)
+
+    def after_pass(
+        self,
+        roots: Sequence[Any],
+        returned: list[tuple[Any, Tensor | None]],
+        frame: FrameType | None,
+    ) -> None:
+        """`returned` pairs the inputs of `autograd.grad` with its results; `backward` leaves its own in `.grad`."""
+        self._passes += 1
+        everything = gc.get_objects()
+        scale = _loss_scale(everything)
+        optimizers = (item for item in everything if issubclass(type(item), torch.optim.Optimizer))
+        optimized = [one for it in optimizers for group in getattr(it, "param_groups", ()) for one in group["params"]]
+        gradients = {id(tensor): (tensor, grad) for tensor, grad in returned if isinstance(tensor, Tensor)}
+        if not returned:
+            # A reentrant checkpoint hides its parameters from the graph, and one that is cut off has no gradient.
+            parameters = (one for module in self._labels.modules.values() for one in module.parameters())
+            for tensor in (*parameters, *optimized, *self._leaves.values()):
+                if tensor.requires_grad and tensor.is_leaf:
+                    gradients.setdefault(id(tensor), (tensor, tensor.grad))
+        names = _names(everything, frame)
+        rows: list[dict[str, Any]] = []
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            for key, (tensor, grad) in list(gradients.items())[:_MOST_TENSORS]:
+                if type(tensor) in (Tensor, Parameter) and tensor.numel():
+                    rows.append(_row(names.get(key, f"tensor {len(rows)}"), tensor, grad, scale))
+            losses = [root for root in roots if isinstance(root, Tensor)]
+            loss = sum(sketch(one, 1)[0] for one in losses) / scale
+        self._versions = [(tensor, tensor._version) for tensor, _ in gradients.values() if tensor.is_leaf]
+        self.fingerprint = {
+            "precision": str(next((one for one in _PRECISIONS if one in self._dtypes), torch.float32)).split(".")[1],
+            "loss": _number(loss),
+            "generators": _generators(),
+            "scaled": scale != 1,
+            "tensors": rows,
+        }
+        if not optimized:
+            self.finish()
+
+
+def _row(name: str, tensor: Tensor, grad: Tensor | None, scale: float) -> dict[str, Any]:
+    norm, sums = (0.0, [0.0] * SUMS) if grad is None else sketch(grad, SUMS)
+    value_norm, value_sums = sketch(tensor, 2)
+    return {
+        "name": name,
+        "shape": list(tensor.shape),
+        "value": [_number(one) or 0.0 for one in (value_norm, *value_sums)],
+        "norm": _number(norm / scale),
+        "sums": [_number(one / scale) or 0.0 for one in sums],
+    }
+
+
+def _number(value: float) -> float | None:
+    return float(f"{value:.11g}") if math.isfinite(value) else None
+
+
+def _loss_scale(everything: list[Any]) -> float:
+    scalers = [item for item in everything if issubclass(type(item), torch.amp.GradScaler) and item.is_enabled()]
+    return float(scalers[0].get_scale()) if len(scalers) == 1 else 1.0
+
+
+def _generators() -> str:
+    """Equal in two runs that have drawn the same random numbers from torch."""
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    return hashlib.sha256(bytes(torch.cat(states).tolist())).hexdigest()[:16]
+
+
+def _names(everything: list[Any], frame: FrameType | None) -> dict[int, str]:
+    """A parameter's path in the outermost module that has it, or else a variable that holds the tensor."""
+    variables: dict[int, str] = {}
+    for scope in (frame.f_globals, frame.f_locals) if frame else ():
+        for name, value in list(scope.items()):
+            variables[id(value)] = name
+            if type(value) in (list, tuple, dict):
+                for key, item in itertools.islice(
+                    value.items() if isinstance(value, dict) else enumerate(value), _MOST_TENSORS
+                ):
+                    variables.setdefault(id(item), f"{name}[{key!a}]")
+    modules = [item for item in everything if issubclass(type(item), Module) and "_modules" in vars(item)]
+    contained = {id(child) for module in modules for child in module.children()}
+    names: dict[int, str] = {}
+    for root in (module for module in modules if id(module) not in contained):
+        for path, parameter in root.named_parameters(prefix=variables.get(id(root), type(root).__name__)):
+            names.setdefault(id(parameter), path.replace("._orig_mod.", "."))
+    return {**variables, **names}

@@ -1,0 +1,84 @@
+"""Runs the captured processes of `backspan run` on this machine."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from backspan import launch, process_tree
+from backspan.capture.baton import ALONE
+from backspan.capture.request import Outcome, Request
+from backspan.errors import InputError
+from backspan.repeats import Repeats
+
+
+@dataclass
+class Launcher:
+    python: str | None
+    quiet_stdout: bool
+    interrupted: bool = False
+
+    def capture_all(self, plan: Repeats, request_of: Callable[[int, Path], Request], together: bool) -> Outcome:
+        """Returns how the last process ended. None follows one that failed or was interrupted."""
+        order, at_once = plan.order(), len(plan.files) if together else 1
+        for first in range(0, len(order), at_once):
+            group = order[first : first + at_once]
+            requests = [request_of(variant, path) for variant, path in group]
+            for number, request in enumerate(requests if len(order) > 1 else [], first + 1):
+                print(
+                    f"backspan: process {number} of {len(order)}: {shlex.join(request.target.command)}", file=sys.stderr
+                )
+            outcomes = self._capture(requests)
+            stopped = [
+                one for entry, one in zip(group, outcomes, strict=True) if not plan.add(*entry, one, self.interrupted)
+            ]
+            if stopped:
+                return stopped[0]
+        return outcomes[-1]
+
+    def _capture(self, requests: list[Request]) -> list[Outcome]:
+        """One process, or two that take turns."""
+        process_tree.adopt_orphans()
+        with contextlib.ExitStack() as stack:
+            pipes = [os.pipe() for _ in requests] if len(requests) > 1 else []
+            for end in (end for pipe in pipes for end in pipe):
+                stack.callback(os.close, end)
+            if pipes:
+                requests = [
+                    replace(one, baton=[pipes[at][0], pipes[1 - at][1], at == 0]) for at, one in enumerate(requests)
+                ]
+            folders = [Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="backspan-"))) for _ in requests]
+            stack.callback(process_tree.end_descendants)
+            processes = [self._start(request, folder) for request, folder in zip(requests, folders, strict=True)]
+            # Ctrl-C reaches the script too, which then writes what it has.
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._note_interrupt))
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            while pipes and all(process.poll() is None for process in processes):
+                time.sleep(0.05)
+            for _, end in pipes:
+                os.write(end, ALONE)
+            return [
+                launch.read_outcome(folder, process.wait()) for folder, process in zip(folders, processes, strict=True)
+            ]
+
+    def _start(self, request: Request, folder: Path) -> "subprocess.Popen[bytes]":
+        command = launch.capture_command(request, folder, self.python)
+        try:
+            return subprocess.Popen(
+                command,
+                env=launch.capture_environment(),
+                stdout=sys.stderr if self.quiet_stdout else None,
+                pass_fds=(request.baton or [])[:2],
+            )
+        except OSError as error:
+            raise InputError(f"Cannot start {command[0]}: {error.strerror}.") from error
+
+    def _note_interrupt(self, number: int, frame: object) -> None:
+        self.interrupted = True

@@ -1,0 +1,1 @@
+"""Series of runs over time, and comparisons of stored runs."""

@@ -1,0 +1,41 @@
+"""Which slowdowns of a series are still open."""
+
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from backspan.analysis.comparison.verdict import judge
+from backspan.server.history.schemas import Regression
+from backspan.server.history.series import SeriesKey, Window, point, series_noise, shifts
+from backspan.server.runs.report_store import load_report
+from backspan.server.runs.tables import Run
+
+# A level within this much of the earlier one has recovered.
+_RECOVERED = 1.02
+
+
+def open_regressions(session: Session, key: SeriesKey, window: Window) -> list[Regression]:
+    """A step up is open until the series comes back down, or a run from after it is pinned as the baseline."""
+    points, baseline = window.steps(), window.baseline
+    found = shifts(points)
+    series: dict[str, Any] = {"name": key.name, "hardware": key.hardware}
+    regressions = [
+        Regression(
+            **series,
+            cause="change point",
+            base=one.last_before,
+            new=one.first_after,
+            ratio=found[-1].after / one.before,
+        )
+        for index, one in enumerate(found)
+        if all(later.after > _RECOVERED * one.before for later in found[index:])
+        and not (baseline and baseline.created_at >= one.first_after.created_at)
+    ]
+    if regressions or not baseline or not points or baseline.created_at >= points[-1].created_at:
+        return regressions
+    reports = [load_report(session, session.get_one(Run, run_id)) for run_id in (baseline.id, points[-1].run_id)]
+    judgement = judge(reports[0], reports[1], series_noise(window, (baseline.id, points[-1].run_id)))
+    if judgement.verdict != "slower":
+        return []
+    base = point(baseline, window.step_us(baseline))
+    return [Regression(**series, cause="baseline", base=base, new=points[-1], ratio=judgement.ratio)]

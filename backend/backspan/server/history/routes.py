@@ -1,0 +1,146 @@
+"""Comparisons, series, baselines, and a project's regressions."""
+
+from typing import Annotated
+
+import msgspec
+from fastapi import HTTPException, Query, Response
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from backspan.analysis.comparison.build import Subject, build_comparison
+from backspan.analysis.comparison.estimate import Noise
+from backspan.analysis.comparison.schema import Comparison
+from backspan.errors import InputError
+from backspan.server.auth.access import member, router_for
+from backspan.server.history import schemas
+from backspan.server.history.metrics import row_values
+from backspan.server.history.regressions import open_regressions
+from backspan.server.history.series import WINDOW, SeriesKey, latest_runs, point, series_noise, shifts
+from backspan.server.projects import Project
+from backspan.server.runs.lookup import RankQuery, find_rank, find_ready_run, find_run
+from backspan.server.runs.report_store import load_report
+from backspan.server.runs.tables import Run, SourceFile
+from backspan.server.services import Shared
+
+router = router_for(member, "history")
+_MOST_SERIES = 200
+_RECENT = 30
+
+
+@router.get("/compare", response_model=Comparison)
+def compare_runs(services: Shared, base: str, new: str, rank: RankQuery = None) -> Response:
+    """Compare the run `new` against the run `base`. Single runs are judged by the noise of the base's series."""
+    with services.database.read() as session:
+        ours, theirs = (find_ready_run(session, run_id) for run_id in (base, new))
+        subjects = _subject(session, ours, rank), _subject(session, theirs, rank)
+        noise = series_noise(latest_runs(session, SeriesKey.of(ours)), (base, new))
+    return Response(msgspec.json.encode(build_comparison(*subjects, noise)), media_type="application/json")
+
+
+def _subject(session: Session, run: Run, rank: int | None) -> Subject:
+    report = load_report(session, run, find_rank(session, run, rank)[0])
+    report.provenance.hardware, report.provenance.git_commit = run.hardware, run.git_commit
+    files = session.scalars(select(SourceFile).where(SourceFile.run_id == run.id))
+    return Subject(run.name or "unnamed", report, {file.path: file.text for file in files})
+
+
+@router.get("/runs/{run_id}/noise")
+def get_noise(services: Shared, run_id: str, without: str | None = None) -> Noise | None:
+    """How much single runs of this run's series scatter, less it and the run `without`. Null if they are too few."""
+    with services.database.read() as session:
+        return series_noise(latest_runs(session, SeriesKey.of(find_run(session, run_id))), (run_id, without))
+
+
+@router.put("/runs/{run_id}/baseline", status_code=204)
+def pin_baseline(services: Shared, run_id: str) -> None:
+    """Make the run its series' baseline, in place of any other."""
+    with services.database.write() as session:
+        run = find_ready_run(session, run_id)
+        session.execute(update(Run).where(Run.is_baseline, *SeriesKey.of(run).conditions).values(is_baseline=False))
+        run.is_baseline = True
+
+
+@router.delete("/runs/{run_id}/baseline", status_code=204)
+def unpin_baseline(services: Shared, run_id: str) -> None:
+    with services.database.write() as session:
+        find_run(session, run_id).is_baseline = False
+
+
+@router.get("/series")
+def get_series(
+    services: Shared,
+    name: str,
+    project: str = "default",
+    hardware: Annotated[str | None, Query(description="Leave it out for runs whose hardware is unknown.")] = None,
+    branch: Annotated[str | None, Query(description="By default main, or the commonest. `*` is all.")] = None,
+    metric: schemas.Metric = "step",
+    key: Annotated[str | None, Query(description="The phase's or op's name, ROOT.PATH, or FILE:LINE.")] = None,
+    part: schemas.Part = "total",
+    limit: Annotated[int, Query(ge=1, le=2000)] = WINDOW,
+) -> schemas.Series:
+    """One figure of the latest runs that share a project, a name and hardware, with its change points."""
+    with services.database.read() as session:
+        series = SeriesKey(_project_id(session, project), name, hardware or None)
+        window = latest_runs(session, series, branch, limit)
+        if not window.runs and not window.branches:
+            raise HTTPException(404, f"The project has no run named {name!r} on {hardware or 'unknown hardware'}.")
+        runs = [*window.runs, *filter(None, [window.baseline])]
+        if metric == "step":
+            column = "unprofiled_step_us" if window.is_unprofiled else "step_us"
+            values = {run.id: getattr(run, column) for run in runs}
+        elif metric == "peak":
+            values = {run.id: run.peak_bytes for run in runs}
+        elif key:
+            values = row_values(
+                session, [run.id for run in sorted(runs, key=lambda run: run.created_at)], metric, key, part
+            )
+        else:
+            raise InputError(f"Name the {metric} in `key`.")
+    points = [point(run, values.get(run.id)) for run in window.runs]
+    return schemas.Series(
+        project=project,
+        name=name,
+        hardware=series.hardware,
+        branch=window.branch,
+        branches=window.branches,
+        basis="unprofiled" if metric == "step" and window.is_unprofiled else "profiled",
+        points=points,
+        has_older=window.has_older,
+        change_points=shifts(points),
+        baseline=window.baseline and point(window.baseline, values.get(window.baseline.id)),
+    )
+
+
+@router.get("/project")
+def get_project(services: Shared, name: str) -> schemas.ProjectHistory:
+    """A project's series, and their open regressions, worst first."""
+    summaries, regressions = [], []
+    with services.database.read() as session:
+        project_id = _project_id(session, name)
+        query = select(Run.name, Run.hardware, func.count()).where(
+            Run.project_id == project_id, Run.step_us.is_not(None)
+        )
+        every = session.execute(query.group_by(Run.name, Run.hardware).order_by(func.max(Run.created_at).desc())).all()
+        for series_name, hardware, count in every[:_MOST_SERIES]:
+            window = latest_runs(session, key := SeriesKey(project_id, series_name, hardware))
+            points = window.steps()
+            regressions += open_regressions(session, key, window)
+            summaries.append(
+                schemas.SeriesSummary(
+                    name=series_name or "unnamed",
+                    hardware=hardware,
+                    runs=count,
+                    latest=points[-1],
+                    recent_us=[one.value for one in points[-_RECENT:] if one.value],
+                    baseline=window.baseline and point(window.baseline, window.step_us(window.baseline)),
+                )
+            )
+    regressions.sort(key=lambda regression: -regression.ratio)
+    return schemas.ProjectHistory(name=name, regressions=regressions, series=summaries, series_count=len(every))
+
+
+def _project_id(session: Session, name: str) -> int:
+    project_id = session.scalar(select(Project.id).where(Project.name == name))
+    if project_id is None:
+        raise HTTPException(404, f"There is no project {name!r}.")
+    return project_id

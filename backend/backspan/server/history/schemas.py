@@ -1,0 +1,64 @@
+"""The replies about history."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Metric = Literal["step", "peak", "phase", "op", "module", "line"]
+Part = Literal["total", "forward", "backward"]
+
+
+class Point(BaseModel):
+    run_id: str
+    created_at: datetime
+    git_commit: str | None
+    value: float | None = Field(description="Microseconds or bytes; null where the run does not have it.")
+    is_baseline: bool
+
+
+class Shift(BaseModel):
+    """A change point. `before` and `after` are the medians of the levels on either side."""
+
+    last_before: Point
+    first_after: Point
+    before: float
+    after: float
+
+
+class Series(BaseModel):
+    project: str
+    name: str
+    hardware: str | None
+    branch: str | None = Field(description="The one shown, with the runs that name none. `*` is all.")
+    branches: list[str]
+    basis: Literal["unprofiled", "profiled"] = Field(description="Which steps the step time is of.")
+    points: list[Point] = Field(description="Oldest first.")
+    has_older: bool
+    change_points: list[Shift]
+    baseline: Point | None
+
+
+class Regression(BaseModel):
+    name: str
+    hardware: str | None
+    cause: Literal["change point", "baseline"]
+    base: Point
+    new: Point
+    ratio: float = Field(description="Of the present step time to that before.")
+
+
+class SeriesSummary(BaseModel):
+    name: str
+    hardware: str | None
+    runs: int
+    latest: Point
+    recent_us: list[float]
+    baseline: Point | None
+
+
+class ProjectHistory(BaseModel):
+    name: str
+    regressions: list[Regression]
+    series: list[SeriesSummary] = Field(description="Those with the latest runs.")
+    series_count: int

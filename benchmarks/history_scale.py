@@ -1,0 +1,98 @@
+"""The run list, a series and a comparison, with 10,000 runs stored beside 100.
+
+    python benchmarks/history_scale.py [--repeats N]
+
+The runs are one real capture of the bundled MLP, stored again and again with noisy step times, all in one series.
+Two services run side by side on loopback, and are asked in turns.
+"""
+
+import argparse
+import contextlib
+import random
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+
+import httpx
+
+from backspan.analysis.schema import Report
+from backspan.bundled import bundled
+from backspan.reading import report
+from backspan.server.database import Database, now
+from backspan.server.projects import project_named
+from backspan.server.runs.report_store import save_report
+from backspan.server.runs.tables import Run
+from processes import BACKSPAN
+
+SIZES = (100, 10_000)
+SERIES = "/series?project=bench&name=mlp&hardware=cpu"
+ROUTES = {
+    "list": "/runs",
+    "list of a project": "/runs?project=bench",
+    "series, step": SERIES,
+    "series, one op": f"{SERIES}&metric=op&key=aten::addmm",
+    "comparison": f"/compare?base={10:012x}&new={90:012x}",
+}
+
+
+def fill(folder: Path, one: Report, count: int) -> None:
+    folder.mkdir()
+    database, chance = Database(folder / "backspan.sqlite"), random.Random(0)
+    database.migrate()
+    with database.write() as session:
+        project = project_named(session, "bench")
+        for index in range(count):
+            run = Run(
+                id=f"{index:012x}", project=project, name="mlp", hardware="cpu", notes="", status="ready", size_bytes=0
+            )
+            run.created_at = now() - timedelta(hours=count - index)
+            session.add(run)
+            session.flush()
+            save_report(session, run, one)
+            run.unprofiled_step_us = 1000 * chance.lognormvariate(0, 0.03)
+    database.engine.dispose()
+
+
+@contextlib.contextmanager
+def serving(folder: Path) -> Iterator[httpx.Client]:
+    command = [str(BACKSPAN), "serve", "--port", "0", "--no-worker", "--data-dir", str(folder)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stdout or () if (found := re.search(r"http://[\d.:]+", line)))
+            with httpx.Client(base_url=f"{url}/api/v1", trust_env=False) as client:
+                yield client
+        finally:
+            server.terminate()
+
+
+def seconds(client: httpx.Client, route: str) -> float:
+    began = time.perf_counter()
+    client.get(route).raise_for_status()
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=51)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        captured = Path(scratch, "mlp.backspan")
+        subprocess.run(
+            [BACKSPAN, "run", "--out", captured, bundled("examples") / "mlp.py"], check=True, capture_output=True
+        )
+        for size in SIZES:
+            fill(Path(scratch, str(size)), report(captured), size)
+        clients = [stack.enter_context(serving(Path(scratch, str(size)))) for size in SIZES]
+        for title, route in ROUTES.items():
+            rounds = [[seconds(client, route) for client in clients] for _ in range(options.repeats)]
+            few, many = (statistics.median(times) for times in zip(*rounds, strict=True))
+            print(f"{title:18} {few * 1e3:6.1f} ms with 100, {many * 1e3:6.1f} ms with 10,000: {many / few:.2f} times")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+import { useQueries } from "@tanstack/react-query";
+import { Link } from "@tanstack/react-router";
+import type { ReactNode } from "react";
+import type { Schemas } from "../api/client";
+import { comparisonQuery } from "../api/queries";
+import { bytes, duration, UNKNOWN } from "../ui/format";
+import { Problem, Waiting } from "../ui/states";
+import { type Comparison, signed, times, tone, VERDICTS } from "./words";
+
+const TOP_ROWS = 10;
+type Keyed = Schemas["Delta"] & { key: string };
+
+const SECTIONS: Record<string, (comparison: Comparison) => Keyed[]> = {
+  Phases: ({ phases }) => phases.map((row) => ({ ...row, key: row.name })),
+  // A line of the base has one place there, wherever it is in the others.
+  Lines: ({ lines }) =>
+    lines.map((row) => ({
+      ...row,
+      key: row.base_file === null ? `${row.file}:${row.line}, new: ${row.source}` : `${row.base_file}:${row.base_line}`,
+    })),
+  Modules: ({ modules }) => modules.map((row) => ({ ...row, key: [row.root, row.path].filter(Boolean).join(".") })),
+  Ops: ({ ops }) => ops.map((row) => ({ ...row, key: row.name })),
+};
+
+/** Each further run is judged against the first. */
+export function ManyRuns({ ids: [baseId, ...ids] }: { ids: string[] }) {
+  const queries = useQueries({ queries: ids.map((id) => comparisonQuery(baseId!, id)) });
+  const all = queries.flatMap(({ data }) => data ?? []);
+  const error = queries.find((query) => query.error)?.error;
+  if (error) return <Problem error={error} />;
+  if (all.length < ids.length) return <Waiting />;
+  const { base } = all[0]!;
+  const line = (title: string, first: ReactNode, each: (comparison: Comparison, id: string) => ReactNode) => (
+    <tr key={title}>
+      <td title={title}>{title}</td>
+      <td className="number">{first}</td>
+      {all.map((comparison, index) => (
+        <td key={index} className="number">
+          {each(comparison, ids[index]!)}
+        </td>
+      ))}
+    </tr>
+  );
+  return (
+    <div className="panel scroll">
+      <table className="timings side-by-side" aria-label="Runs side by side">
+        <thead>
+          <tr>
+            <td />
+            {[`${base.name} (base)`, ...all.map((one) => one.new.name)].map((name, index) => (
+              <th key={index} className="number clip" title={name}>
+                {name}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {line("Verdict", "", ({ verdict }, id) => (
+            <Link to="/compare" search={{ runs: `${baseId},${id}` }} className={`strong ${verdict}`}>
+              {VERDICTS[verdict]}
+            </Link>
+          ))}
+          {line(
+            "Times as long, 95% interval",
+            "",
+            ({ ratio, interval }) => `${times(ratio)} (${interval.map(times).join(" to ")})`,
+          )}
+          {line(
+            "Step",
+            `${duration(base.step_us)} ${all[0]!.basis}`,
+            (one) => `${duration(one.new.step_us)} ${one.basis}`,
+          )}
+          {line("Peak memory", bytes(base.peak_bytes), (one) => bytes(one.new.peak_bytes))}
+          {line("Gradients", "", ({ gradients, gradients_reason }) => (
+            <span className={gradients === "differ" ? "slower" : ""} title={gradients_reason}>
+              {gradients}
+            </span>
+          ))}
+          {line("Warnings", "", ({ warnings }) => (
+            <span title={warnings.join("\n")}>{warnings.length || "none"}</span>
+          ))}
+        </tbody>
+        {Object.entries(SECTIONS).map(([title, rowsOf]) => {
+          const tables = new Map(all.map((one) => [one, new Map(rowsOf(one).map((row) => [row.key, row]))]));
+          const largest = all.flatMap(rowsOf).sort((a, b) => Math.abs(b.delta_us) - Math.abs(a.delta_us));
+          const keys = [...new Set(largest.map(({ key }) => key))].slice(0, TOP_ROWS);
+          return (
+            keys.length > 0 && (
+              <tbody key={title}>
+                <tr>
+                  <th colSpan={all.length + 2}>{title} that changed most, per profiled step</th>
+                </tr>
+                {keys.map((key) =>
+                  line(key, duration(largest.find((row) => row.key === key)!.base_us), (one) => {
+                    const row = tables.get(one)!.get(key);
+                    if (!row) return <span className="muted">{tables.get(one)!.size ? "0" : UNKNOWN}</span>;
+                    return (
+                      <>
+                        <span className={tone(row)}>{signed(row.delta_us)}</span>
+                        <span className="aside">{duration(row.new_us)}</span>
+                      </>
+                    );
+                  }),
+                )}
+              </tbody>
+            )
+          );
+        })}
+      </table>
+    </div>
+  );
+}

@@ -1,0 +1,71 @@
+import { Figure } from "../ui/Figure";
+import { bytes, duration, UNKNOWN } from "../ui/format";
+import { Sentence } from "../ui/Panel";
+import { type Comparison, times, VERDICTS } from "./words";
+
+const NAMED_GRADIENTS = 6;
+
+export function Summary({ comparison }: { comparison: Comparison }) {
+  const { verdict, ratio, interval, base, basis, gradients, differing_gradients: differing } = comparison;
+  const peak = comparison.peak_delta_bytes;
+  return (
+    <>
+      {comparison.warnings.length > 0 && (
+        <ul className="notice warnings" aria-label="Warnings">
+          {comparison.warnings.map((warning) => (
+            <li key={warning}>{warning}</li>
+          ))}
+        </ul>
+      )}
+      <div className="figures">
+        <Figure
+          label="Verdict"
+          value={<span className={verdict}>{VERDICTS[verdict]}</span>}
+          aside={`${times(ratio)}× as long`}
+        >
+          95% interval {interval.map(times).join(" to ")}
+        </Figure>
+        <Figure
+          label={basis === "unprofiled" ? "Step, no profiler" : "Step, profiled"}
+          value={duration(comparison.new.step_us)}
+        >
+          from {duration(base.step_us)}
+        </Figure>
+        <Figure
+          label="Gradients"
+          value={
+            gradients === "unknown" ? (
+              UNKNOWN
+            ) : (
+              <span className={gradients === "differ" ? "slower" : ""}>{gradients}</span>
+            )
+          }
+        >
+          of the first step
+        </Figure>
+        <Figure
+          label="Peak memory"
+          value={peak === null ? UNKNOWN : peak ? `${peak > 0 ? "+" : "−"}${bytes(Math.abs(peak))}` : "the same"}
+        >
+          {peak === null
+            ? "not recorded alike in both"
+            : `from ${bytes(base.peak_bytes)} to ${bytes(comparison.new.peak_bytes)}`}
+        </Figure>
+      </div>
+      <div className="panel padded">
+        <p>
+          {comparison.method} {comparison.advice && <Sentence>{comparison.advice}</Sentence>}
+        </p>
+        <p className={gradients === "differ" ? "" : "muted"}>
+          {comparison.gradients_reason}{" "}
+          {differing.slice(0, NAMED_GRADIENTS).map(({ name, error }) => (
+            <span key={name} className="role">
+              <code>{name}</code> {error === null ? "not finite" : `by ${error.toPrecision(2)}`}
+            </span>
+          ))}
+          {differing.length > NAMED_GRADIENTS && `and ${differing.length - NAMED_GRADIENTS} more`}
+        </p>
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,69 @@
+import { useQuery } from "@tanstack/react-query";
+import { getRouteApi } from "@tanstack/react-router";
+import { useMemo } from "react";
+import { comparisonQuery } from "../api/queries";
+import { Chart } from "../ui/Chart";
+import { SearchBox, Switch } from "../ui/filters";
+import { Panel } from "../ui/Panel";
+import { Loaded } from "../ui/states";
+import { ChangeTable } from "./ChangeTable";
+import { SourceDiff } from "./SourceDiff";
+import { Summary } from "./Summary";
+import { VIEWS } from "./views";
+import { waterfall } from "./waterfall";
+import type { Comparison } from "./words";
+
+const route = getRouteApi("/compare");
+
+export function TwoRuns({ ids }: { ids: string[] }) {
+  return (
+    <Loaded query={useQuery(comparisonQuery(ids[0]!, ids[1]!))}>
+      {(comparison) => (
+        <>
+          <Summary comparison={comparison} />
+          <Panel title="From base to new" aside="Mean profiled step. Grey changes are within noise">
+            <Chart label="Waterfall" of={comparison} plot={waterfall} />
+          </Panel>
+          <Changes comparison={comparison} ids={ids} />
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+function Changes({ comparison, ids }: { comparison: Comparison; ids: string[] }) {
+  const search = route.useSearch();
+  const navigate = route.useNavigate();
+  const change = (changes: typeof search) =>
+    void navigate({ search: { ...search, ...changes }, replace: true, resetScroll: false });
+  const tables = useMemo(
+    () => new Map(Object.entries(VIEWS).map(([name, { rows }]) => [name, rows(comparison)])),
+    [comparison],
+  );
+  const offered = [...tables.keys()].filter((name) => tables.get(name)!.length);
+  if (comparison.files.length && comparison.lines.length) offered.splice(1, 0, "source");
+  const view = offered.find((name) => name === search.view) ?? offered[0]!;
+  return (
+    <Panel
+      title="What changed"
+      aside={
+        <>
+          <Switch
+            label="View"
+            options={offered}
+            value={view}
+            onChange={(view) => change({ view, q: undefined, sort: undefined })}
+          />
+          <span className="muted grow">Per profiled step</span>
+          {view !== "source" && <SearchBox label={`Search ${view}`} value={search.q} onChange={(q) => change({ q })} />}
+        </>
+      }
+    >
+      {view === "source" ? (
+        <SourceDiff comparison={comparison} ids={ids} />
+      ) : (
+        <ChangeTable key={view} heading={VIEWS[view]!.heading} rows={tables.get(view)!} />
+      )}
+    </Panel>
+  );
+}

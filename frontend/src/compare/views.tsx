@@ -1,0 +1,74 @@
+// The rows of each of a comparison's tables.
+import { Link } from "@tanstack/react-router";
+import type { ReactNode } from "react";
+import type { Schemas } from "../api/client";
+import type { Row } from "./ChangeTable";
+import type { Comparison } from "./words";
+
+const INDENT_PX = 18;
+
+const largestFirst = (rows: Row[]) => rows.sort((a, b) => Math.abs(b.delta_us) - Math.abs(a.delta_us));
+const remainders = (rows: Schemas["NamedChange"][]): Row[] => rows.map((row) => ({ ...row, label: row.name }));
+
+function detailed(name: ReactNode, detail: string | null) {
+  return (
+    <>
+      <code>{name}</code>
+      <code className="muted aside">{detail}</code>
+    </>
+  );
+}
+
+function lineRows({ lines, rest, files }: Comparison): Row[] {
+  const rows = lines.map((row) => {
+    const place = `${row.file}:${row.line}`;
+    const side = row.change === "removed" ? "base" : "new";
+    const file = files.findIndex((pair) => pair[side] === row.file);
+    const link = (
+      <Link
+        from="/compare"
+        search={({ runs }) => ({ runs, view: "source", pair: file, at: `${side}${row.line}` })}
+        resetScroll={false}
+      >
+        {place}
+      </Link>
+    );
+    return { ...row, name: `${place} ${row.source ?? ""}`, label: detailed(file < 0 ? place : link, row.source) };
+  });
+  return rows.length ? largestFirst([...rows, ...remainders(rest)]) : [];
+}
+
+/** Each module under its parent, and among its siblings by the size of its change. */
+function moduleRows({ modules }: Comparison): Row[] {
+  const pathOf = ({ root, path }: Schemas["ModuleChange"]) => [root, ...(path ? path.split(".") : [])];
+  const known = new Set(modules.map((row) => pathOf(row).join("\n")));
+  const children = new Map<string, Schemas["ModuleChange"][]>();
+  for (const row of modules) {
+    const above = pathOf(row).map((_, length, parts) => parts.slice(0, length).join("\n"));
+    const parent = above.findLast((key) => known.has(key)) ?? "";
+    children.set(parent, [...(children.get(parent) ?? []), row]);
+  }
+  const below = (key: string, depth: number): Row[] =>
+    (children.get(key) ?? []).flatMap((row) => [
+      {
+        ...row,
+        name: pathOf(row).join("."),
+        label: <span style={{ paddingLeft: depth * INDENT_PX }}>{detailed(row.path || row.root, row.type)}</span>,
+      },
+      ...below(pathOf(row).join("\n"), depth + 1),
+    ]);
+  return below("", 0);
+}
+
+export const VIEWS: Record<string, { heading: string; rows: (comparison: Comparison) => Row[] }> = {
+  lines: { heading: "Line", rows: lineRows },
+  modules: { heading: "Module, with all that it contains", rows: moduleRows },
+  ops: { heading: "Forward op", rows: ({ ops, op_rest }) => largestFirst([...ops, ...remainders(op_rest)]) },
+  shapes: {
+    heading: "Op and input shapes",
+    rows: ({ shapes }) =>
+      shapes.map((row) => ({ ...row, name: `${row.op} ${row.shape ?? ""}`, label: detailed(row.op, row.shape) })),
+  },
+  kernels: { heading: "Kernel", rows: ({ kernels }) => kernels },
+  phases: { heading: "Phase", rows: ({ phases }) => remainders(phases) },
+};

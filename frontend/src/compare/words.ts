@@ -1,0 +1,34 @@
+// How changes are put into words and figures.
+import type { Schemas } from "../api/client";
+import { count, duration } from "../ui/format";
+
+export type Comparison = Schemas["Comparison"];
+export type Change = Omit<Schemas["OpChange"], "name">;
+
+export const VERDICTS: Record<Comparison["verdict"], string> = {
+  faster: "Faster",
+  slower: "Slower",
+  no_change: "No change",
+  inconclusive: "Inconclusive",
+};
+
+export const signed = (us: number) => `${us > 0 ? "+" : ""}${duration(us).replace("-", "−")}`;
+export const times = (ratio: number) => (ratio >= 100 ? ratio.toFixed(0) : ratio.toPrecision(3));
+export const percent = (ratio: number) => `${ratio > 1 ? "+" : "−"}${(100 * Math.abs(ratio - 1)).toFixed(1)}%`;
+
+/** The class that colours a change. One within noise has none. */
+export const tone = ({ delta_us, significant }: Schemas["Delta"]) =>
+  !significant ? "muted" : delta_us > 0 ? "slower" : "faster";
+
+export function why(row: Change): string {
+  if (row.change === "calls") return `${count(row.base_calls)} → ${count(row.new_calls)} calls`;
+  if (row.change === "none") return row.delta_us ? "within noise" : "";
+  return row.change === "cost" ? "cost per call" : row.change;
+}
+
+/** Lines where both runs have them, and else ops, with the remainders that make them add up to the step. */
+export function breakdown({ lines, rest, ops, op_rest, phases }: Comparison): (Schemas["Delta"] & { name: string })[] {
+  if (lines.length)
+    return [...lines.map((row) => ({ ...row, name: `${row.file.split("/").at(-1)}:${row.line}` })), ...rest];
+  return ops.length || op_rest.length ? [...ops, ...op_rest] : phases;
+}

@@ -1,0 +1,163 @@
+import { useQuery } from "@tanstack/react-query";
+import { getRouteApi, Link } from "@tanstack/react-router";
+import { useCallback, useMemo } from "react";
+import type { Schemas } from "../api/client";
+import { seriesQuery } from "../api/queries";
+import { percent } from "../compare/words";
+import { Chart } from "../ui/Chart";
+import { Switch } from "../ui/filters";
+import { bytes, counted, duration } from "../ui/format";
+import { Panel } from "../ui/Panel";
+import { Loaded, Title } from "../ui/states";
+import { CompareLink, RunLink } from "./links";
+import { MetricChoice } from "./MetricChoice";
+import { seriesPlot } from "./seriesPlot";
+
+const route = getRouteApi("/series");
+const METRICS = ["step", "peak", "phase", "op", "module", "line"] as const;
+const PARTS = ["total", "forward", "backward"] as const;
+const MOST_RUNS = 2000;
+const FEWEST_RUNS = 6;
+
+export function SeriesPage() {
+  const search = route.useSearch();
+  const navigate = route.useNavigate();
+  const change = (changes: typeof search) => void navigate({ search: { ...search, ...changes }, replace: true });
+  const { project = "default", name = "", hardware, branch, plot = "step", limit } = search;
+  const metric = METRICS.find((one) => one === plot.split(":")[0]) ?? "step";
+  const part = PARTS.find((one) => one === search.part) ?? "total";
+  const key = plot.slice(metric.length + 1) || undefined;
+  const query = useQuery(seriesQuery({ project, name, hardware, branch, metric, key, part, limit }));
+  return (
+    <>
+      <Title>{`History of ${name}`}</Title>
+      <div className="toolbar">
+        <h1 className="clip">
+          <Link to="/project" search={{ name: project }} className="muted">
+            {project}
+          </Link>
+          <span className="muted"> / </span>
+          {name}
+        </h1>
+        <span className="muted">History on {hardware ?? "unknown hardware"}</span>
+      </div>
+      <Loaded query={query}>
+        {(series) => (
+          <>
+            <div className="toolbar">
+              <MetricChoice runId={series.points.at(-1)?.run_id} value={plot} onChange={(plot) => change({ plot })} />
+              {METRICS.indexOf(metric) > 2 && (
+                <Switch label="Part" options={PARTS} value={part} onChange={(part) => change({ part })} />
+              )}
+              <span className="grow" />
+              {series.branches.length > 1 && (
+                <select
+                  aria-label="Branch"
+                  value={series.branch ?? "*"}
+                  onChange={({ target }) => change({ branch: target.value })}
+                >
+                  {series.branches.map((one) => (
+                    <option key={one}>{one}</option>
+                  ))}
+                  <option value="*">All branches</option>
+                </select>
+              )}
+              <Switch
+                label="Axis"
+                options={["by time", "by commit"]}
+                value={search.by ?? "by time"}
+                onChange={(by) => change({ by })}
+              />
+              {series.has_older && series.points.length < MOST_RUNS && (
+                <button onClick={() => change({ limit: Math.min(4 * series.points.length, MOST_RUNS) })}>
+                  Older runs
+                </button>
+              )}
+            </div>
+            <History series={series} isBytes={metric === "peak"} byCommit={search.by === "by commit"} />
+          </>
+        )}
+      </Loaded>
+    </>
+  );
+}
+
+function History({ series, isBytes, byCommit }: { series: Schemas["Series"]; isBytes: boolean; byCommit: boolean }) {
+  const navigate = route.useNavigate();
+  const shown = useMemo(() => ({ series, isBytes, byCommit }), [series, isBytes, byCommit]);
+  const open = useCallback(
+    (runs: string) => {
+      const shift = series.change_points.find(({ first_after }) => first_after.run_id === runs);
+      const pair = shift ? `${shift.last_before.run_id},${runs}` : runs;
+      void (pair.includes(",")
+        ? navigate({ to: "/compare", search: { runs: pair } })
+        : navigate({ to: "/runs/$runId", params: { runId: runs } }));
+    },
+    [navigate, series],
+  );
+  const format = isBytes ? bytes : duration;
+  const known = series.points.filter(({ value }) => value !== null).length;
+  const lacking = series.points.length - known;
+  return (
+    <>
+      <Panel
+        title={`The latest ${counted(series.points.length, "run")}`}
+        aside={[
+          !isBytes && `Per ${series.basis} step`,
+          lacking && `${lacking} do not have this figure`,
+          "Click a run to open it",
+        ]
+          .filter(Boolean)
+          .join(". ")}
+      >
+        {known ? (
+          <div className="tall-chart">
+            <Chart label="History" of={shown} plot={seriesPlot} onPick={open} />
+          </div>
+        ) : (
+          <p className="padded muted">No run has this figure.</p>
+        )}
+      </Panel>
+      <Panel title="Change points">
+        {series.change_points.length ? (
+          <table aria-label="Change points">
+            <thead>
+              <tr>
+                <th>First run after</th>
+                <th>Last run before</th>
+                <th className="number">Before</th>
+                <th className="number">After</th>
+                <th className="number">Change</th>
+                <td />
+              </tr>
+            </thead>
+            <tbody>
+              {series.change_points.toReversed().map(({ last_before, first_after, before, after }) => (
+                <tr key={first_after.run_id}>
+                  <td>
+                    <RunLink point={first_after} />
+                  </td>
+                  <td>
+                    <RunLink point={last_before} />
+                  </td>
+                  <td className="number">{format(before)}</td>
+                  <td className="number">{format(after)}</td>
+                  <td className={`number strong ${after > before ? "slower" : "faster"}`}>{percent(after / before)}</td>
+                  <td className="number">
+                    <CompareLink base={last_before} next={first_after} />
+                  </td>
+                </tr>
+              ))}
+            </tbody>
+          </table>
+        ) : (
+          <p className="padded muted">
+            {known < FEWEST_RUNS
+              ? `Finding one takes at least ${FEWEST_RUNS} runs.`
+              : "None. A new level counts once two runs have shown it."}
+          </p>
+        )}
+      </Panel>
+    </>
+  );
+}

@@ -1,0 +1,128 @@
+"""Interleaved runs, the gate and its summary, on real scripts."""
+
+import json
+import re
+
+import pytest
+
+from backspan import report
+from support.commands import Script, backspan
+from support.pictures import stretched
+from support.reports import assert_adds_up
+
+BODY = """
+    print("ran", __file__[-7:-3], file=sys.stderr)
+    weight = torch.randn(8, requires_grad=True)
+    while True:
+        hidden = weight.exp()  # same
+        hidden = {}  # changed
+        hidden.sum().backward()
+"""
+
+
+@pytest.fixture(scope="module")
+def interleaved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("variants")
+    fast = "\n    Fast = Slow\n    del Slow.backward\n    Fast.backward = staticmethod(lambda ctx, grad: grad)"
+    Script(folder, fast + BODY.format("Fast.apply(hidden)"), "old/base.py")
+    new = Script(folder, BODY.format("Slow.apply(hidden)"), "slow.py")
+    done = backspan(
+        "run", "--json", "--repeats", 2, "--against", "old/base.py", "--out", "a.backspan", "slow.py", cwd=folder
+    )
+    assert done.returncode == 0, done.stderr
+    return folder, new, done
+
+
+def test_two_variants_take_turns_and_the_change_is_at_its_line(interleaved):
+    folder, new, done = interleaved
+    assert [line[4:] for line in done.stderr.splitlines() if line.startswith("ran")] == ["base", "slow", "slow", "base"]
+    comparison = json.loads(done.stdout)
+    top = comparison["lines"][0]
+    assert (comparison["verdict"], comparison["gradients"], comparison["new"]["processes"]) == ("slower", "match", 2)
+    assert (top["file"], top["line"], top["base_line"]) == ("slow.py", new.line("changed"), new.line("changed") + 3)
+    assert (top["change"], top["backward"]["significant"]) == ("cost", True)
+    changes = sum(one["delta_us"] for one in comparison["lines"] + comparison["rest"])
+    assert changes == pytest.approx(comparison["new"]["profiled_us"] - comparison["base"]["profiled_us"], abs=0.01)
+    pooled = report(folder / "a.backspan")
+    assert (pooled.steps.by_process, pooled.steps.unprofiled_by_process) == ([5, 5], [5, 5])
+    assert_adds_up(pooled)
+
+
+def test_the_gate_fails_only_on_a_significant_regression_past_its_limit(interleaved):
+    base, new = (interleaved[0] / name for name in ("a-base.backspan", "a.backspan"))
+    cases = [(5, base, new), (900_000, base, new), (5, new, base), (0, base, base)]
+    assert [backspan("compare", "--fail-slower", *case).returncode for case in cases] == [1, 0, 0, 0]
+    summary = backspan("compare", "--markdown", base, new).stdout
+    assert summary.startswith("### Slower: ")
+    assert f"| `slow.py:{interleaved[1].line('changed')}` `hidden = Slow.apply(hidden)" in summary
+
+
+def test_names_stay_text_in_markdown(tmp_path):
+    for name, us in (("a", 100), ("b", 300)):
+        (tmp_path / name).write_bytes(stretched(us).replace(b"aten::mul", b"a|b `c` <img> @all"))
+    assert (
+        "| `` a\\|b `c` <img> @all `` | +" in backspan("compare", "--markdown", tmp_path / "a", tmp_path / "b").stdout
+    )
+
+
+def test_what_cannot_be_compared_is_refused_with_its_cause(run_file):
+    done = backspan("compare", "nothing.json", run_file)
+    assert (done.returncode, done.stderr) == (
+        2,
+        "backspan: There is no file nothing.json, and that is no stored run's id or link.\n",
+    )
+
+
+def test_a_trace_against_a_capture_warns_and_claims_no_lines(run_file, tmp_path):
+    (tmp_path / "trace").write_bytes(stretched(100))
+    comparison = json.loads(backspan("compare", "--json", tmp_path / "trace", run_file).stdout)
+    assert (comparison["basis"], comparison["gradients"], comparison["lines"], comparison["modules"]) == (
+        "profiled",
+        "unknown",
+        [],
+        [],
+    )
+    assert any("profiler settings differ" in warning for warning in comparison["warnings"])
+
+
+def test_real_traces_from_two_kinds_of_gpu_warn_about_the_hardware(real_traces):
+    traces = (real_traces / f"{name}.json.gz" for name in ("a100_eager_before", "v100_compiled_after"))
+    comparison = json.loads(backspan("compare", "--json", *traces).stdout)
+    assert comparison["warnings"][0].startswith("The hardware differs: ")
+    assert {"added", "removed"} <= {one["change"] for one in comparison["kernels"]}
+
+
+def test_a_job_runs_both_variants_and_its_runs_compare_as_the_files_do(service, interleaved):
+    options = ("--server", service.url, "--wait", "--json", "--folder", ".", "--repeats", 2, "--against", "old/base.py")
+    done = backspan("submit", *options, "slow.py", cwd=interleaved[0])
+    comparison = json.loads(done.stdout)
+    assert (comparison["verdict"], comparison["base"]["name"], comparison["base"]["processes"]) == (
+        "slower",
+        "slow (base)",
+        2,
+    )
+    assert comparison["lines"][0]["line"] == interleaved[1].line("changed")
+    refused = backspan("submit", "--server", service.url, "--against", "old/base.py", "slow.py", cwd=interleaved[0])
+    assert (refused.returncode, "which it runs against" in refused.stderr) == (2, True)
+
+
+TURNS = """
+    weight = torch.ones(2, requires_grad=True)
+    for step in range(100):
+        with open("order", "a") as order:
+            order.write(sys.argv[1])
+        if sys.argv[1] == "x" and step == 6:
+            raise ValueError("stops")
+        weight.exp().sum().backward()
+"""
+
+
+def test_together_the_variants_alternate_every_few_steps_and_one_that_fails_frees_the_other(tmp_path):
+    Script(tmp_path, TURNS)
+    options = ("--together", "--repeats", 1, "--baseline", 12, "--out", "a.backspan", "--against")
+    assert backspan("run", *options, "train.py b", "train.py", "n", cwd=tmp_path).returncode == 0
+    # Each turn begins with a step that does not count, and the last is short. Then each is profiled alone.
+    assert re.search("b{6}n{6}bbbnnnb{8}n{8}$", (tmp_path / "order").read_text())
+    assert len(report(tmp_path / "a.backspan").steps.unprofiled_us) == 12
+    failed = backspan("run", *options, "train.py x", "train.py", "n", cwd=tmp_path)
+    assert (failed.returncode, "raised ValueError: stops" in failed.stderr) == (1, True)

@@ -1,0 +1,102 @@
+"""On real torch: whether a rewrite's gradients are told right from wrong."""
+
+import msgspec
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import backspan
+from backspan.analysis.comparison.gradients import compare_gradients
+from backspan.capture.sketch import sketch
+
+
+class Off(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 0.98
+
+
+class Model(nn.Module):
+    def __init__(self, sparse):
+        super().__init__()
+        self.table = nn.Embedding(5000, 8, sparse=sparse)
+        # The bias before a batch norm has a gradient of zero, but for rounding.
+        self.body = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8))
+        self.head = nn.Linear(8, 1)
+
+
+@pytest.fixture
+def capture(tmp_path):
+    def run(forward=None, *, sparse=False, seed=0, draws=0, halves=False, scale=False, dtype=torch.float32):
+        torch.manual_seed(seed)
+        model = Model(sparse).to(dtype)
+        torch.rand(draws)
+        ids = torch.randint(5000, (32,))
+        optimizer = torch.optim.SGD(model.parameters())
+        scaler = torch.amp.GradScaler("cpu", enabled=scale)
+        with backspan.profile(tmp_path / "run.backspan") as profile:
+            for part in (slice(16), slice(16, None)) if halves else [slice(None)]:
+                hidden = model.table(ids)
+                hidden = forward(model, hidden) if forward else model.body(hidden)
+                scaler.scale(model.head(hidden)[part].square().sum()).backward()
+            scaler.step(optimizer)
+            profile.step()
+        report = profile.report()
+        report.provenance.seed = 0
+        return msgspec.convert(msgspec.to_builtins(report), type(report))
+
+    return run
+
+
+def in_bfloat16(model, x):
+    with torch.autocast("cpu", torch.bfloat16):
+        return model.body(x).float()
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"sparse": True},
+        {"halves": True},
+        {"scale": True},
+        {"dtype": torch.float64, "forward": lambda model, x: model.body(x)},
+        {"forward": lambda model, x: checkpoint(model.body, x, use_reentrant=True)},
+        {"forward": lambda model, x: model.body(x.flip(0)).flip(0)},
+        {"forward": in_bfloat16},
+    ],
+    ids=["sparse", "accumulated", "loss scale", "float64", "checkpoint", "reordered", "autocast"],
+)
+def test_a_right_rewrite_matches(capture, variant):
+    check = compare_gradients(capture(), capture(**variant))
+    assert (check.verdict, check.reason[:15]) == ("match", "All 7 gradients")
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [lambda model, x: model.body(Off.apply(x)), lambda model, x: model.body(x.detach())],
+    ids=["two percent off", "cut off"],
+)
+def test_a_wrong_backward_differs_and_names_only_the_parameters_behind_it(capture, forward):
+    check = compare_gradients(capture(), capture(forward))
+    assert (check.verdict, [one.name for one in check.differing]) == ("differ", ["model.table.weight"])
+    assert "loss is the same" in check.reason
+
+
+@pytest.mark.parametrize(("variant", "cause"), [({"seed": 1}, "different values of"), ({"draws": 1}, "random numbers")])
+def test_runs_with_other_weights_or_batches_cannot_be_compared(capture, variant, cause):
+    check = compare_gradients(capture(), capture(**variant))
+    assert (check.verdict, cause in check.reason) == ("unknown", True)
+
+
+def test_sketches_estimate_distance_and_see_a_swap_of_two_rows():
+    generator = torch.Generator().manual_seed(0)
+    one = torch.randn(700, 3000, generator=generator)
+    for other in (one + 0.01 * torch.randn(one.shape, generator=generator), one[[1, 0, *range(2, 700)]]):
+        estimate = (torch.tensor(sketch(one, 16)[1]) - torch.tensor(sketch(other, 16)[1])).square().mean().sqrt()
+        assert 0.5 < estimate / (one - other).norm() < 2
+    assert sketch(one.relu().to_sparse(), 16)[1] == pytest.approx(sketch(one.relu(), 16)[1])
