@@ -1,5 +1,8 @@
 """On real torch: whether a rewrite's gradients are told right from wrong."""
 
+import gc
+from functools import partial
+
 import msgspec
 import pytest
 import torch
@@ -91,6 +94,51 @@ def test_a_wrong_backward_differs_and_names_only_the_parameters_behind_it(captur
 def test_runs_with_other_weights_or_batches_cannot_be_compared(capture, variant, cause):
     check = compare_gradients(capture(), capture(**variant))
     assert (check.verdict, cause in check.reason) == ("unknown", True)
+
+
+def reported(tmp_path, work):
+    torch.manual_seed(0)
+    with backspan.profile(tmp_path / "run.backspan") as profile:
+        work()
+        profile.step()
+    gc.collect()
+    return profile.report()
+
+
+def test_each_of_a_gans_optimizers_has_its_own_pass(tmp_path):
+    def gan(through):
+        maker, critic = nn.Linear(2, 2), nn.Linear(2, 1)
+        optimizers = [torch.optim.SGD(one.parameters(), lr=0.1) for one in (critic, maker)]
+        for optimizer, prepare in zip(optimizers, (torch.detach, through), strict=True):
+            optimizer.zero_grad()
+            critic(prepare(maker(torch.ones(2)))).sum().backward()
+            optimizer.step()
+
+    check = compare_gradients(*(reported(tmp_path, partial(gan, through)) for through in (torch.clone, Off.apply)))
+    assert {one.name for one in check.differing} == {"maker.weight", "maker.bias"}
+
+
+def test_a_derivative_that_is_differentiated_again_is_not_the_steps_gradient(tmp_path):
+    def penalty(through):
+        weight, x = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+        (slope,) = torch.autograd.grad((weight * x).sin().sum(), x, create_graph=True)
+        torch.autograd.grad(through(slope).sum(), weight)
+
+    check = compare_gradients(*(reported(tmp_path, partial(penalty, through)) for through in (torch.clone, Off.apply)))
+    assert [one.name for one in check.differing] == ["weight"]
+
+
+def test_accumulation_needs_no_optimizer_and_fused_parameters_are_unknown(tmp_path):
+    def train(parts, pieces=1):
+        bias, weights = (
+            torch.ones(4, requires_grad=True),
+            [one.clone().requires_grad_() for one in torch.ones(4).chunk(pieces)],
+        )
+        for batch in torch.arange(8.0).view(2, 4).chunk(parts):
+            (batch * torch.cat(weights) + bias).square().sum().backward()
+
+    whole, halves, split = (reported(tmp_path, partial(train, *args)) for args in ([1], [2], [1, 2]))
+    assert (compare_gradients(whole, halves).verdict, compare_gradients(whole, split).verdict) == ("match", "unknown")
 
 
 def test_sketches_estimate_distance_and_see_a_swap_of_two_rows():

@@ -67,6 +67,12 @@ def test_single_runs_cannot_tell_a_tenth_apart_until_the_series_has_a_history():
     assert (judge(base, new, quiet).verdict, judge(base, base, quiet).verdict) == ("slower", "no_change")
 
 
+def test_a_cost_that_only_every_fourth_step_pays_is_found_and_one_hiccup_is_not():
+    steady = run_of([[20] * 20] * 5)
+    assert judge(steady, run_of([[20, 20, 20, 140] * 5] * 5)).verdict == "slower"
+    assert judge(steady, run_of([[20] * 19 + [900]] * 5)).verdict == "no_change"
+
+
 def test_among_many_noisy_rows_only_the_one_that_changed_is_significant():
     chance, wrong, found = np.random.default_rng(0), 0, 0
     for _ in range(40):
@@ -126,7 +132,8 @@ def test_a_flat_series_with_an_outlier_has_no_change_point(length):
     assert not any(find_change_points(series(seed, length)) for seed in range(50))
 
 
-def test_a_series_noise_leaves_out_its_steps():
+def test_a_series_noise_leaves_out_its_steps_and_outliers():
     values = (100 * np.exp(np.random.default_rng(0).normal(0, 0.03, 80) + (np.arange(80) > 30))).tolist()
     assert noise_of(values).sigma == pytest.approx(0.03, rel=0.2)
+    assert noise_of([*values[:5], 300, *values[5:9]]).sigma < 0.05
     assert noise_of(values[:7]) is None

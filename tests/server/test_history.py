@@ -58,7 +58,7 @@ def test_a_line_is_followed_when_code_above_it_is_added(service, run_file):
         assert [point["value"] for point in points] == [row["backward_us"]] * 2
     comparison = service.anyone.get("/compare", params={"base": first["id"], "new": second["id"]}).json()
     assert {(one["line"] - one["base_line"], one["delta_us"]) for one in comparison["lines"]} == {(2, 0)}
-    assert comparison["warnings"] == [warning for warning in comparison["warnings"] if "overstate" in warning]
+    assert not any("differ" in warning for warning in comparison["warnings"])
 
 
 def test_single_stored_runs_are_judged_by_their_series_noise(service, runs):

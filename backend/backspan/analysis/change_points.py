@@ -34,7 +34,7 @@ def noise_of(values: list[float]) -> Noise | None:
     """None where there are too few to tell."""
     if len(values) < _FEWEST_FOR_NOISE:
         return None
-    logs = np.log(values)
+    logs, _ = _cleaned_logs(values)
     edges = [0, *(point.index for point in find_change_points(values)), len(values)]
     squares = sum(float(np.var(logs[start:end])) * (end - start) for start, end in pairwise(edges))
     freedom = len(values) - len(edges) + 1
@@ -45,10 +45,7 @@ def find_change_points(values: list[float]) -> list[ChangePoint]:
     """`values` are positive. A level must last for two of them, so a lone outlier is no change."""
     if len(values) < 3 * _SHORTEST:
         return []
-    logs = np.log(values)
-    # Differences of neighbours are nearly blind to steps, and their median to outliers.
-    sigma = max(float(np.median(np.abs(np.diff(logs)))) / 0.954, _LEAST_SIGMA)
-    logs = _without_spikes(logs, sigma)
+    logs, sigma = _cleaned_logs(values)
     edges = _partition(logs / sigma, 3 * math.log(len(logs)))
     while len(edges) > 2:
         chances = [_chance(logs, edges, place) for place in range(1, len(edges) - 1)]
@@ -59,9 +56,12 @@ def find_change_points(values: list[float]) -> list[ChangePoint]:
     return [ChangePoint(index, *pair) for index, pair in zip(edges[1:], pairwise(levels), strict=False)]
 
 
-def _without_spikes(logs: _Floats, sigma: float) -> _Floats:
-    """The worst first, since a spike makes its neighbours look like spikes too."""
-    logs = logs.copy()
+def _cleaned_logs(values: list[float]) -> tuple[_Floats, float]:
+    """The logarithms with their lone spikes levelled, and their scatter."""
+    logs = np.log(values)
+    # Differences of neighbours are nearly blind to steps, and their median to outliers.
+    sigma = max(float(np.median(np.abs(np.diff(logs)))) / 0.954, _LEAST_SIGMA)
+    # The worst first, since a spike makes its neighbours look like spikes too.
     for _ in logs:
         padded = np.concatenate([logs[2:3], logs, logs[-3:-2]])
         middle = np.median([padded[:-2], logs, padded[2:]], axis=0)
@@ -69,7 +69,7 @@ def _without_spikes(logs: _Floats, sigma: float) -> _Floats:
         if abs(logs[worst] - middle[worst]) <= 5 * sigma:
             break
         logs[worst] = middle[worst]
-    return logs
+    return logs, sigma
 
 
 def _partition(values: _Floats, penalty: float) -> list[int]:

@@ -182,8 +182,8 @@ class KernelRow:
     us: float
     forward_us: float
     backward_us: float
-    steps_us: list[float]
-    backward_steps_us: list[float]
+    steps_us: list[float] = field(default_factory=list)
+    backward_steps_us: list[float] = field(default_factory=list)
 
 
 @dataclass

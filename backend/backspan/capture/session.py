@@ -111,8 +111,11 @@ class Session:
 
     @never_compiled
     def signal(self, kind: SignalKind, key: Hashable, graph: weakref.ref[object] | None = None) -> None:
-        if kind in ("optimizer", "step") and self._gradients.fingerprint:
+        if kind == "step" and self._gradients.fingerprint:
             self._gradients.finish()
+        elif kind == "optimizer" and self._gradients.fingerprint and self._gradients.is_open:
+            with _unseen():
+                self._gradients.optimizer_stepped()
         rhythm = self._rhythm
         weaker = rhythm is not None and STRENGTH[kind] < STRENGTH[rhythm.kind]
         if weaker or self._watch.nested or _capturing_cuda_graph():

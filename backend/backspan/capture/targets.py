@@ -70,10 +70,18 @@ def _run_workload(module: ModuleType, target: Target, end_step: Callable[[], Non
         if not outputs:
             raise InputError(f"The result of the function from {target.text} does not depend on its arguments.")
         if [weight.shape for weight in weights] != [output.shape for output in outputs]:
-            weights = [torch.ones_like(output) for output in outputs]
+            weights = [_weights_for(output) for output in outputs]
         torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
         del outputs
         end_step()
+
+
+def _weights_for(output: Any) -> Any:
+    """Fixed, and not all ones: those would hide a backward that ignores them, and make a softmax's gradient zero."""
+    import torch
+
+    drawn = torch.rand(output.shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu")
+    return torch.ones_like(output).mul_((drawn + 0.25).to(output.device))
 
 
 def _float_tensors(value: Any) -> list[Any]:

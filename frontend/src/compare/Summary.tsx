@@ -60,7 +60,7 @@ export function Summary({ comparison }: { comparison: Comparison }) {
           {comparison.gradients_reason}{" "}
           {differing.slice(0, NAMED_GRADIENTS).map(({ name, error }) => (
             <span key={name} className="role">
-              <code>{name}</code> {error === null ? "not finite" : `by ${error.toPrecision(2)}`}
+              <code>{name}</code>: {error === null ? "not finite" : `off by ${error.toPrecision(2)}`}
             </span>
           ))}
           {differing.length > NAMED_GRADIENTS && `and ${differing.length - NAMED_GRADIENTS} more`}

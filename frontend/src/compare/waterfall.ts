@@ -4,7 +4,15 @@ import { themeValue } from "../ui/theme";
 import { breakdown, type Comparison, signed, tone } from "./words";
 
 const MOST_BARS = 7;
-const LONGEST_NAME = 24;
+const WIDTH = 15;
+
+/** In at most two lines. The end of a name, where a line's number is, tells more than its middle. */
+function wrapped(name: string): string[] {
+  if (name.length <= WIDTH) return [name];
+  const cut = name.slice(0, WIDTH + 1).lastIndexOf(" ") + 1 || WIDTH;
+  const rest = name.slice(cut);
+  return [name.slice(0, cut), rest.length > WIDTH ? `…${rest.slice(1 - WIDTH)}` : rest];
+}
 
 /** From BASE's profiled step to NEW's, by way of the largest changes. */
 export function waterfall(comparison: Comparison): Plot {
@@ -37,9 +45,6 @@ export function waterfall(comparison: Comparison): Plot {
         x: places,
         y: bars.map(({ us }) => us / unitUs),
         base: bars.map(({ fromUs }) => fromUs / unitUs),
-        text: bars.map(({ text }) => text),
-        textposition: "outside",
-        cliponaxis: false,
         hovertext: bars.map(({ name, text }) => `${asText(name)}: ${text}`),
         hoverinfo: "text",
         marker: { color: bars.map(({ colour }) => themeValue(colour)) },
@@ -47,12 +52,10 @@ export function waterfall(comparison: Comparison): Plot {
     ],
     layout: {
       hovermode: "closest",
-      margin: { t: 24 },
       xaxis: {
         tickvals: places,
-        ticktext: bars.map(({ name }) =>
-          asText(name.length > LONGEST_NAME ? `${name.slice(0, LONGEST_NAME)}…` : name).replace(/ (?=.{6})/, "<br>"),
-        ),
+        tickangle: 0,
+        ticktext: bars.map(({ name, text }) => [`<b>${text}</b>`, ...wrapped(name).map(asText)].join("<br>")),
       },
       yaxis: { ticksuffix: ` ${unit}` },
     },

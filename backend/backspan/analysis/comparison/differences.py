@@ -1,5 +1,7 @@
 """What, besides the code, differs between two runs."""
 
+import statistics
+import textwrap
 from collections import defaultdict
 
 from backspan.analysis.comparison.line_identity import Place
@@ -8,6 +10,7 @@ from backspan.analysis.schema import Report
 _VERSIONS = {"torch": "torch", "cuda": "CUDA", "rocm": "ROCm", "python": "Python"}
 _FLAGS = {"shapes and FLOPs": "record_shapes", "memory": "profile_memory", "functions": "with_stack"}
 _MOST_OVERHEAD = 2
+_MOST_UNEVEN = 1.5
 
 
 def find_differences(base: Report, new: Report, places: dict[Place, Place]) -> list[str]:
@@ -34,6 +37,13 @@ def find_differences(base: Report, new: Report, places: dict[Place, Place]) -> l
     for title, report in (("BASE", base), ("NEW", new)):
         warnings += [f"{title}: {text}" for text in report.warnings if _bears_on_a_comparison(text)]
         steps = report.steps
+        timed_us = steps.unprofiled_us or steps.each_us
+        if statistics.fmean(timed_us) > _MOST_UNEVEN * statistics.median(timed_us):
+            slowest = max(timed_us) / max(statistics.median(timed_us), 1e-3)
+            warnings.append(
+                f"{title}'s steps are uneven: the slowest took {slowest:.1f} times the median. "
+                "Time more steps, to tell a hiccup from a cost that recurs."
+            )
         if steps.unprofiled_median_us and steps.median_us > _MOST_OVERHEAD * steps.unprofiled_median_us:
             warnings.append(
                 f"{title}'s profiled steps took {steps.median_us / steps.unprofiled_median_us:.1f} times as long as "
@@ -68,5 +78,6 @@ def _shapes(base: Report, new: Report, places: dict[Place, Place]) -> list[str]:
     if not changed:
         return []
     (_, op), ours, theirs = changed[0]
+    one, other = (textwrap.shorten(shapes[0], 70, placeholder=" …") for shapes in (ours, theirs))
     others = f", and of {len(changed) - 1} more" if len(changed) > 1 else ""
-    return [f"The input shapes of {op} differ{others}: {ours[0]} in BASE, {theirs[0]} in NEW."]
+    return [f"The input shapes of {op} differ{others}: {one} in BASE, {other} in NEW."]

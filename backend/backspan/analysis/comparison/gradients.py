@@ -9,6 +9,7 @@ from backspan.fingerprint import Fingerprint, TensorPrint
 # By the lowest precision in either graph: the error that a gradient may have relative to itself, and relative to a
 # typical gradient. The second is for those that are zero but for rounding, as a bias before a batch norm has.
 _TOLERANCES = {"bfloat16": (6e-2, 2e-2), "float16": (1e-2, 3e-3), "float32": (2e-3, 3e-5), "float64": (1e-7, 1e-10)}
+_OTHER_LOSS = "The loss differs too, so the forward pass changed, or its batch or dropout did."
 _Pair = tuple[TensorPrint, TensorPrint]
 
 
@@ -26,14 +27,7 @@ def compare_gradients(base: Report, new: Report) -> GradientCheck:
         return _unknown("The first step's gradients are not finite in either run.")
     differing = _differing(pairs, *_TOLERANCES[precision])
     if not differing:
-        if not any(one.norm for one, _ in pairs):
-            return _unknown("The first step's gradients are all zero, which shows nothing.")
-        apart = len(ours.tensors) + len(theirs.tensors) - 2 * len(pairs)
-        reason = f"All {len(pairs)} gradients" if len(pairs) > 1 else "The gradient"
-        reason += (
-            f" of the first step agree{'s' * (len(pairs) == 1)} within {tolerance:g}, the tolerance for {precision}."
-        )
-        return GradientCheck("match", reason + (f" {apart} more are in only one run." if apart else ""), [])
+        return _agreement(ours, theirs, pairs, f"within {tolerance:g}, the tolerance for {precision}")
     same_loss = (
         ours.loss is not None
         and theirs.loss is not None
@@ -41,11 +35,34 @@ def compare_gradients(base: Report, new: Report) -> GradientCheck:
     )
     if excuse := _excuse(base, new, ours, theirs, pairs, same_loss, tolerance):
         return _unknown(excuse)
-    cause = "The loss is the same, so look at the backward pass." if same_loss else "The loss differs too."
+    cause = "The loss is the same, so look at the backward pass." if same_loss else _OTHER_LOSS
     count = f"{len(differing)} of {len(pairs)} gradients of the first step differ"
     return GradientCheck(
         "differ", f"{count} by more than {tolerance:g}, the tolerance for {precision}. {cause}", differing
     )
+
+
+def _agreement(ours: Fingerprint, theirs: Fingerprint, pairs: list[_Pair], within: str) -> GradientCheck:
+    """No pair differs. That is a match only if the pairs are enough to show one."""
+    paired = {id(one) for pair in pairs for one in pair}
+    gone, come = ([one.name for one in side.tensors if id(one) not in paired] for side in (ours, theirs))
+    zero = [other.name for one, other in pairs if not one.norm and not other.norm]
+    shown = len(pairs) - len(zero)
+    if gone and come:
+        return _unknown(f"BASE has {_listed(gone)} where NEW has {_listed(come)}. The other gradients agree.")
+    if shown <= len(zero):
+        return _unknown(f"The first step's gradients of {_listed(zero)} are zero in both runs, which shows nothing.")
+    reason = f"All {shown} gradients of the first step agree" if shown > 1 else "The first step's gradient agrees"
+    notes = [
+        f" {what}: {_listed(names)}."
+        for what, names in (("Zero in both", zero), ("In one run only", gone + come))
+        if names
+    ]
+    return GradientCheck("match", f"{reason} {within}.{''.join(notes)}", [])
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _unknown(reason: str) -> GradientCheck:

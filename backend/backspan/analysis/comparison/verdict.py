@@ -13,6 +13,7 @@ from backspan.repeats import DEFAULT_REPEATS, MAX_REPEATS
 # An interval must clear 1 by this much for a change, and lie within that much of it for none.
 _LEAST_CHANGE = 0.01
 _NO_CHANGE = 0.05
+_MOST_DISAGREEMENT = 0.2
 
 
 @dataclass
@@ -33,8 +34,23 @@ def are_paired(base: Report, new: Report) -> bool:
 
 
 def judge(base: Report, new: Report, noise: Noise | None = None) -> Judgement:
+    """By median steps, unless a cost that only some steps pay, which a median misses, tells another story."""
+    usual, overall = (_judge(base, new, noise, by_mean) for by_mean in (False, True))
+    if usual.verdict == overall.verdict or abs(math.log(overall.ratio / usual.ratio)) < _MOST_DISAGREEMENT:
+        return usual
+    if overall.verdict == "inconclusive" and (
+        usual.verdict == "inconclusive" or (usual.verdict != "no_change" and (overall.ratio > 1) == (usual.ratio > 1))
+    ):
+        return usual
+    overall.method += (
+        f" Some steps cost much more than the rest, so means are compared; medians give {usual.ratio:#.3g}."
+    )
+    return overall
+
+
+def _judge(base: Report, new: Report, noise: Noise | None, by_mean: bool) -> Judgement:
     is_unprofiled = bool(base.steps.unprofiled_us and new.steps.unprofiled_us)
-    samples = [_log_steps(report, is_unprofiled) for report in (base, new)]
+    samples = [_log_steps(report, is_unprofiled, by_mean) for report in (base, new)]
     found = estimate(samples[0], samples[1], are_paired(base, new), noise)
     change, margin = float(found.difference[0]), min(float(found.margin[0]), 20)
     low, high = math.exp(change - margin), math.exp(change + margin)
@@ -52,14 +68,20 @@ def judge(base: Report, new: Report, noise: Noise | None = None) -> Judgement:
     return Judgement(verdict, math.exp(change), (low, high), is_unprofiled, base_us, new_us, found, method, advice)
 
 
-def _log_steps(report: Report, is_unprofiled: bool) -> Sample:
+def _log_steps(report: Report, is_unprofiled: bool, by_mean: bool) -> Sample:
     steps = report.steps
     parts = (
         by_process(steps.unprofiled_us, steps.unprofiled_by_process)
         if is_unprofiled
         else by_process(steps.each_us, steps.by_process)
     )
-    logs = [np.log(np.maximum(part, 1e-3)) for part in parts]
+    parts = [np.maximum(part, 1e-3) for part in parts]
+    if by_mean:
+        # Each process's slowest step is left out, as one hiccup is no pattern.
+        parts = [np.sort(part)[: max(len(part) - 1, 1)] for part in parts]
+        variance = parts[0].var() / len(parts[0]) / parts[0].mean() ** 2
+        return Sample(np.log([[part.mean() for part in parts]]), np.array([variance]), np.ones(1))
+    logs = [np.log(part) for part in parts]
     # The error of a median, from the steps' median distance to it.
     error = 1.253 * 1.483 * np.median(np.abs(logs[0] - np.median(logs[0]))) / math.sqrt(len(logs[0]))
     return Sample(np.array([[np.median(part) for part in logs]]), np.array([error**2]), np.ones(1))

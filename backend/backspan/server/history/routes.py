@@ -25,6 +25,8 @@ from backspan.server.services import Shared
 router = router_for(member, "history")
 _MOST_SERIES = 200
 _RECENT = 30
+# A step up stays among the open regressions for this many runs.
+_REMEMBERED = 1000
 
 
 @router.get("/compare", response_model=Comparison)
@@ -122,8 +124,9 @@ def get_project(services: Shared, name: str) -> schemas.ProjectHistory:
         )
         every = session.execute(query.group_by(Run.name, Run.hardware).order_by(func.max(Run.created_at).desc())).all()
         for series_name, hardware, count in every[:_MOST_SERIES]:
-            window = latest_runs(session, key := SeriesKey(project_id, series_name, hardware))
-            points = window.steps()
+            window = latest_runs(session, key := SeriesKey(project_id, series_name, hardware), limit=_REMEMBERED)
+            if not (points := window.steps()):
+                continue
             regressions += open_regressions(session, key, window)
             summaries.append(
                 schemas.SeriesSummary(

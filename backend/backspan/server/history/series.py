@@ -14,6 +14,7 @@ from backspan.server.runs.tables import Run
 
 WINDOW = 100
 ALL_BRANCHES = "*"
+_TRUNKS = ("main", "master")
 _COLUMNS = (
     Run.id,
     Run.created_at,
@@ -70,9 +71,14 @@ def latest_runs(session: Session, key: SeriesKey, branch: str | None = None, lim
     # A run that is not ready has no step time. Asking for that keeps the database on the series' index.
     query = select(*_COLUMNS).where(*key.conditions, Run.step_us.is_not(None)).order_by(Run.created_at.desc())
     runs = session.execute(query.limit(limit + 1)).all()
-    branches = [name for name, _ in Counter(run.git_branch for run in runs if run.git_branch).most_common()]
-    branch = branch or next((name for name in ("main", "master", *branches) if name in branches), None)
-    if branch not in (None, ALL_BRANCHES) and branches != [branch]:
+    branches: list[Any] = [name for name, _ in Counter(run.git_branch for run in runs if run.git_branch).most_common()]
+    if branches and not set(_TRUNKS) & set(branches):
+        # Pull requests may have crowded it out of the latest runs.
+        branches[:0] = session.scalars(
+            select(Run.git_branch).where(*key.conditions, Run.git_branch.in_(_TRUNKS)).limit(1)
+        )
+    branch = branch or next((name for name in (*_TRUNKS, *branches) if name in branches), None)
+    if branch not in (None, ALL_BRANCHES) and any(run.git_branch not in (branch, None) for run in runs):
         runs = session.execute(
             query.where(or_(Run.git_branch == branch, Run.git_branch.is_(None))).limit(limit + 1)
         ).all()
@@ -98,5 +104,5 @@ def shifts(points: list[Point]) -> list[Shift]:
 
 def series_noise(window: Window, without: tuple[str | None, ...]) -> Noise | None:
     """The runs that are being compared are left out, or a real change between them would pass for noise."""
-    alone = {run.id for run in window.runs if run.processes == 1}.difference(without)
+    alone = {run.id for run in window.runs[-WINDOW:] if run.processes == 1}.difference(without)
     return noise_of([one.value for one in window.steps() if one.value and one.run_id in alone])
