@@ -91,7 +91,7 @@ def single_verdicts(folder: Path, name: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--planted", type=int, default=20)
-    parser.add_argument("--same", type=int, default=40)
+    parser.add_argument("--same", type=int, default=20)
     parser.add_argument("--options", default="--together --baseline 100", help="for backspan run")
     parser.add_argument("--keep", type=Path, help="write the run files here, or use those that are")
     options = parser.parse_args()

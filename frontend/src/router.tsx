@@ -7,14 +7,12 @@ import {
   lazyRouteComponent,
   retainSearchParams,
 } from "@tanstack/react-router";
-import { JobsPage } from "./jobs/JobsPage";
 import { Overview } from "./report/Overview";
 import { SelfTimesPage } from "./report/SelfTimesPage";
 import { TablePage } from "./report/TablePage";
 import { RunPage } from "./runs/RunPage";
 import { RunsPage } from "./runs/RunsPage";
 import { Shell } from "./shell/Shell";
-import { TimelinePage } from "./timeline/TimelinePage";
 import { Empty } from "./ui/states";
 
 function search<Text extends string, Count extends string>(texts: Text[], counts: Count[]) {
@@ -39,7 +37,7 @@ const runs = createRoute({
 const jobs = createRoute({
   getParentRoute: () => root,
   path: "/jobs",
-  component: JobsPage,
+  component: lazyRouteComponent(() => import("./jobs/JobsPage"), "JobsPage"),
   validateSearch: search(["q", "project", "status"], ["page"]),
 });
 const newJob = createRoute({
@@ -89,7 +87,7 @@ const source = createRoute({
 const timeline = createRoute({
   getParentRoute: () => run,
   path: "timeline",
-  component: TimelinePage,
+  component: lazyRouteComponent(() => import("./timeline/TimelinePage"), "TimelinePage"),
   validateSearch: search([], ["from", "to"]),
 });
 const inRun = { getParentRoute: () => run };

@@ -1,9 +1,12 @@
 """The commands that need no server."""
 
+import contextlib
+import gc
 import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -105,9 +108,10 @@ def report(
     """Print the report of a run file, a trace, or the traces of several ranks. Needs no server and no torch."""
     # No linear algebra is done, and the threads that NumPy would start for it spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from backspan.cli.render import print_reports
-    from backspan.importers import declared_ranks
-    from backspan.reading import of_rank
+    with _importing():
+        from backspan.cli.render import print_reports
+        from backspan.importers import declared_ranks
+        from backspan.reading import of_rank
 
     ranks = declared_ranks(files) if one_run is None else None
     if len(files) == 1 or not (one_run or ranks):
@@ -117,6 +121,17 @@ def report(
     # Several files give a list in JSON, unless one run or one rank is asked for.
     shown = ranks if ranks and as_json and rank is None else [rank]
     print_reports([(_title(files), of_rank(reports, one)) for one in shown], as_json)
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Modules are never garbage, so the collector need not look at them, now or at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _title(paths: list[Path]) -> str:

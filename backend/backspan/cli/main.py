@@ -1,6 +1,8 @@
 """Gathers the commands, and turns bad input into exit status 2."""
 
+import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -36,8 +38,19 @@ def _root(
 
 
 def main() -> None:
+    command, *words = sys.argv[1:] or [""]
+    files = [word for word in words if word != "--json"]
     try:
-        app()
+        if command == "report" and files and not any(word.startswith("-") for word in files):
+            # Building the parser takes as long as reading 15 MB of a trace, and there is nothing here to parse.
+            local.report(list(map(Path, files)), as_json="--json" in words)
+        else:
+            app()
     except InputError as error:
         print(f"backspan: {error}", file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from backspan.importers import chrome_events
-from backspan.recording import NONE, Args, Ints, Kind, Lane
+from backspan.recording import NONE, Args, Ints, Kind, Lane, unset
 from backspan.run_format import LOADER_FETCH_PREFIX
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -105,7 +105,8 @@ class Vocabulary:
         return Meanings(*np.frombuffer(self._meanings, np.int32).reshape(-1, len(Meanings._fields))[identity].T)
 
     def shape_column(self, args: list[chrome_events.Args]) -> Ints:
-        return self._raw_shapes.column([bytes(one.dims) for one in args], len(args))
+        dims = [one.dims for one in args]
+        return self._raw_shapes.column(map(bytes, dims), len(args)) if any(dims) else unset(len(args))
 
     def args_index(self, args: chrome_events.Args) -> int:
         raw = (

@@ -19,6 +19,8 @@ from backspan.importers.vocabulary import FRAME, Form, Meanings, Vocabulary
 from backspan.recording import NONE, Allocations, Events, Flows, Frames, Ints, Mask, all_unknown, pick, unset
 
 _NO_ARGS = Args()
+# A third of a GPU trace, and they say no more than correlation ids do.
+_LAUNCH_ARROWS = frozenset(("ac2g", "async_cpu_to_gpu", "async"))
 _LARGEST_BYTES = 2**50
 _FROM_ARGS = ("sequence", "forward_thread", "correlation")
 _INDEXES = dict.fromkeys(("name", "lane"), np.int32)
@@ -96,6 +98,7 @@ class _Collector:
         )
 
     def add(self, batch: list[Event[Any]]) -> None:
+        batch = [event for event in batch if event.cat not in _LAUNCH_ARROWS]
         meanings = self._vocabulary.meanings(batch)
         for forms, add in (
             ((Form.SPAN, Form.SPAN), self._add_spans),
@@ -106,7 +109,10 @@ class _Collector:
         ):
             rows = np.flatnonzero((meanings.form == forms[0]) | (meanings.form == forms[1]))
             if len(rows):
-                add([batch[row] for row in rows.tolist()], Meanings(*(column[rows] for column in meanings)))
+                add(
+                    batch if len(rows) == len(batch) else [batch[row] for row in rows.tolist()],
+                    Meanings(*(column[rows] for column in meanings)),
+                )
 
     def _columns(self, events: list[Event[Any]], meanings: Meanings) -> dict[str, Any]:
         args = [event.args or _NO_ARGS for event in events]
@@ -115,7 +121,7 @@ class _Collector:
             times.to_ns([event.dur for event in events]),
         )
         kept_args = unset(len(args))
-        rows = np.flatnonzero(meanings.needs_args | np.array([bool(one.stack) for one in args]))
+        rows = np.flatnonzero(meanings.needs_args | np.fromiter([one.stack for one in args], np.bool_, len(args)))
         kept_args[rows] = [self._vocabulary.args_index(args[row]) for row in rows.tolist()]
         return {
             **meanings._asdict(),
