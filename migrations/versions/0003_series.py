@@ -16,9 +16,5 @@ def upgrade() -> None:
     op.create_index("ix_runs_series", "runs", ["project_id", "name", "hardware", "created_at"])
     op.create_index("ix_runs_baseline", "runs", ["is_baseline", "project_id", "name", "hardware"])
     op.add_column("jobs", sa.Column("git_branch", sa.String(), nullable=True))
-    # Alembic would rebuild the table on SQLite, and dropping the old one would delete the jobs' logs.
-    op.execute(
-        "ALTER TABLE jobs ADD COLUMN base_run_id VARCHAR "
-        "CONSTRAINT fk_jobs_base_run_id REFERENCES runs (id) ON DELETE SET NULL"
-    )
+    op.add_column("jobs", sa.Column("base_run_id", sa.String(), nullable=True))
     op.create_index("ix_jobs_base_run_id", "jobs", ["base_run_id"])

@@ -35,8 +35,9 @@ class Job(Base):
     error: Mapped[str | None]
     traceback: Mapped[str | None]
     run_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id", ondelete="SET NULL"), index=True)
-    # The run of the variant that it ran against.
-    base_run_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id", ondelete="SET NULL"), index=True)
+    # The run of the variant that it ran against. No foreign key: to add one SQLite would rebuild the table, and
+    # dropping the old one would delete the jobs' logs.
+    base_run_id: Mapped[str | None] = mapped_column(index=True)
     created_at: Mapped[datetime] = mapped_column(default=now, index=True)
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]

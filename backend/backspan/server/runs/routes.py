@@ -5,11 +5,12 @@ from typing import Annotated
 
 from fastapi import Header, HTTPException, Query, Request
 from fastapi.responses import FileResponse
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
 from backspan.importers.suffix import suffix_of
 from backspan.server.auth.access import member, router_for
 from backspan.server.fields import Created, Limit, Offset, Page
+from backspan.server.jobs.tables import Job
 from backspan.server.listing import has_words, page_of
 from backspan.server.projects import Project, project_named
 from backspan.server.runs import schemas
@@ -104,6 +105,7 @@ def edit_run(services: Shared, run_id: str, changes: schemas.RunChanges) -> sche
 def delete_run(services: Shared, run_id: str) -> None:
     with services.database.write() as session:
         session.delete(find_run(session, run_id))
+        session.execute(update(Job).where(Job.base_run_id == run_id).values(base_run_id=None))
     services.blobs.delete_run(run_id)
 
 
