@@ -83,10 +83,9 @@ class profile:
 
     def report(self) -> Report:
         """Analyse the run file: the same report as `backspan report --json`, as dataclasses."""
-        from backspan.analysis.report import build_report
-        from backspan.importers import load
+        from backspan.reading import report
 
         if self.path is None:
             problem = self._session.problem if self._session else None
             raise InputError(f"No run file has been written. {problem or 'Call report() after the block.'}")
-        return build_report(load(self.path))
+        return report(self.path)

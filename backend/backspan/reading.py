@@ -55,7 +55,7 @@ def read_reports(
                 _read_rank(one, part_of(progress, index * width, width), None if index else on_rank)
                 for index, one in enumerate(processes)
             ]
-            return [_pooled(read)]
+            return [pool([one.report for one in read], [one.numbered_backward_us for one in read])]
         done_bytes, all_bytes = 0, max(sum(rank.size_bytes for rank in run.ranks), 1)
         for rank in run.ranks:
             try:
@@ -75,10 +75,6 @@ def read_reports(
     (result,) = results.values()
     result.report.warnings[:0] = warnings
     return [result.report]
-
-
-def _pooled(results: list[RankResult]) -> Report:
-    return pool([result.report for result in results], [result.numbered_backward_us for result in results])
 
 
 def of_rank(reports: list[Report], rank: int | None) -> Report:

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Parameter
+from torch.nn import Parameter
 
 from backspan.capture.graph import nodes_behind
-from backspan.capture.labels import Labels
+from backspan.capture.labels import Labels, outermost_modules
 from backspan.capture.sketch import sketch
 from backspan.fingerprint import SUMS
 
@@ -158,10 +158,8 @@ def _names(everything: list[Any], frame: FrameType | None) -> dict[int, str]:
                     value.items() if isinstance(value, dict) else enumerate(value), _MOST_TENSORS
                 ):
                     variables.setdefault(id(item), f"{name}[{key!a}]")
-    modules = [item for item in everything if issubclass(type(item), Module) and "_modules" in vars(item)]
-    contained = {id(child) for module in modules for child in module.children()}
     names: dict[int, str] = {}
-    for root in (module for module in modules if id(module) not in contained):
+    for root in outermost_modules(everything):
         for path, parameter in root.named_parameters(prefix=variables.get(id(root), type(root).__name__)):
             names.setdefault(id(parameter), path.replace("._orig_mod.", "."))
     return {**variables, **names}

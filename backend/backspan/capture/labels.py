@@ -4,7 +4,7 @@ import gc
 from collections import Counter
 from dataclasses import dataclass
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch.nn import Module
 
@@ -65,11 +65,16 @@ class Labels:
         return names
 
 
+def outermost_modules(objects: list[Any]) -> list[Module]:
+    """The modules among the objects that no other contains."""
+    modules = [item for item in objects if issubclass(type(item), Module) and "_modules" in vars(item)]
+    contained = {id(child) for module in modules for child in module.children()}
+    return [module for module in modules if id(module) not in contained]
+
+
 def _trees() -> list[tuple[Module, list[tuple[str, Module]]]]:
-    """Every module that no other contains, with its members, largest first."""
-    everything = [item for item in gc.get_objects() if issubclass(type(item), Module) and "_modules" in vars(item)]
-    contained = {id(child) for module in everything for child in module.children()}
-    trees = [(root, list(root.named_modules())) for root in everything if id(root) not in contained]
+    """Every outermost module with its members, largest first."""
+    trees = [(root, list(root.named_modules())) for root in outermost_modules(gc.get_objects())]
     return sorted(trees, key=lambda tree: -len(tree[1]))
 
 

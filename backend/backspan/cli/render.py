@@ -20,10 +20,9 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool) -> None:
     """As JSON, one report is an object and several are a list."""
     if as_json:
         documents = [report for _, report in reports]
-        sys.stdout.buffer.write(msgspec.json.encode(documents[0] if len(documents) == 1 else documents) + b"\n")
-        sys.stdout.flush()
+        print_json(documents[0] if len(documents) == 1 else documents)
         return
-    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
+    console = plain_console()
     for title, report in reports:
         console.print()
         console.print(Text(plain(title), "bold"), Text(plain(report.provenance.hardware or ""), "dim"), sep="  ")
@@ -34,8 +33,22 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool) -> None:
         for block in (block for block in blocks if isinstance(block, Text) or block.rows):
             console.print(block)
             console.print()
-        for warning in report.warnings:
-            console.print(Text.assemble(("Warning: ", "yellow"), plain(warning)))
+        print_warnings(console, report.warnings)
+
+
+def print_json(document: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(document) + b"\n")
+    sys.stdout.flush()
+
+
+def plain_console() -> Console:
+    """It reads no markup in what it prints."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
+
+
+def print_warnings(console: Console, warnings: list[str]) -> None:
+    for warning in warnings:
+        console.print(Text.assemble(("Warning: ", "yellow"), plain(warning)))
 
 
 def _headline(report: Report) -> Text:

@@ -1,14 +1,12 @@
 """Prints a comparison in the terminal, or as Markdown."""
 
 import re
-import sys
 
-import msgspec
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from backspan.analysis.comparison.schema import Change, Comparison, Delta, Side
+from backspan.cli.render import plain_console, print_json, print_warnings
 from backspan.cli.units import duration, plain, size
 
 _ROWS = 8
@@ -19,10 +17,9 @@ _COLUMNS = ("change", "forward", "backward", "why")
 
 def print_comparison(comparison: Comparison, as_json: bool) -> None:
     if as_json:
-        sys.stdout.buffer.write(msgspec.json.encode(comparison) + b"\n")
-        sys.stdout.flush()
+        print_json(comparison)
         return
-    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
+    console = plain_console()
     console.print(
         Text.assemble("\n", (_verdict(comparison), _STYLES.get(comparison.verdict, "bold")), f": {_ratio(comparison)}")
     )
@@ -47,8 +44,7 @@ def print_comparison(comparison: Comparison, as_json: bool) -> None:
         console.print()
         console.print(table)
     console.print()
-    for warning in comparison.warnings:
-        console.print(Text.assemble(("Warning: ", "yellow"), plain(warning)))
+    print_warnings(console, comparison.warnings)
 
 
 def as_markdown(comparison: Comparison) -> str:

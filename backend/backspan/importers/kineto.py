@@ -68,14 +68,10 @@ def read_process(sources: list[Source], progress: Progress = no_progress) -> Rec
             _shift(window, window.header.base_time_ns)
             window.warnings = [f"{source.name}: {warning}" for warning in window.warnings]
         twin = _twin(source.name, window, windows, vocabulary)
-        # Correlation ids may start again in each window.
-        window.events.correlation = (
-            np.where(
-                window.events.correlation == NONE, np.int64(NONE), window.events.correlation + np.int64(index << 40)
-            )
-            if index
-            else window.events.correlation
-        )
+        if index:
+            # Correlation ids may start again in each window.
+            ids = window.events.correlation.astype(np.int64)
+            window.events.correlation = np.where(ids == NONE, NONE, ids + (index << 40))
         windows[source.name] = window
         if twin is not None:
             poorer, fuller = sorted((source.name, twin), key=lambda name: len(windows[name].events))

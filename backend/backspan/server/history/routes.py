@@ -1,5 +1,6 @@
 """Comparisons, series, baselines, and a project's regressions."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
@@ -87,9 +88,9 @@ def get_series(
         if not window.runs and not window.branches:
             raise HTTPException(404, f"The project has no run named {name!r} on {hardware or 'unknown hardware'}.")
         runs = [*window.runs, *filter(None, [window.baseline])]
+        values: Mapping[str, float | None]
         if metric == "step":
-            column = "unprofiled_step_us" if window.is_unprofiled else "step_us"
-            values = {run.id: getattr(run, column) for run in runs}
+            values = {run.id: window.step_us(run) for run in runs}
         elif metric == "peak":
             values = {run.id: run.peak_bytes for run in runs}
         elif key:

@@ -1,7 +1,8 @@
-"""The runs of one project, name and hardware. Every query is bounded, however long the series is."""
+"""The runs of one project, name and hardware. Only a window of the latest is ever loaded."""
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import ColumnElement, or_, select
@@ -53,7 +54,7 @@ class Window:
     branches: list[str]
     baseline: Any
 
-    @property
+    @cached_property
     def is_unprofiled(self) -> bool:
         return 2 * sum(run.unprofiled_step_us is not None for run in self.runs) > len(self.runs)
 
@@ -62,8 +63,7 @@ class Window:
         return step_us
 
     def steps(self) -> list[Point]:
-        column = "unprofiled_step_us" if self.is_unprofiled else "step_us"
-        return [point(run, getattr(run, column)) for run in self.runs]
+        return [point(run, self.step_us(run)) for run in self.runs]
 
 
 def latest_runs(session: Session, key: SeriesKey, branch: str | None = None, limit: int = WINDOW) -> Window:
