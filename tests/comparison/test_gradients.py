@@ -79,6 +79,17 @@ def test_a_right_rewrite_matches(capture, variant):
     assert (check.verdict, check.reason[:15]) == ("match", "All 7 gradients")
 
 
+def test_another_models_optimizer_and_a_discarded_scaler_are_no_part_of_the_step(capture):
+    base = capture()
+    other = torch.optim.SGD(nn.Linear(2, 2).parameters())
+    discarded = [torch.amp.GradScaler("cpu")]
+    discarded.append(discarded)
+    gc.collect()
+    del discarded
+    check = compare_gradients(base, capture())
+    assert (check.verdict, check.reason[:15], len(other.param_groups)) == ("match", "All 7 gradients", 1)
+
+
 @pytest.mark.parametrize(
     "forward",
     [lambda model, x: model.body(Off.apply(x)), lambda model, x: model.body(x.detach())],

@@ -66,10 +66,13 @@ class FirstGradients:
     ) -> None:
         """`returned` pairs the inputs of `autograd.grad` with its results; `backward` leaves its own in `.grad`."""
         self._passes += 1
+        if self._passes == 1:
+            # A scaler or a model that earlier code has let go must not be taken for this step's.
+            gc.collect()
         everything = gc.get_objects()
-        optimizers = [item for item in everything if issubclass(type(item), torch.optim.Optimizer)]
-        optimized = [one for it in optimizers for group in getattr(it, "param_groups", ()) for one in group["params"]]
-        gradients = self._gradients(returned, optimized)
+        parameters = [one for module in self._labels.modules.values() for one in module.parameters()]
+        optimizers = _optimized(everything, {*map(id, parameters), *self._leaves})
+        gradients = self._gradients(returned, list(itertools.chain(parameters, *optimizers)))
         self._optimizers = len(optimizers)
         self._continues = _continuation(gradients, bool(returned), len(optimizers))
         names, scale = _names(everything, frame), _loss_scale(everything)
@@ -87,17 +90,23 @@ class FirstGradients:
             "tensors": [row for _, row in self._rows.values()],
         }
 
-    def _gradients(self, returned: list[tuple[Any, Tensor | None]], optimized: list[Tensor]) -> _Gradients:
+    def _gradients(self, returned: list[tuple[Any, Tensor | None]], parameters: list[Tensor]) -> _Gradients:
         if returned:
             return {id(tensor): (tensor, grad) for tensor, grad in returned if isinstance(tensor, Tensor)}
         # A reentrant checkpoint hides its parameters from the graph, and one that is cut off has no gradient.
-        parameters = (one for module in self._labels.modules.values() for one in module.parameters())
         return {
             id(tensor): (tensor, tensor.grad)
-            for tensor in (*parameters, *optimized, *self._leaves.values())
+            for tensor in (*parameters, *self._leaves.values())
             # One that is in the graph and has none was passed over, or a hook has used its gradient up.
             if tensor.requires_grad and tensor.is_leaf and not (tensor.grad is None and id(tensor) in self._leaves)
         }
+
+
+def _optimized(everything: list[Any], in_step: set[int]) -> list[list[Tensor]]:
+    """The parameters of each optimizer that has a part in the step. A notebook may hold others."""
+    optimizers = (item for item in everything if issubclass(type(item), torch.optim.Optimizer))
+    held = ([one for group in getattr(it, "param_groups", ()) for one in group["params"]] for it in optimizers)
+    return [parameters for parameters in held if not in_step.isdisjoint(map(id, parameters))]
 
 
 def _continuation(gradients: _Gradients, were_returned: bool, optimizers: int) -> Callable[[], bool]:
