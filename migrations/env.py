@@ -5,13 +5,12 @@ from pathlib import Path
 from alembic import context
 from sqlalchemy import Connection
 
-import backspan.server.jobs.tables
-import backspan.server.runs.tables  # noqa: F401
-from backspan.server.database import Base, Database
+from backspan.server.database import Database
+from backspan.server.schema import TABLES
 
 
 def migrate(connection: Connection) -> None:
-    context.configure(connection=connection, target_metadata=Base.metadata, render_as_batch=True)
+    context.configure(connection=connection, target_metadata=TABLES, render_as_batch=True)
     with context.begin_transaction():
         context.run_migrations()
 

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.servers import Postgres
 from support.service import Service
+from support.team import Team
 
 settings.register_profile(
     "seeded",
@@ -25,15 +27,35 @@ def isolated(tmp_path_factory):
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("XDG_DATA_HOME", str(home / "data"))
         patch.setenv("OMP_NUM_THREADS", "1")
-        for name in ("BACKSPAN_SERVER", "BACKSPAN_TOKEN", "BACKSPAN_DATA_DIR"):
-            patch.delenv(name, raising=False)
+        for name in [name for name in os.environ if name.startswith(("BACKSPAN_", "AWS_"))]:
+            if name != "BACKSPAN_TRACES":
+                patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 
 
 @pytest.fixture(scope="session")
-def service(isolated, tmp_path_factory):
+def embedded(isolated, tmp_path_factory):
     """One service with a worker, shared by the tests that do not stop it."""
     with Service(tmp_path_factory.mktemp("service")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def service(embedded):
+    return embedded
+
+
+@pytest.fixture(scope="session")
+def postgres(isolated):
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def team(postgres, tmp_path_factory):
+    """The same on PostgreSQL, with Redis, an ingest service and a Celery worker."""
+    with Team(tmp_path_factory.mktemp("team"), postgres) as running:
         yield running
 
 

@@ -24,7 +24,7 @@ class ServerError(InputError):
     @property
     def may_pass(self) -> bool:
         """Whether the same request may succeed later."""
-        return self.status is None or self.status >= 500
+        return self.status is None or self.status == 429 or self.status >= 500
 
 
 class Client:

@@ -18,6 +18,12 @@ def single_file(name: str, text: str) -> bytes:
     return buffer.getvalue()
 
 
+def check_inside(name: str) -> None:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts:
+        raise InputError(f"The path {name!r} points outside the job's folder.")
+
+
 def list_files(content: bytes) -> list[str]:
     """The archive's files. Raises InputError if it is damaged or too large, or would write outside its folder."""
     try:
@@ -26,9 +32,7 @@ def list_files(content: bytes) -> list[str]:
             if len(members) > _MAX_FILES or sum(member.file_size for member in members) > MAX_CODE_BYTES:
                 raise InputError(f"A job takes at most {_MAX_FILES:,} files and {MAX_CODE_BYTES >> 20} MiB.")
             for member in members:
-                path = PurePosixPath(member.filename)
-                if path.is_absolute() or ".." in path.parts:
-                    raise InputError(f"The path {member.filename!r} points outside the job's folder.")
+                check_inside(member.filename)
             if damaged := archive.testzip():
                 raise InputError(f"The archive's {damaged!r} is damaged.")
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError) as error:

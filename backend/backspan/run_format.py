@@ -12,3 +12,5 @@ GRAPH_MAKING_BACKWARD_PASS = "backspan:backward:create_graph"
 # Ranges that torch itself records.
 OPTIMIZER_STEP_PREFIX = "Optimizer.step#"
 LOADER_FETCH_PREFIX = "enumerate(DataLoader)"
+# With its number: a rank that was sent by itself, in the folder or archive that holds the run's ranks.
+PART_PREFIX = "backspan-rank-"

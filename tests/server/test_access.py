@@ -1,13 +1,9 @@
 import stat
 
-import httpx
 import pytest
 
 from backspan.owner_token import token_path
 from support.commands import backspan
-from support.service import Service
-
-PUBLIC = {"/api/v1/health", "/api/v1/access"}
 
 
 def test_submitting_needs_the_token_whatever_the_body(service):
@@ -22,18 +18,6 @@ def test_submitting_needs_the_token_whatever_the_body(service):
 def test_the_token_is_kept_where_only_its_owner_can_read_it(service):
     assert token_path().read_text() == service.token
     assert stat.S_IMODE(token_path().stat().st_mode) == 0o600
-
-
-def test_with_require_login_every_route_needs_the_token(tmp_path):
-    with Service(tmp_path, "--require-login", "--no-worker") as service:
-        paths = httpx.get(f"{service.url}/api/openapi.json", trust_env=False).json()["paths"]
-        answers = {
-            (method, path): service.anyone.request(method, service.url + path).status_code
-            for path, methods in paths.items()
-            for method in methods
-        }
-        assert answers == {route: 200 if route[1] in PUBLIC else 401 for route in answers}
-        assert service.owner.get("/runs").status_code == 200
 
 
 def test_an_address_other_than_loopback_requires_login():
@@ -58,7 +42,8 @@ def test_a_write_from_a_foreign_origin_is_refused(service, origin):
     assert service.owner.delete("/runs/none", headers={"Origin": service.url}).status_code == 404
 
 
-def test_a_port_or_data_folder_in_use_is_explained(service, tmp_path):
+def test_a_port_or_data_folder_in_use_is_explained(embedded, tmp_path):
+    service = embedded
     port = backspan("serve", "--port", service.url.rpartition(":")[2], "--data-dir", tmp_path)
     assert (port.returncode, "--port" in port.stderr) == (2, True)
     folder = backspan("serve", "--port", 0, "--data-dir", service.data_dir)

@@ -7,7 +7,6 @@ import pytest
 
 from backspan import job_code
 from support.commands import is_gone, until
-from support.service import Service
 
 # Prints its own id and that of a grandchild that has left its session and ignores SIGTERM.
 SPAWNER = """
@@ -95,21 +94,15 @@ def test_a_script_that_fails_late_keeps_its_run(service):
     assert "failed after 3 steps" in service.anyone.get(f"/runs/{job['run_id']}/report").json()["warnings"][0]
 
 
-def test_a_job_dies_with_its_service_and_only_a_lost_worker_can_end_it(tmp_path):
-    def start():
-        return Service(tmp_path, lease_s=3, max_attempts=2)
-
-    with start() as service:
+def test_a_job_dies_with_its_worker_and_only_a_lost_worker_can_end_it(new_service):
+    with new_service(lease_s=4, max_attempts=2) as service:
+        worker = getattr(service, "worker", service)
         job_id = service.submit(script=SLEEPER, env={"KEY": "hunter2"})
-        pids = pids_in_log(service, job_id)
-        service.kill()
-        until(lambda: all(map(is_gone, pids)), "the job's processes to end")
-    with start() as service:
-        pids = pids_in_log(service, job_id, attempt=2)
-    assert all(map(is_gone, pids))
-    with start() as service:
-        pids_in_log(service, job_id, attempt=3)
-        service.kill()
-    with start() as service:
+        for attempt, end in enumerate((worker.kill, worker.stop, worker.kill), 1):
+            pids = pids_in_log(service, job_id, attempt)
+            end()
+            until(lambda pids=pids: all(map(is_gone, pids)), "the job's processes to end")
+            worker.start()
         assert service.ended_job(job_id)["error"] == "The worker stopped answering. That was the last of 3 attempts."
+        assert "hunter2" not in str(service.sql("select * from jobs"))
     assert not [path for path in service.data_dir.glob("*.sqlite*") if b"hunter2" in path.read_bytes()]

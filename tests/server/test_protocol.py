@@ -20,8 +20,8 @@ from support.pictures import TRAINING, trace_of
 
 
 @pytest.fixture
-def services(tmp_path):
-    with Services.open(Settings(data_dir=tmp_path), Tokens("owner", "worker")) as opened:
+def services(tmp_path, database_url):
+    with Services.open(Settings(data_dir=tmp_path, database_url=database_url), Tokens("owner", "worker")) as opened:
         yield opened
 
 

@@ -1,8 +1,6 @@
 import csv
 import io
 import json
-import sqlite3
-from contextlib import closing
 
 import msgspec
 import pytest
@@ -10,7 +8,6 @@ import pytest
 from backspan.analysis.report import build_report
 from backspan.importers import load
 from support.pictures import TRAINING, trace_of
-from support.service import Service
 
 TRACE = trace_of(TRAINING)
 
@@ -25,11 +22,8 @@ def test_the_report_from_the_database_is_the_report_of_the_file(service, run_fil
     assert service.anyone.get(f"/runs/{stored['id']}/report").json() == local
     assert (stored["name"], stored["hardware"]) == ("mlp", local["provenance"]["hardware"])
     assert service.anyone.get(f"/runs/{stored['id']}/file").content == run_file.read_bytes()
-    with closing(sqlite3.connect(service.data_dir / "backspan.sqlite")) as database:
-        query = (
-            "select name, forward_us, backward_us from timings where run_id = ? and grouping = 'ops' order by position"
-        )
-        rows = database.execute(query, [stored["id"]]).fetchall()
+    query = "select name, forward_us, backward_us from timings where run_id = :id and grouping = 'ops'"
+    rows = service.sql(f"{query} order by position", id=stored["id"])
     assert rows == [(op["name"], op["forward_us"], op["backward_us"]) for op in local["ops"]]
 
 
@@ -123,12 +117,12 @@ def test_a_bad_upload_is_refused_with_its_cause(service, request_, status, cause
     assert (reply.status_code, cause in reply.json()["detail"]) == (status, True)
 
 
-def test_an_acknowledged_upload_survives_a_kill_and_an_oversized_one_leaves_nothing(tmp_path):
-    with Service(tmp_path, "--no-worker", max_upload_bytes=len(TRACE)) as service:
+def test_an_acknowledged_upload_survives_a_kill_and_an_oversized_one_leaves_nothing(new_service):
+    with new_service("--no-worker", max_upload_bytes=len(TRACE)) as service:
         assert service.anyone.post("/runs", content=iter([TRACE, b" "])).status_code == 413
         run_id = service.anyone.post("/runs", content=TRACE).json()["id"]
         service.kill()
-    with Service(tmp_path, "--no-worker") as service:
+        service.start()
         assert service.settled_run(run_id)["step_us"] == 72
         assert [path.name for path in (service.data_dir / "runs").iterdir()] == [run_id]
 

@@ -6,48 +6,119 @@ import signal
 import subprocess
 
 import httpx
+from sqlalchemy import text
 
-from support.commands import BACKSPAN, until
+from backspan.server.database import Database
+from support.commands import BACKSPAN, backspan, until
 from support.pictures import stretched
 
+PASSWORD = "correct horse"
 
-class Service:
-    def __init__(self, folder, *options, command=(BACKSPAN, "serve"), **settings):
-        self.data_dir = folder / "data"
-        self.log = folder / "serve.log"
-        self._command = [*command, "--port", "0", "--data-dir", self.data_dir, *options]
-        self._settings = {f"BACKSPAN_{name.upper()}": str(value) for name, value in settings.items()}
 
-    def __enter__(self):
-        with self.log.open("w") as log:
+class Process:
+    """A long-running command with a log, which can be killed and started again."""
+
+    def __init__(self, command, log, env=None, **options):
+        self.command, self.log, self.env, self._options = list(map(str, command)), log, env or {}, options
+        self.process = None
+
+    def start(self):
+        self._logged = self.log.stat().st_size if self.log.exists() else 0
+        with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self._command, stdout=log, stderr=log, env=os.environ | self._settings, start_new_session=True
+                self.command, stdout=log, stderr=log, env=os.environ | self.env, start_new_session=True, **self._options
             )
-
-        def link():
-            assert self.process.poll() is None, self.log.read_text()
-            return re.search(r"(http://\S+)/#token=(\S+)", self.log.read_text())
-
-        self.url, self.token = until(link, "the service").groups()
-        self.anyone = httpx.Client(base_url=f"{self.url}/api/v1", trust_env=False, timeout=60)
-        self.owner = httpx.Client(
-            base_url=self.anyone.base_url, headers={"Authorization": f"Bearer {self.token}"}, trust_env=False
-        )
         return self
 
-    def __exit__(self, *error):
-        self.anyone.close()
-        self.owner.close()
-        self.process.terminate()
-        try:
-            self.process.wait(30)
-        finally:
-            self.process.kill()
-        assert "Traceback" not in self.log.read_text(), self.log.read_text()
+    def wait_for(self, pattern):
+        def found():
+            assert self.process.poll() is None, self.log.read_text()
+            return re.search(pattern, self.log.read_bytes()[self._logged :].decode(errors="replace"))
+
+        return until(found, f"{pattern} in {self.log.name}")
+
+    def stop(self, number=signal.SIGTERM):
+        if self.process is not None:
+            self.process.send_signal(number)
+            try:
+                self.process.wait(30)
+            finally:
+                self.process.kill()
 
     def kill(self):
         os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+
+
+def variables(settings):
+    return {f"BACKSPAN_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+class Service(Process):
+    def __init__(self, folder, *options, command=(BACKSPAN, "serve"), **settings):
+        self.data_dir = folder / "data"
+        command = [*command, "--port", "0", "--data-dir", self.data_dir, *options]
+        super().__init__(command, folder / "serve.log", variables(settings))
+        self._clients = []
+
+    def start(self):
+        """Started again, it has the same port."""
+        super().start()
+        self.url, port, self.token = self.wait_for(r"(http://[\d.]+:(\d+)\S*)/#token=(\S+)").groups()
+        self.command[self.command.index("--port") + 1] = port
+        self.anyone, self.owner = self.client(), self.client(self.token)
+        return self
+
+    def __exit__(self, *error):
+        for client in self._clients:
+            client.close()
+        self.stop()
+        assert "Traceback" not in self.log.read_text(), self.log.read_text()
+
+    def client(self, token=None, **headers):
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._clients.append(httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, trust_env=False, timeout=60))
+        return self._clients[-1]
+
+    def new_token(self, *scopes, by=None, **more):
+        reply = (by or self.owner).post("/tokens", json={"name": "test", "scopes": scopes, **more})
+        assert reply.status_code == 201, reply.text
+        return reply.json()["secret"]
+
+    def new_user(self, name, is_admin=False, **roles):
+        """A client that is signed in as the user, who has a role in each project named."""
+        self.owner.post("/users", json={"name": name, "password": PASSWORD, "is_admin": is_admin}).raise_for_status()
+        for project, role in roles.items():
+            self.owner.post("/projects", json={"name": project}).raise_for_status()
+            self.owner.put(
+                "/members", params={"project": project}, json={"user": name, "role": role}
+            ).raise_for_status()
+        client = self.client(Origin=re.match(r"http://[^/]+", self.url)[0])
+        client.post("/login", json={"name": name, "password": PASSWORD}).raise_for_status()
+        return client
+
+    def admin(self, *args, **options):
+        return backspan("admin", *args, "--data-dir", self.data_dir, env=os.environ | self.env, **options)
+
+    def sql(self, statement, **values):
+        database = Database(self.env.get("BACKSPAN_DATABASE_URL") or self.data_dir / "backspan.sqlite")
+        try:
+            with database.write() as session:
+                result = session.execute(text(statement), values)
+                return [tuple(row) for row in result] if result.returns_rows else None
+        finally:
+            database.engine.dispose()
 
     def upload(self, content, **params):
         reply = self.owner.post("/runs", content=content, params=params)

@@ -30,6 +30,9 @@ def guard(scratch: Path, command: list[str]) -> None:
     job = subprocess.Popen(
         command, cwd=scratch / CODE, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
     )
+    # When memory runs out the kernel should kill the job, and not the worker that would report it.
+    with contextlib.suppress(OSError):
+        Path(f"/proc/{job.pid}/oom_score_adj").write_text("1000")
     orphaned = False
     while job.poll() is None and not stop and not orphaned:
         orphaned = bool(select.select([sys.stdin], [], [], 0.1)[0])

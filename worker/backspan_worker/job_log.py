@@ -22,7 +22,7 @@ class JobLog:
         """Take in a pipe's output until it closes."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         while chunk := os.read(descriptor, 1 << 16):
-            self._add(decoder.decode(chunk).replace("\0", "\ufffd"))
+            self.add(decoder.decode(chunk).replace("\0", "\ufffd"))
 
     def close(self) -> None:
         with self._lock:
@@ -41,7 +41,7 @@ class JobLog:
             self._sent += count
             self._unsent = self._unsent[count:]
 
-    def _add(self, text: str) -> None:
+    def add(self, text: str) -> None:
         with self._lock:
             room = 0 if self._beyond_head else _HEAD_CHARS - self._sent - len(self._unsent)
             self._unsent += text[:room]

@@ -3,7 +3,11 @@
 import logging
 import threading
 
-from backspan.client import Client
+from backspan.background import repeating
+from backspan.client import Client, ServerError
+from backspan.errors import InputError
+from backspan_worker.presence import present
+from backspan_worker.station import Station
 from backspan_worker.supervisor import run_job
 
 _log = logging.getLogger(__name__)
@@ -11,10 +15,11 @@ _POLL_S = 0.5
 
 
 class LocalWorker:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, station: Station | None = None) -> None:
         self._client = client
+        self._station = station or Station()
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._loop, name="worker", daemon=True)
+        self._thread = threading.Thread(target=self._work, name="worker", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -25,10 +30,15 @@ class LocalWorker:
         if self._thread.is_alive():
             self._thread.join(15)
 
-    def _loop(self) -> None:
-        while not self._stop.wait(_POLL_S):
-            try:
-                for job_id in self._client.get("/queue")[:1]:
-                    run_job(self._client, job_id, self._stop)
-            except Exception:
-                _log.exception("The local worker failed and carries on")
+    def _work(self) -> None:
+        try:
+            self._station.look_around()
+        except InputError as error:
+            _log.warning("%s", error)
+        with present(self._client, self._station), repeating(self._take_next, _POLL_S, outages=(ServerError,)):
+            self._stop.wait()
+
+    def _take_next(self, _: threading.Event) -> None:
+        for job_id in self._client.get("/queue", worker_id=self._station.id)[:1]:
+            if not self._stop.is_set():
+                run_job(self._client, job_id, self._stop, self._station)

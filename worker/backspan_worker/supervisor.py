@@ -1,113 +1,157 @@
 """Takes one job from its claim to its result."""
 
-import json
+import contextlib
 import logging
-import socket
-import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from backspan import job_code, launch
 from backspan.capture.options import Options, Target
 from backspan.capture.request import Request
 from backspan.client import Client, ServerError
+from backspan.errors import InputError
 from backspan.repeats import Repeats, target_of
-from backspan_worker import guardian
+from backspan_worker import checkout, guardian, memory
+from backspan_worker.execution import AttemptOver, Execution
 from backspan_worker.lease import Lease
+from backspan_worker.station import Station
 
 _log = logging.getLogger(__name__)
+_Reply = TypeVar("_Reply")
+# How long a finished job holds its GPUs for a server that cannot take or read its run.
+_PATIENCE_S = 120
 
 
-def run_job(client: Client, job_id: str, stop: threading.Event) -> None:
+def run_job(client: Client, job_id: str, stop: threading.Event, station: Station | None = None) -> None:
     """Run the job if it can still be claimed. If `stop` is set meanwhile, hand it back for another attempt."""
+    worker_id, station = station and station.id, station or Station()
     try:
-        claim = client.post(f"/jobs/{job_id}/claim", {"worker": socket.gethostname()})
+        claim = client.post(f"/jobs/{job_id}/claim", {"worker": station.name, "worker_id": worker_id})
     except ServerError as error:
         if error.status in (404, 409):
             return
         raise
+    _log.info("Job %s starts", job_id, extra={"job_id": job_id})
     with Lease(client, claim["attempt"], claim["lease_s"]) as lease:
         try:
             with tempfile.TemporaryDirectory(prefix="backspan-job-", ignore_cleanup_errors=True) as scratch:
-                result = _attempt(client, claim, lease, Path(scratch).resolve(), stop)
-        except ServerError as error:
-            result = {"status": "lost" if error.may_pass else "failed", "error": str(error)}
+                execution = Execution(Path(scratch).resolve(), lease, stop, claim["timeout_s"], station.environment())
+                _Attempt(client, claim, station, execution).carry_out()
+            result: dict[str, Any] = {"status": "succeeded"}
+        except AttemptOver as over:
+            result = over.result
+        except InputError as error:
+            is_lost = isinstance(error, ServerError) and error.may_pass
+            result = {"status": "lost" if is_lost else "failed", "error": str(error)}
         except OSError as error:
             _log.exception("Job %s could not be run", job_id)
             result = {"status": "failed", "error": f"The worker could not run the job: {error}"}
+    _log.info("Job %s: %s", job_id, result["status"], extra={"job_id": job_id})
     if not lease.lost:
-        client.request("POST", f"/attempts/{claim['attempt']}/finish", json=result)
+        finish = partial(client.request, "POST", f"/attempts/{claim['attempt']}/finish", json=result)
+        _patiently(finish, time.sleep, claim["lease_s"])
 
 
-def _attempt(client: Client, claim: Any, lease: Lease, scratch: Path, stop: threading.Event) -> dict[str, Any]:
-    attempt = f"/attempts/{claim['attempt']}"
-    job_code.unpack(client.request("GET", f"{attempt}/code").content, scratch / guardian.CODE)
-    capture = dict(claim["capture"])
-    seed, count, against = capture.pop("seed"), capture.pop("repeats", None), capture.pop("against", None)
-    targets = [Target.parse(claim["target"], claim["args"], is_module=claim["is_module"])]
-    targets += [] if against is None else [target_of(against)]
-    plan, deadline = Repeats(len(targets), count, scratch), time.monotonic() + claim["timeout_s"]
-    for variant, path in plan.order():
-        request = Request(targets[variant], Options(**capture), str(path), seed)
-        if interruption := _execute(claim, request, deadline, lease, scratch, stop):
-            return interruption
-        returncode = scratch / guardian.RETURNCODE
-        if not returncode.exists():
-            return {"status": "failed", "error": "The job's process could not be started or watched. See the log."}
-        outcome = launch.read_outcome(scratch, int(returncode.read_text()))
-        returncode.unlink()
-        if not plan.add(variant, path, outcome):
-            break
-    run = None
-    for variant in (variant for variant in reversed(range(len(targets))) if plan.files[variant]):
-        # Waiting keeps the server's work on this run from disturbing the next job's timings.
-        run_id = client.upload(f"{attempt}/run", plan.join(variant), params={"base": bool(variant)})
-        run = client.wait_for_run(run_id, lambda: stop.is_set() or lease.lost)
-        if run["status"] == "failed":
-            break
-    if run is None or outcome.status != "done":
-        missing = "ModuleNotFoundError" in outcome.message
+def _patiently(request: Callable[[], _Reply], pause: Callable[[float], None], for_s: float = _PATIENCE_S) -> _Reply:
+    """Ride out a restart of the server or of its database."""
+    deadline, wait_s = time.monotonic() + for_s, 0.5
+    while True:
+        try:
+            return request()
+        except ServerError as error:
+            if not error.may_pass or time.monotonic() > deadline:
+                raise
+        pause(wait_s)
+        wait_s = min(wait_s * 1.5, 5)
+
+
+class _Attempt:
+    def __init__(self, client: Client, claim: Any, station: Station, execution: Execution) -> None:
+        self._client, self._claim, self._station, self._execution = client, claim, station, execution
+        self._path = f"/attempts/{claim['attempt']}"
+        self._pause = partial(execution.pause, is_timed=False)
+
+    def carry_out(self) -> None:
+        """Raises AttemptOver unless the job succeeds."""
+        capture = dict(self._claim["capture"])
+        seed, count, against = capture.pop("seed"), capture.pop("repeats", None), capture.pop("against", None)
+        targets = [Target.parse(self._claim["target"], self._claim["args"], is_module=self._claim["is_module"])]
+        targets += [] if against is None else [target_of(against)]
+        plan, failure = Repeats(len(targets), count, self._execution.scratch), None
+        with self._hold_gpus():
+            self._get_code(targets)
+            for variant, path in plan.order():
+                if failure := self._capture(
+                    plan, variant, Request(targets[variant], Options(**capture), str(path), seed)
+                ):
+                    break
+        for variant in (variant for variant in reversed(range(len(targets))) if plan.files[variant]):
+            run = self._send(plan.join(variant), is_base=bool(variant))
+            if run["status"] == "failed":
+                raise failure or AttemptOver("failed", run["error"])
+        if failure:
+            raise failure
+
+    def _hold_gpus(self) -> contextlib.ExitStack:
+        places = self._claim["devices"] or []
+        if (held := self._station.try_to_hold(places)) is None:
+            self._execution.lease.log.add("[Waiting for a GPU that another job on this host holds]\n")
+        while held is None:
+            self._pause(0.2)
+            held = self._station.try_to_hold(places)
+        self._execution.started = time.monotonic()
+        return held
+
+    def _get_code(self, targets: list[Target]) -> None:
+        folder, url = self._execution.scratch / guardian.CODE, self._claim["git_url"]
+        folder.mkdir()
+        if url is None:
+            reply = _patiently(partial(self._client.request, "GET", f"{self._path}/code"), self._pause)
+            return job_code.unpack(reply.content, folder)
+        revision = self._claim["git_revision"] or "HEAD"
+        if self._execution.run(
+            [sys.executable, "-m", checkout.__name__, url, revision], self._station.git_environment()
+        ):
+            raise InputError(f"The worker could not check out {revision} of {url}. The log says why.")
+        for target in targets:
+            if target.kind != "module" and not (folder / target.source).exists():
+                raise InputError(f"{revision} of {url} has no file {target.source!r}.")
+        return None
+
+    def _capture(self, plan: Repeats, variant: int, request: Request) -> AttemptOver | None:
+        """Run one process of the job. Returns how it failed, if it did."""
+        claim, station, scratch = self._claim, self._station, self._execution.scratch
+        command = launch.capture_command(request, scratch, claim["python"] or station.python)
+        environment = station.environment() | claim["env"]
+        # The local worker runs one job at a time, which sees every GPU unless it names a number.
+        if claim["devices"] is not None and not (station.is_local and claim["gpus"] is None):
+            environment |= station.showing(claim["devices"])
+        kills = memory.kernel_kills()
+        returncode = self._execution.run(command, environment)
+        outcome = launch.read_outcome(scratch, returncode)
+        if plan.add(variant, Path(request.out), outcome):
+            return None
+        lack = memory.lack_of_memory(outcome, returncode, memory.kernel_kills() != kills)
+        missing = "ModuleNotFoundError" in outcome.message and claim["git_url"] is None
         hint = ". If it is your own, send its folder with `backspan submit --folder`." if missing else ""
         traceback = outcome.traceback.replace(f"{scratch / guardian.CODE}/", "")
-        return {"status": "failed", "error": outcome.message + hint, "traceback": traceback or None}
-    if run["status"] == "failed":
-        return {"status": "failed", "error": run["error"]}
-    return {"status": "succeeded"}
+        return AttemptOver(
+            "failed", lack or outcome.message + hint, traceback=traceback or None, out_of_memory=bool(lack)
+        )
 
+    def _send(self, run_file: Path, is_base: bool) -> Any:
+        upload = partial(self._client.upload, f"{self._path}/run", run_file, params={"base": is_base})
+        run_id, sent = _patiently(upload, self._pause), time.monotonic()
 
-def _execute(
-    claim: Any, request: Request, deadline: float, lease: Lease, scratch: Path, stop: threading.Event
-) -> dict[str, Any] | None:
-    """Run the script to its end, or return why it was stopped."""
-    command = launch.capture_command(request, scratch)
-    (scratch / guardian.ENVIRONMENT).write_text(json.dumps({**launch.capture_environment(), **claim["env"]}))
-    interruption = None
-    with subprocess.Popen(
-        [sys.executable, "-m", guardian.__name__, str(scratch), *command],
-        cwd=scratch,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
-        assert process.stdout is not None
-        reader = threading.Thread(target=lease.log.read_from, args=[process.stdout.fileno()], daemon=True)
-        reader.start()
-        while process.poll() is None and interruption is None:
-            if stop.wait(0.1) or lease.lost:
-                interruption = {"status": "returned", "error": "The worker was stopped."}
-            elif lease.cancelled:
-                interruption = {"status": "cancelled"}
-            elif time.monotonic() > deadline:
-                interruption = {
-                    "status": "timed_out",
-                    "error": f"The job ran past its timeout of {claim['timeout_s']:g} s.",
-                }
-        process.terminate()
-        process.wait()
-        reader.join(5)
-    return interruption
+        def give_up() -> bool:
+            # On the server's own machine, its work on this run would disturb the next job's timings.
+            is_late = not self._station.is_local and time.monotonic() - sent > _PATIENCE_S
+            return is_late or self._execution.stop.is_set() or self._execution.lease.lost
+
+        return _patiently(partial(self._client.wait_for_run, run_id, give_up), self._pause)

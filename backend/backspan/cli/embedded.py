@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import importlib.util
 import logging
 import secrets
 import signal
@@ -11,17 +12,19 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import pydantic
-import pydantic_settings
 import uvicorn
 
 from backspan.client import Client, ServerError
 from backspan.errors import InputError
+from backspan.logs import start_logging, writes_json
 from backspan.owner_token import ensure_owner_token
 from backspan.server.app import create_app
 from backspan.server.services import Services, Tokens
 from backspan.server.settings import Settings
 from backspan_worker.local import LocalWorker
+from backspan_worker.station import Station
+
+_log = logging.getLogger(__name__)
 
 
 class _Server(uvicorn.Server):
@@ -44,31 +47,43 @@ def run_service(
     port: int,
     overrides: dict[str, Any],
     *,
-    with_worker: bool,
+    with_worker: bool | None,
     when_ready: Callable[[Client, str], None] | None = None,
 ) -> None:
     """Serve until interrupted. `when_ready` runs on its own thread, with a client and the owner's link."""
-    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s")
+    start_logging()
+    settings = Settings.load(host=host, **overrides)
+    with_worker = settings.broker_url is None if with_worker is None else with_worker
+    if with_worker and importlib.util.find_spec("torch") is None:
+        _log.warning("PyTorch is not installed, so jobs will fail; uploads work. To fix: pip install torch")
     try:
-        settings = Settings(host=host, **overrides)
-        tokens = Tokens(owner=ensure_owner_token(), worker=secrets.token_urlsafe(24))
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"BACKSPAN_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from error
-    except pydantic_settings.SettingsError as error:
-        raise InputError('BACKSPAN_ALLOWED_HOSTS must be a JSON list, such as ["gpu-7"].') from error
+        tokens = Tokens(ensure_owner_token() if settings.owner_token else None, secrets.token_urlsafe(24))
     except OSError as error:
         raise InputError(f"Cannot keep the owner's token in {error.filename}: {error.strerror}.") from error
+
+    if settings.broker_url:
+        from backspan.broker import Broker
+
+        if problem := Broker(settings.broker_url).problem():
+            _log.warning("%s Jobs and uploads wait until it answers.", problem)
 
     with _listen(host, port) as listener, Services.open(settings, tokens) as services:
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{listener.getsockname()[1]}"
+        url += settings.root_path
         # In the fragment, the token reaches the page but no log or proxy.
-        link = f"{url}/#token={tokens.owner}"
-        worker = LocalWorker(Client(url, tokens.worker))
+        link = f"{url}/#token={tokens.owner}" if tokens.owner else f"{url}/"
+        # The variables of a service that uses other servers hold their credentials.
+        has_secrets = settings.database_url or settings.broker_url or settings.blob_url
+        worker = LocalWorker(Client(url, tokens.worker), Station(passed=[] if has_secrets else None))
 
         def announce() -> None:
-            print(f"Backspan is at {link}\nData is kept in {settings.data_dir}. Press Ctrl-C to stop.", flush=True)
+            if writes_json():
+                _log.info("Backspan is at %s/", url, extra={"database": services.database.name})
+            else:
+                files = settings.blob_url or settings.data_dir
+                places = f"{services.database.name} and {files}" if has_secrets else files
+                print(f"Backspan is at {link}\nData is kept in {places}. Press Ctrl-C to stop.", flush=True)
             if with_worker:
                 worker.start()
             if when_ready:
@@ -81,7 +96,9 @@ def run_service(
                 if not server.should_exit:
                     raise
 
-        config = uvicorn.Config(create_app(services), log_config=None, access_log=False, timeout_graceful_shutdown=5)
+        config = uvicorn.Config(
+            create_app(services), log_config=None, access_log=False, proxy_headers=False, timeout_graceful_shutdown=5
+        )
         server = _Server(config)
         server.after_start, server.before_stop = announce, worker.stop
         # uvicorn raises its signal again once it has stopped, and the database must still be closed.

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from backspan.cli import comparing, local, remote, service
+from backspan.cli import admin, comparing, local, remote, service, team
 from backspan.errors import InputError
 from backspan.version import __version__
 
@@ -22,6 +22,9 @@ app.command()(service.demo)
 app.command()(service.serve)
 app.command(context_settings=_PASS_THROUGH)(remote.submit)
 app.command()(remote.push)
+app.command()(team.worker)
+app.command()(team.ingest)
+app.add_typer(admin.app, name="admin")
 
 
 def _show_version(asked: bool) -> None:

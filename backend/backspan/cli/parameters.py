@@ -66,6 +66,9 @@ Against = Annotated[
 ]
 NoSeed = Annotated[bool, typer.Option("--no-seed", help="Leave the random generators alone.")]
 
+DataDir = Annotated[
+    Path | None, typer.Option(help="Where the database and files are kept.", show_default="your user data folder")
+]
 Server = Annotated[str, typer.Option(envvar="BACKSPAN_SERVER", metavar="URL", help="The service's address.")]
 Token = Annotated[
     str | None, typer.Option(envvar="BACKSPAN_TOKEN", help="Needed for a service on another machine or account.")

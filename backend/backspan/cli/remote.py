@@ -15,6 +15,7 @@ from backspan.capture.options import Options, Target
 from backspan.capture.provenance import find_checkout
 from backspan.cli import parameters as p
 from backspan.cli.pushing import push as push
+from backspan.cli.units import plain
 from backspan.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,17 +53,33 @@ def submit(
     step_on: p.StepOn = None,
     repeats: p.Repeats = None,
     against: p.Against = None,
+    pool: Annotated[str | None, typer.Option(help="The pool of workers to run in.", show_default="default")] = None,
+    gpus: Annotated[
+        int | None, typer.Option(min=0, help="GPUs to hold.", show_default="one, on a worker that has any")
+    ] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="An interpreter on the worker.", show_default="the worker's")
+    ] = None,
+    git: Annotated[
+        str | None, typer.Option(metavar="URL", help="Send nothing: the worker takes SCRIPT from this repository.")
+    ] = None,
+    revision: Annotated[str | None, typer.Option(help="With --git: a branch, tag or commit.")] = None,
 ) -> None:
     """Profile a script on a worker."""
     from backspan.client import Client
 
     if not math.isfinite(timeout):
         raise InputError("--timeout must be a number of seconds.")
+    if git and folder:
+        raise InputError("Give --git or --folder, not both.")
+    in_repository = {"target": script, "is_module": is_module, "args": args or [], "git_url": git}
+    where = {"pool": pool, "gpus": gpus, "python": python, "git_revision": revision}
     client = Client(server, token)
     job = client.post(
         "/jobs",
         {
-            **_code(script, args, is_module, folder),
+            **(in_repository if git else _code(script, args, is_module, folder)),
+            **{name: value for name, value in where.items() if value is not None},
             "env": _variables(env or []),
             "timeout_s": timeout,
             "project": project,
@@ -92,7 +109,7 @@ def follow_job(client: "Client", job_id: str, *, show_log: bool) -> Any:
     """Return the job once it has ended. A restart of the service is waited out."""
     from backspan.client import ServerError
 
-    cursor, answered = 0, time.monotonic()
+    cursor, answered, told = 0, time.monotonic(), None
     while True:
         try:
             job = client.get(f"/jobs/{job_id}")
@@ -105,6 +122,8 @@ def follow_job(client: "Client", job_id: str, *, show_log: bool) -> Any:
         else:
             cursor, answered = log["cursor"], time.monotonic()
             print(log["text"], end="", file=sys.stderr, flush=True)
+            if show_log and job.get("waiting") not in (None, told):
+                print(f"Queued. {plain(told := job['waiting'])}", file=sys.stderr)
             if job["status"] not in ("queued", "running"):
                 return job
         time.sleep(0.5)
@@ -125,6 +144,8 @@ def _report_job(client: "Client", job_id: str, as_json: bool) -> None:
         kept = f"\nWhat it ran until then is at {client.url}/runs/{job['run_id']}" if job["run_id"] else ""
         print(f"backspan: {job['error']}{kept}", file=sys.stderr)
         raise typer.Exit(1)
+    for run_id in filter(None, (job["base_run_id"], job["run_id"])):
+        client.wait_for_run(run_id)
     if job["base_run_id"]:
         from backspan.analysis.comparison.schema import Comparison
         from backspan.cli.render_comparison import print_comparison

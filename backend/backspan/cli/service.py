@@ -2,19 +2,15 @@
 
 import importlib.util
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from backspan.cli.parameters import DEFAULT_PORT
+from backspan.cli.parameters import DEFAULT_PORT, DataDir
 from backspan.errors import InputError
 
 Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback requires login.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")]
-DataDir = Annotated[
-    Path | None, typer.Option(help="Where the database and files are kept.", show_default="your user data folder")
-]
 
 
 def serve(
@@ -27,14 +23,20 @@ def serve(
     allowed_host: Annotated[
         list[str] | None, typer.Option(help="A further name by which the service is reached. Can be repeated.")
     ] = None,
-    worker: Annotated[bool, typer.Option(help="Run submitted jobs on this machine.")] = True,
+    worker: Annotated[
+        bool | None, typer.Option(help="Run submitted jobs on this machine.", show_default="yes, if there is no broker")
+    ] = None,
+    root_path: Annotated[str | None, typer.Option(help="The path prefix under which a proxy shows it.")] = None,
 ) -> None:
     """Start the dashboard, the API and one local worker."""
     from backspan.cli.embedded import run_service
 
-    if worker and importlib.util.find_spec("torch") is None:
-        print("PyTorch is not installed, so jobs will fail; uploads work. To fix: pip install torch", file=sys.stderr)
-    given = {"data_dir": data_dir, "require_login": require_login, "allowed_hosts": allowed_host}
+    given = {
+        "data_dir": data_dir,
+        "require_login": require_login,
+        "allowed_hosts": allowed_host,
+        "root_path": root_path,
+    }
     run_service(host, port, {name: value for name, value in given.items() if value}, with_worker=worker)
 
 

@@ -1,6 +1,7 @@
 """Turns files into Recordings, one for each rank. A format is one module and one row of `_FORMATS`."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,10 +14,12 @@ from backspan.importers.chrome_json import read_header
 from backspan.importers.ranks import sort_into_ranks
 from backspan.importers.source import Content, Progress, Source, no_progress
 from backspan.recording import Recording
+from backspan.run_format import PART_PREFIX
 
 _FORMATS: list[tuple[Callable[[Source], bool], Callable[[Source, Progress], Recording]]] = [
     (kineto.detect, kineto.read),
 ]
+_PART = re.compile(rf"{PART_PREFIX}(\d{{1,9}})(\.[\w.]*)?")
 
 
 @dataclass
@@ -80,6 +83,11 @@ def open_run(paths: Sequence[Path]) -> Iterator[Run]:
                 yield Run([Rank(None, [source], partial(run_file.read, by_name))], repeats=repeats)
                 return
             files += [source] if members is None else members
+        numbered = {int(found[1]): file for file in files if (found := _PART.fullmatch(file.name))}
+        if files and len(numbered) == len(files):
+            parts = [Rank(rank, [file], partial(_read_part, unpacker, file)) for rank, file in sorted(numbered.items())]
+            yield Run(parts, unpacker.warnings)
+            return
         if len(files) == 1 and kineto.detect(files[0]):
             yield Run([Rank(None, files, partial(kineto.read, files[0]))], unpacker.warnings)
             return
@@ -100,6 +108,17 @@ def declared_ranks(paths: Sequence[Path]) -> list[int] | None:
         return None
     ranks, sizes = [one.rank for one in named if one.rank is not None], {one.world_size for one in named}
     return ranks if len(set(ranks)) == len(paths) and len(sizes) == 1 and None not in sizes else None
+
+
+def _read_part(unpacker: Unpacker, source: Source, progress: Progress) -> Recording:
+    """A rank that was sent by itself: a trace or a run file."""
+    members = unpacker.members(source)
+    if members is None:
+        return _reader(source)(source, progress)
+    by_name = {member.name: member for member in members}
+    if not run_file.detect(by_name):
+        raise InputError("A rank must be one trace or one run file, not an archive.")
+    return run_file.read(by_name, progress)
 
 
 def _reader(source: Source) -> Callable[[Source, Progress], Recording]:

@@ -2,39 +2,33 @@
 
 import contextlib
 import errno
+import logging
 from collections.abc import AsyncIterator
-from functools import partial
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
-from sqlalchemy import select
 from starlette.requests import ClientDisconnect
 
+from backspan.background import first_line
 from backspan.errors import InputError
-from backspan.server.auth import access
+from backspan.server import monitoring
+from backspan.server.auth import session_routes, team_routes, token_routes
 from backspan.server.auth.browser_guard import BrowserGuard
-from backspan.server.background import repeating
+from backspan.server.background import doing_chores
 from backspan.server.dashboard import add_dashboard
+from backspan.server.database import UNAVAILABLE
 from backspan.server.history import routes as history_routes
+from backspan.server.jobs import fleet_routes, worker_routes
 from backspan.server.jobs import routes as job_routes
-from backspan.server.jobs import worker_routes
-from backspan.server.jobs.attempts import expire_leases
+from backspan.server.proxies import BehindProxy
 from backspan.server.runs import report_routes, timeline_routes
 from backspan.server.runs import routes as run_routes
-from backspan.server.runs.ingest import ingest_waiting
-from backspan.server.services import Services, Shared
+from backspan.server.services import Services
 from backspan.version import __version__
 
-_service = APIRouter(tags=["service"])
-
-
-@_service.get("/health")
-def health(services: Shared) -> dict[str, str]:
-    with services.database.read() as session:
-        session.execute(select(1))
-    return {"status": "ok", "version": __version__}
+_log = logging.getLogger(__name__)
 
 
 def create_api() -> FastAPI:
@@ -55,14 +49,17 @@ def create_api() -> FastAPI:
         report_routes.router,
         timeline_routes.router,
         history_routes.router,
-        job_routes.reading,
-        job_routes.submitting,
+        job_routes.router,
+        fleet_routes.router,
         worker_routes.router,
-        access.router,
-        _service,
+        session_routes.router,
+        team_routes.router,
+        token_routes.router,
+        monitoring.health_router,
     ):
         app.include_router(router, prefix="/api/v1")
-    for kind in (InputError, RequestValidationError, ClientDisconnect, OSError):
+    app.include_router(monitoring.metrics_router)
+    for kind in (InputError, RequestValidationError, ClientDisconnect, OSError, *UNAVAILABLE):
         app.add_exception_handler(kind, _explain)
     return app
 
@@ -70,18 +67,17 @@ def create_api() -> FastAPI:
 def create_app(services: Services) -> FastAPI:
     app = create_api()
     app.state.services = services
+    app.state.metrics = monitoring.new_registry(services.database)
     app.add_middleware(BrowserGuard, services.settings)
-    add_dashboard(app)
+    app.add_middleware(monitoring.RequestMeter, app.state.metrics)
+    app.add_middleware(BehindProxy, services.settings)
+    add_dashboard(app, services.settings.root_path)
     return app
 
 
 @contextlib.asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    services: Services = app.state.services
-    with (
-        repeating(partial(ingest_waiting, services), 10, services.run_uploaded),
-        repeating(lambda stop: expire_leases(services), min(services.settings.lease_s / 4, 2)),
-    ):
+    with doing_chores(app.state.services):
         yield
 
 
@@ -96,6 +92,10 @@ def _explain(request: Request, error: Exception) -> JSONResponse:
         )
         return JSONResponse({"detail": "; ".join(causes).encode(errors="replace").decode()}, 422)
     if isinstance(error, OSError):
+        _log.error("The server could not use its storage: %s", error)
         status = 507 if error.errno in (errno.ENOSPC, errno.EDQUOT) else 500
-        return JSONResponse({"detail": f"The server could not use its data folder: {error.strerror}."}, status)
-    return JSONResponse({"detail": str(error) or "The upload was cut off."}, 400)
+        return JSONResponse({"detail": f"The server could not use its storage: {error.strerror}."}, status)
+    if isinstance(error, UNAVAILABLE):
+        _log.error("The database is not available: %s", first_line(error))
+        return JSONResponse({"detail": "The database is not available. Try again soon."}, 503, {"Retry-After": "2"})
+    return JSONResponse({"detail": str(error).encode(errors="replace").decode() or "The upload was cut off."}, 400)

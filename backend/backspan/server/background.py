@@ -1,35 +1,43 @@
-"""Repeats a chore on a thread for as long as the server runs."""
+"""The chores that run beside the routes. Each is safe to run in several processes at once."""
 
 import contextlib
-import logging
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 
-_log = logging.getLogger(__name__)
+from backspan.background import repeating
+from backspan.server.database import UNAVAILABLE
+from backspan.server.jobs.attempts import expire_leases
+from backspan.server.runs.ingest import ingest_waiting
+from backspan.server.runs.ingest_lease import release_all
+from backspan.server.runs.retention import prune
+from backspan.server.services import Services
+
+_HOUR_S = 3600
 
 
 @contextlib.contextmanager
-def repeating(
-    chore: Callable[[threading.Event], None], every_s: float, wake: threading.Event | None = None
-) -> Iterator[None]:
-    """The chore gets an event that is set when it should stop. Setting `wake` runs it without waiting."""
-    stop = threading.Event()
-    nudge = wake or threading.Event()
+def doing_chores(services: Services) -> Iterator[None]:
+    settings = services.settings
+    outages: tuple[type[Exception], ...] = (*UNAVAILABLE, OSError)
+    chores: list[tuple[Callable[[threading.Event], object], float, threading.Event | None]] = [
+        (lambda stop: expire_leases(services), min(settings.lease_s / 4, 2), None)
+    ]
+    if services.database.is_sqlite:
+        release_all(services)
+    if settings.broker_url:
+        from backspan.broker import UNREACHABLE, Broker
+        from backspan.server.dispatch import dispatch_jobs, dispatch_runs
 
-    def loop() -> None:
-        while not stop.is_set():
-            try:
-                chore(stop)
-            except Exception:
-                _log.exception("A background task failed and will be tried again")
-            nudge.wait(every_s)
-            nudge.clear()
-
-    thread = threading.Thread(target=loop, daemon=True)
-    thread.start()
-    try:
+        broker, outages = Broker(settings.broker_url), (*outages, *UNREACHABLE)
+        chores.append((lambda stop: dispatch_jobs(services, broker), 1, services.jobs_changed))
+    if settings.broker_url and not services.database.is_sqlite:
+        chores.append((lambda stop: dispatch_runs(services, broker), 1, services.run_uploaded))
+    else:
+        chores.append((partial(ingest_waiting, services), 1, services.run_uploaded))
+    if settings.retention_days:
+        chores.append((partial(prune, services, settings.retention_days), _HOUR_S, None))
+    with contextlib.ExitStack() as stack:
+        for chore in chores:
+            stack.enter_context(repeating(*chore, outages))
         yield
-    finally:
-        stop.set()
-        nudge.set()
-        thread.join()

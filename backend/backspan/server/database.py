@@ -1,6 +1,8 @@
-"""The database: its engine, its transactions and its migrations."""
+"""The database, SQLite or PostgreSQL: its engine, its transactions and its migrations."""
 
 import contextlib
+import json
+import re
 import secrets
 from collections.abc import Iterator
 from datetime import datetime, timezone
@@ -10,12 +12,33 @@ from typing import Any, ClassVar
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, DateTime, Dialect, MetaData, TypeDecorator, create_engine, event
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import (
+    URL,
+    Connection,
+    DateTime,
+    Dialect,
+    Engine,
+    MetaData,
+    String,
+    TypeDecorator,
+    create_engine,
+    event,
+    func,
+    make_url,
+    select,
+)
+from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import DeclarativeBase, Session
 
 from backspan.bundled import bundled
 from backspan.errors import InputError
+
+# What is raised while the database is down, restarting or full.
+UNAVAILABLE = (OperationalError, InterfaceError, PoolTimeout)
+_WRITERS_LOCK = int.from_bytes(b"backspan", "big")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_ESCAPED_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
 def now() -> datetime:
@@ -36,8 +59,18 @@ class UtcTime(TypeDecorator[datetime]):
         return value.replace(tzinfo=timezone.utc) if value and value.tzinfo is None else value
 
 
+class AnyText(TypeDecorator[str]):
+    """PostgreSQL takes no NUL and neither database a lone surrogate, but traces and logs hold both."""
+
+    impl = String
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and _UNSTORABLE.sub("\ufffd", value)
+
+
 class Base(DeclarativeBase):
-    type_annotation_map: ClassVar = {datetime: UtcTime}
+    type_annotation_map: ClassVar = {datetime: UtcTime, str: AnyText}
     # SQLite alters a table by rebuilding it, which needs every constraint to have a name.
     metadata = MetaData(
         naming_convention={
@@ -50,36 +83,55 @@ class Base(DeclarativeBase):
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self.engine = create_engine(
-            URL.create("sqlite", database=str(path)), connect_args={"timeout": 60}, max_overflow=-1
-        )
-        event.listen(self.engine, "connect", _configure_sqlite)
-        event.listen(self.engine, "begin", _begin)
+    def __init__(self, path: Path | str) -> None:
+        """`path` is SQLite's file, or a postgresql:// URL."""
+        self.is_sqlite = isinstance(path, Path)
+        self.engine = _sqlite(path) if isinstance(path, Path) else _postgresql(path)
+        self.name = str(path) if self.is_sqlite else self.engine.url.set(query={}).render_as_string()
         self._writer = self.engine.execution_options(writes=True)
+        # As on SQLite, a reader sees one moment, or a report could mix the rows of two analyses.
+        snapshot = {} if self.is_sqlite else {"isolation_level": "REPEATABLE READ"}
+        self._reader = self.engine.execution_options(**snapshot)
 
     def migrate(self) -> None:
-        config = Config()
+        try:
+            with self.write() as session:
+                self.upgrade(session.connection())
+        except DatabaseError as error:
+            raise self.unusable(error) from error
+
+    def upgrade(self, connection: Connection, revision: str = "head") -> None:
+        config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(bundled("migrations")).replace("%", "%%"))
         try:
-            with self._writer.begin() as connection:
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
+            command.upgrade(config, revision)
         except CommandError as error:
-            raise InputError(
-                f"{self.engine.url.database} is from a newer Backspan; upgrade this one. {error}"
-            ) from error
-        except DatabaseError as error:
-            raise InputError(f"Cannot open the database {self.engine.url.database}: {error.orig}.") from error
+            raise InputError(f"The data for {self.name} is from a newer Backspan; upgrade this one. {error}") from error
+
+    def unusable(self, error: DatabaseError) -> InputError:
+        return InputError(f"Cannot use the database {self.name}: {str(error.orig).splitlines()[0]}.")
 
     def read(self) -> Session:
-        return Session(self.engine)
+        return Session(self._reader)
 
     @contextlib.contextmanager
-    def write(self) -> Iterator[Session]:
-        """A transaction that is committed when the block ends, and so before any reply is sent."""
+    def write(self, *, in_turn: bool = True) -> Iterator[Session]:
+        """A transaction that is committed when the block ends, and so before any reply is sent.
+
+        Writers take turns on either database, so what one has read still holds when it writes. One that is long
+        passes `in_turn=False` and locks its own rows, and then holds up no other on PostgreSQL.
+        """
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            if in_turn and not self.is_sqlite:
+                session.execute(select(func.pg_advisory_xact_lock(_WRITERS_LOCK)))
             yield session
+
+
+def _sqlite(path: Path) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 60}, max_overflow=-1)
+    event.listen(engine, "connect", _configure_sqlite)
+    event.listen(engine, "begin", _begin)
+    return engine
 
 
 def _configure_sqlite(connection: Any, record: object) -> None:
@@ -93,3 +145,25 @@ def _configure_sqlite(connection: Any, record: object) -> None:
 def _begin(connection: Connection) -> None:
     # A deferred transaction that reads and then writes fails at once if another writer came between.
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+
+
+def _postgresql(text: str) -> Engine:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = URL.create("unknown")
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InputError("The database's URL must look like postgresql://USER:PASSWORD@HOST/NAME.")
+    # A writer whose host has vanished must not keep its turn for the hours that TCP would take to notice.
+    options = "-c timezone=UTC -c tcp_keepalives_idle=10 -c tcp_keepalives_interval=5 -c tcp_keepalives_count=3"
+    defaults = {"connect_timeout": "5", "client_encoding": "utf8", "options": options}
+    try:
+        return create_engine(
+            url.set(drivername="postgresql+psycopg", query={**defaults, **url.query}),
+            pool_pre_ping=True,
+            pool_size=10,
+            max_overflow=10,
+            json_serializer=lambda value: _ESCAPED_NUL.sub(r"\1\\ufffd", json.dumps(value)),
+        )
+    except ImportError as error:
+        raise InputError('PostgreSQL needs a driver. Install it with: pip install "psycopg[binary]"') from error

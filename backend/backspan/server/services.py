@@ -1,8 +1,9 @@
-"""What the routes and the background loops of one server share."""
+"""What the routes and the background loops of one process share."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,11 +17,15 @@ from backspan.server.blobs import Blobs
 from backspan.server.database import Database
 from backspan.server.settings import Settings
 
+SQLITE_FILE = "backspan.sqlite"
+
 
 @dataclass(frozen=True)
 class Tokens:
-    owner: str
-    worker: str
+    """The two that are not in the database: of whoever runs the service, and of its own local worker."""
+
+    owner: str | None = None
+    worker: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,27 +35,54 @@ class Services:
     database: Database
     blobs: Blobs
     run_uploaded: threading.Event = field(default_factory=threading.Event)
+    jobs_changed: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
     @contextlib.contextmanager
     def open(cls, settings: Settings, tokens: Tokens) -> Iterator[Services]:
-        """Take the data folder for this process alone, and bring its database up to date."""
-        folder = settings.data_dir.expanduser().resolve()
+        """Bring the database up to date. A data folder with SQLite is taken for this process alone."""
         with contextlib.ExitStack() as stack:
-            try:
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(folder / "lock", timeout=2))
-                blobs = Blobs(folder)
-            except filelock.Timeout:
-                raise InputError(
-                    f"Another Backspan is using {folder}. Stop it, or choose another --data-dir."
-                ) from None
-            except OSError as error:
-                raise InputError(f"Cannot use the data folder {folder}: {error.strerror}.") from error
-            database = Database(folder / "backspan.sqlite")
-            stack.callback(database.engine.dispose)
-            database.migrate()
-            yield cls(settings, tokens, database, blobs)
+            if settings.database_url is None:
+                with _using(settings):
+                    stack.enter_context(filelock.FileLock(settings.folder / "lock", timeout=2))
+            services = stack.enter_context(cls.attach(settings, tokens))
+            services.database.migrate()
+            yield services
+
+    @classmethod
+    @contextlib.contextmanager
+    def attach(cls, settings: Settings, tokens: Tokens | None = None) -> Iterator[Services]:
+        """Use the data as it is, beside any service that is running on it."""
+        database = Database(settings.database_url or settings.folder / SQLITE_FILE)
+        with _using(settings):
+            blobs = _blobs(settings)
+        try:
+            yield cls(settings, tokens or Tokens(), database, blobs)
+        finally:
+            blobs.close()
+            database.engine.dispose()
+
+
+@contextlib.contextmanager
+def _using(settings: Settings) -> Iterator[None]:
+    folder = settings.folder
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        yield
+    except filelock.Timeout:
+        raise InputError(f"Another Backspan is using {folder}. Stop it, or choose another --data-dir.") from None
+    except OSError as error:
+        raise InputError(f"Cannot use the data folder {folder}: {error.strerror}.") from error
+
+
+def _blobs(settings: Settings) -> Blobs:
+    if settings.blob_url is None:
+        return Blobs(settings.folder)
+    if importlib.util.find_spec("boto3") is None:
+        raise InputError("BACKSPAN_BLOB_URL needs boto3. Install it with: pip install boto3")
+    from backspan.server.s3_blobs import S3Blobs
+
+    return S3Blobs(settings.folder, settings.blob_url)
 
 
 def services_of(request: Request) -> Services:
@@ -58,4 +90,9 @@ def services_of(request: Request) -> Services:
     return services
 
 
-Shared = Annotated[Services, Depends(services_of)]
+async def _shared(request: Request) -> Services:
+    """A coroutine, or FastAPI would give it a thread."""
+    return services_of(request)
+
+
+Shared = Annotated[Services, Depends(_shared)]

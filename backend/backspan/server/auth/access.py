@@ -1,81 +1,108 @@
-"""Permissions. A router names the one that all its routes need."""
+"""The guard on every route. A route names the permissions that it needs, and cannot be added without."""
 
-import hmac
 from collections.abc import Callable, Coroutine
-from typing import Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel
+from sqlalchemy import select
 
 from backspan.job_code import MAX_CODE_BYTES
-from backspan.server.services import services_of
+from backspan.server.auth.identity import identify
+from backspan.server.auth.rights import Caller, Permission, lacking
+from backspan.server.jobs.tables import Job
+from backspan.server.projects import Project
+from backspan.server.runs.lookup import no_such_run
+from backspan.server.runs.tables import Run
+from backspan.server.services import Services, services_of
 
-Role = Literal["owner", "worker"]
+_KEY = "x-permissions"
 # A job's archive, in base64, is the largest JSON body.
 _MAX_JSON_BYTES = MAX_CODE_BYTES * 3 // 2
-_BEARER = HTTPBearer(auto_error=False, description="The token that `backspan serve` prints.")
+_MAX_PUBLIC_BYTES = 1 << 20
+_BEARER = HTTPBearer(auto_error=False, description="An API token, or the one that `backspan serve` prints.")
 
 
-def role_of(request: Request) -> Role | None:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    tokens = services_of(request).tokens
-    known: dict[Role, str] = {"owner": tokens.owner, "worker": tokens.worker}
-    matches = (role for role, secret in known.items() if hmac.compare_digest(token.encode(), secret.encode()))
-    return next(matches, None) if scheme.lower() == "bearer" else None
+def needs(*any_of: Permission) -> dict[str, Any]:
+    """For a route's `openapi_extra`. With none, the route is public.
+
+    The guard checks the permission in the project of the run or job that the path names. Where a project is named
+    in another way the guard knows only that the caller has it in some project, and the route checks the rest.
+    """
+    return {_KEY: list(any_of)}
 
 
-def member(request: Request) -> bool:
-    """Reading, uploading and editing runs."""
-    return services_of(request).settings.is_open or role_of(request) is not None
+def router_for(tag: str) -> APIRouter:
+    return APIRouter(route_class=_GuardedRoute, tags=[tag], dependencies=[Depends(_BEARER)])
 
 
-def owner(request: Request) -> bool:
-    """Running code."""
-    return role_of(request) == "owner"
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
 
 
-def worker(request: Request) -> bool:
-    return role_of(request) == "worker"
+Calling = Annotated[Caller, Depends(_caller)]
 
 
-def router_for(permitted: Callable[[Request], bool], tag: str) -> APIRouter:
+class _GuardedRoute(APIRoute):
     """The check comes before the body is read. A dependency would run after FastAPI has read and parsed it."""
 
-    class GuardedRoute(APIRoute):
-        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-            handle = super().get_route_handler()
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        any_of: list[Permission] = (self.openapi_extra or {})[_KEY]
 
-            async def guarded(request: Request) -> Response:
-                if not permitted(request):
-                    raise _refusal(request, permitted)
-                if self.body_field and int(request.headers.get("content-length", 0)) > _MAX_JSON_BYTES:
-                    raise HTTPException(413, f"The request is over {_MAX_JSON_BYTES >> 20} MiB.")
-                return await handle(request)
+        async def guarded(request: Request) -> Response:
+            await run_in_threadpool(_admit, request, any_of)
+            if self.body_field:
+                _check_size(request, is_public=not any_of)
+            return await handle(request)
 
-            return guarded
-
-    return APIRouter(route_class=GuardedRoute, tags=[tag], dependencies=[Depends(_BEARER)])
+        return guarded
 
 
-def _refusal(request: Request, permitted: Callable[[Request], bool]) -> HTTPException:
-    if role_of(request):
-        return HTTPException(403, f"This needs the {permitted.__name__}'s token.")
-    cause = "The token is not valid." if "authorization" in request.headers else "This needs a token."
-    advice = "Use the one that `backspan serve` prints, with --token or as `Authorization: Bearer TOKEN`."
+def _admit(request: Request, any_of: list[Permission]) -> None:
+    request.state.caller = caller = identify(request)
+    # A browser adds cookies to other sites' requests too, but names the origin of each write, which is checked.
+    is_write = request.method not in ("GET", "HEAD")
+    if any_of and is_write and caller.via in ("session", "proxy") and "origin" not in request.headers:
+        raise HTTPException(403, "A browser's write must have an Origin header. From a program, use an API token.")
+    if not any_of:
+        return
+    if not any(map(caller.may_somewhere, any_of)):
+        raise _unknown(request) if caller.via == "nobody" else lacking(any_of[0])
+    if run_id := request.path_params.get("run_id"):
+        check_owned(services_of(request), caller, Run, run_id, *any_of)
+    if job_id := request.path_params.get("job_id"):
+        check_owned(services_of(request), caller, Job, job_id, *any_of)
+
+
+def check_owned(
+    services: Services, caller: Caller, table: type[Run] | type[Job], item_id: str, *any_of: Permission
+) -> None:
+    """What lies in a project in which the caller has no part does not exist for them."""
+    if any(map(caller.may, any_of)):
+        return
+    with services.database.read() as session:
+        project = session.scalar(select(Project.name).join(table).where(table.id == item_id))
+    if project is None or not (caller.by_project.get(project) or caller.may("read")):
+        raise no_such_run() if table is Run else HTTPException(404, "There is no such job.")
+    if not any(caller.may(permission, project) for permission in any_of):
+        raise lacking(any_of[0], project)
+
+
+def _check_size(request: Request, is_public: bool) -> None:
+    limit = _MAX_PUBLIC_BYTES if is_public else _MAX_JSON_BYTES
+    if is_public and "transfer-encoding" in request.headers:
+        raise HTTPException(411, "The request must state its Content-Length.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise HTTPException(413, f"The request is over {limit >> 20} MiB.")
+
+
+def _unknown(request: Request) -> HTTPException:
+    sent = "authorization" in request.headers
+    cause = "The token is not valid, has expired or was revoked." if sent else "This needs a token or a login."
+    printed = "Use the one that `backspan serve` prints, or make" if services_of(request).tokens.owner else "Make"
+    advice = f"{printed} one on the dashboard, and give it with --token or as `Authorization: Bearer TOKEN`."
     return HTTPException(401, f"{cause} {advice}", {"WWW-Authenticate": "Bearer"})
-
-
-class Access(BaseModel):
-    can_read: bool
-    can_submit: bool
-
-
-router = APIRouter(tags=["service"], dependencies=[Depends(_BEARER)])
-
-
-@router.get("/access")
-def get_access(request: Request) -> Access:
-    """What the caller's token, or the lack of one, allows."""
-    return Access(can_read=member(request), can_submit=owner(request))

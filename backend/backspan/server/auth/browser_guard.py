@@ -39,7 +39,9 @@ class BrowserGuard:
         except ValueError:
             name = ""
         if not (is_loopback(name) or name in self._names or (self._public and is_address(name))):
-            return JSONResponse({"detail": f"Unknown host {host!r}. Name it with --allowed-host."}, 400)
+            return JSONResponse(
+                {"detail": f"Unknown host {host!r}. Name it with --allowed-host or in BACKSPAN_ALLOWED_HOSTS."}, 400
+            )
         is_write = scope["method"] not in ("GET", "HEAD", "OPTIONS")
         if is_write and origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return JSONResponse({"detail": f"Writes from the origin {origin!r} are refused."}, 403)

@@ -12,27 +12,29 @@ from backspan.analysis.comparison.build import Subject, build_comparison
 from backspan.analysis.comparison.estimate import Noise
 from backspan.analysis.comparison.schema import Comparison
 from backspan.errors import InputError
-from backspan.server.auth.access import member, router_for
+from backspan.server.auth.access import Calling, check_owned, needs, router_for
 from backspan.server.history import schemas
 from backspan.server.history.metrics import row_values
 from backspan.server.history.regressions import open_regressions
 from backspan.server.history.series import WINDOW, SeriesKey, latest_runs, point, series_noise, shifts
-from backspan.server.projects import Project
+from backspan.server.projects import find_project
 from backspan.server.runs.lookup import RankQuery, find_rank, find_ready_run, find_run
 from backspan.server.runs.report_store import load_report
 from backspan.server.runs.tables import Run, SourceFile
 from backspan.server.services import Shared
 
-router = router_for(member, "history")
+router = router_for("history")
 _MOST_SERIES = 200
 _RECENT = 30
 # A step up stays among the open regressions for this many runs.
 _REMEMBERED = 1000
 
 
-@router.get("/compare", response_model=Comparison)
-def compare_runs(services: Shared, base: str, new: str, rank: RankQuery = None) -> Response:
+@router.get("/compare", response_model=Comparison, openapi_extra=needs("read"))
+def compare_runs(services: Shared, caller: Calling, base: str, new: str, rank: RankQuery = None) -> Response:
     """Compare the run `new` against the run `base`. Single runs are judged by the noise of the base's series."""
+    for run_id in (base, new):
+        check_owned(services, caller, Run, run_id, "read")
     with services.database.read() as session:
         ours, theirs = (find_ready_run(session, run_id) for run_id in (base, new))
         subjects = _subject(session, ours, rank), _subject(session, theirs, rank)
@@ -47,14 +49,14 @@ def _subject(session: Session, run: Run, rank: int | None) -> Subject:
     return Subject(run.name or "unnamed", report, {file.path: file.text for file in files})
 
 
-@router.get("/runs/{run_id}/noise")
+@router.get("/runs/{run_id}/noise", openapi_extra=needs("read"))
 def get_noise(services: Shared, run_id: str, without: str | None = None) -> Noise | None:
     """How much single runs of this run's series scatter, less it and the run `without`. Null if they are too few."""
     with services.database.read() as session:
         return series_noise(latest_runs(session, SeriesKey.of(find_run(session, run_id))), (run_id, without))
 
 
-@router.put("/runs/{run_id}/baseline", status_code=204)
+@router.put("/runs/{run_id}/baseline", status_code=204, openapi_extra=needs("edit"))
 def pin_baseline(services: Shared, run_id: str) -> None:
     """Make the run its series' baseline, in place of any other."""
     with services.database.write() as session:
@@ -63,15 +65,16 @@ def pin_baseline(services: Shared, run_id: str) -> None:
         run.is_baseline = True
 
 
-@router.delete("/runs/{run_id}/baseline", status_code=204)
+@router.delete("/runs/{run_id}/baseline", status_code=204, openapi_extra=needs("edit"))
 def unpin_baseline(services: Shared, run_id: str) -> None:
     with services.database.write() as session:
         find_run(session, run_id).is_baseline = False
 
 
-@router.get("/series")
+@router.get("/series", openapi_extra=needs("read"))
 def get_series(
     services: Shared,
+    caller: Calling,
     name: str,
     project: str = "default",
     hardware: Annotated[str | None, Query(description="Leave it out for runs whose hardware is unknown.")] = None,
@@ -82,8 +85,9 @@ def get_series(
     limit: Annotated[int, Query(ge=1, le=2000)] = WINDOW,
 ) -> schemas.Series:
     """One figure of the latest runs that share a project, a name and hardware, with its change points."""
+    caller.require("read", project)
     with services.database.read() as session:
-        series = SeriesKey(_project_id(session, project), name, hardware or None)
+        series = SeriesKey(find_project(session, project).id, name, hardware or None)
         window = latest_runs(session, series, branch, limit)
         if not window.runs and not window.branches:
             raise HTTPException(404, f"The project has no run named {name!r} on {hardware or 'unknown hardware'}.")
@@ -114,12 +118,13 @@ def get_series(
     )
 
 
-@router.get("/project")
-def get_project(services: Shared, name: str) -> schemas.ProjectHistory:
+@router.get("/project", openapi_extra=needs("read"))
+def get_project(services: Shared, caller: Calling, name: str) -> schemas.ProjectHistory:
     """A project's series, and their open regressions, worst first."""
+    caller.require("read", name)
     summaries, regressions = [], []
     with services.database.read() as session:
-        project_id = _project_id(session, name)
+        project_id = find_project(session, name).id
         query = select(Run.name, Run.hardware, func.count()).where(
             Run.project_id == project_id, Run.step_us.is_not(None)
         )
@@ -141,10 +146,3 @@ def get_project(services: Shared, name: str) -> schemas.ProjectHistory:
             )
     regressions.sort(key=lambda regression: -regression.ratio)
     return schemas.ProjectHistory(name=name, regressions=regressions, series=summaries, series_count=len(every))
-
-
-def _project_id(session: Session, name: str) -> int:
-    project_id = session.scalar(select(Project.id).where(Project.name == name))
-    if project_id is None:
-        raise HTTPException(404, f"There is no project {name!r}.")
-    return project_id

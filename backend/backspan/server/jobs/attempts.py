@@ -9,21 +9,34 @@ from sqlalchemy.orm import Session
 
 from backspan.server.database import now
 from backspan.server.jobs import lifecycle
+from backspan.server.jobs.placement import workers_at_work
 from backspan.server.jobs.schemas import Heartbeat, Result
 from backspan.server.jobs.tables import Attempt, Job, LogChunk
 from backspan.server.services import Services
 from backspan.server.settings import Settings
 
 
-def claim(session: Session, settings: Settings, job_id: str, worker: str) -> Attempt:
+def claim(session: Session, settings: Settings, job_id: str, worker: str, worker_id: str | None = None) -> Attempt:
     """One conditional update, so that of several workers exactly one gets the job."""
     take = update(Job).where(Job.id == job_id, Job.status == "queued").returning(Job.id)
-    if session.scalar(take.values(status="running", started_at=now(), attempts=Job.attempts + 1)) is None:
+    if (
+        session.scalar(take.values(status="running", started_at=now(), attempts=Job.attempts + 1, worker=worker))
+        is None
+    ):
         raise HTTPException(409, "The job is not waiting for a worker.")
     job = lifecycle.find_job(session, job_id)
-    attempt = Attempt(token=secrets.token_hex(16), job=job, worker=worker, lease_until=_lease_end(settings))
+    devices = None if worker_id is None else _devices_for(session, worker_id, job)
+    attempt = Attempt(token=secrets.token_hex(16), job=job, worker=worker, worker_id=worker_id, devices=devices)
+    attempt.lease_until = _lease_end(settings)
     session.add(attempt)
     return attempt
+
+
+def _devices_for(session: Session, worker_id: str, job: Job) -> list[int]:
+    for load in workers_at_work(session, worker_id):
+        if load.worker.pool == job.pool and (devices := load.devices_for(job)) is not None:
+            return devices
+    raise HTTPException(409, "The worker has no room for the job, or is not of its pool.")
 
 
 def find_live(session: Session, token: str) -> Attempt:
@@ -47,7 +60,7 @@ def finish(session: Session, settings: Settings, attempt: Attempt, result: Resul
     attempt.lease_until = None
     if result.status != "lost" and result.status != "returned":
         lifecycle.end(job, result.status, result.error)
-        job.traceback = result.traceback
+        job.traceback, job.out_of_memory = result.traceback, result.out_of_memory
     elif job.cancel_requested:
         lifecycle.end(job, "cancelled")
     elif result.status == "lost" and job.attempts >= settings.max_attempts:
@@ -65,6 +78,7 @@ def expire_leases(services: Services) -> None:
     with services.database.write() as session:
         for attempt in session.scalars(expired).all():
             finish(session, services.settings, attempt, Result(status="lost", error="The worker stopped answering."))
+    services.jobs_changed.set()
 
 
 def _lease_end(settings: Settings) -> datetime:

@@ -23,21 +23,32 @@ def find_job(session: Session, job_id: str) -> Job:
     return job
 
 
-def submit(services: Services, new: NewJob) -> Job:
+def submit(services: Services, new: NewJob, submitted_by: str | None = None) -> Job:
     target = Target.parse(new.target, new.args, is_module=new.is_module)
     job_id = new_id()
-    with services.blobs.scratch() as folder:
-        (folder / "code").write_bytes(_checked_code(new, target))
-        services.blobs.keep(folder / "code", services.blobs.job_code(job_id))
+    if sum(code is not None for code in (new.script, new.archive, new.git_url)) != 1:
+        raise InputError("Give either `script` or `archive`, or else `git_url`.")
+    if new.git_url is None and new.git_revision is not None:
+        raise InputError("A revision needs its repository's URL.")
+    if new.git_url is None:
+        with services.blobs.scratch() as folder:
+            (folder / "code").write_bytes(_checked_code(new, target))
+            services.blobs.keep(folder / "code", services.blobs.job_code(job_id))
+    else:
+        job_code.check_inside(target.source)
+        if new.capture.against is not None:
+            target_of(new.capture.against)
     with services.database.write() as session:
         job = Job(
             id=job_id,
             project=project_named(session, new.project),
             name=new.name or target.default_name or new.target,
             status="queued",
+            submitted_by=submitted_by,
             **new.model_dump(exclude={"project", "name", "script", "archive"}),
         )
         session.add(job)
+    services.jobs_changed.set()
     return job
 
 
@@ -57,7 +68,7 @@ def delete(services: Services, job_id: str) -> None:
         if job.finished_at is None:
             raise HTTPException(409, "The job has not ended. Cancel it first.")
         session.delete(job)
-    services.blobs.job_code(job.id).unlink(missing_ok=True)
+    services.blobs.delete(services.blobs.job_code(job.id))
 
 
 def end(job: Job, status: JobStatus, error: str | None = None) -> None:
@@ -67,15 +78,12 @@ def end(job: Job, status: JobStatus, error: str | None = None) -> None:
 
 
 def _checked_code(new: NewJob, target: Target) -> bytes:
-    if new.script is not None and new.archive is None:
+    content = new.archive or b""
+    if new.script is not None:
         if not new.script.strip():
             raise InputError("The script is empty.")
         path = f"{target.source.replace('.', '/')}.py" if new.is_module else target.source
         content = job_code.single_file(path, new.script)
-    elif new.archive is not None and new.script is None:
-        content = new.archive
-    else:
-        raise InputError("Give either `script` or `archive`.")
     files = set(map(PurePosixPath, job_code.list_files(content)))
     if not new.is_module and PurePosixPath(target.source) not in files:
         raise InputError(f"The job's files do not include {target.source!r}. Does .gitignore leave it out?")

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Base64Bytes, BaseModel, Field, NonNegativeInt
 
@@ -9,13 +10,35 @@ from backspan.capture.options import Options, StepOn
 from backspan.repeats import MAX_REPEATS
 from backspan.server.fields import Input, Name, Tags, Text
 from backspan.server.jobs import tables
-from backspan.server.jobs.tables import JobStatus
+from backspan.server.jobs.placement import WorkerState
+from backspan.server.jobs.tables import DEFAULT_POOL, JobStatus
 
 
 def _variable_name(name: str) -> str:
     if "=" in name:
         raise ValueError("a variable's name cannot hold '='")
     return name
+
+
+def _no_option(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError("cannot start with '-'")
+    return text
+
+
+def _git_url(url: str) -> str:
+    address = urlsplit(_no_option(url))
+    if address.password or (address.username and address.scheme in ("http", "https")):
+        raise ValueError("holds credentials, which the job's readers would see; give them to the worker's git instead")
+    if not url.isprintable():
+        raise ValueError("must not hold control characters")
+    return url
+
+
+def _revision(text: str) -> str:
+    if any(character in text for character in " :*") or text.startswith(("+", "^")):
+        raise ValueError("must be a branch, a tag or a commit")
+    return _no_option(text)
 
 
 _Count = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -39,9 +62,18 @@ class NewJob(Input):
     target: Name = Field("train.py", description="A file, FILE:FUNCTION, or with `is_module` a module.")
     is_module: bool = False
     script: str | None = Field(
-        None, max_length=5_000_000, description="The target file's text. Give this or `archive`."
+        None, max_length=5_000_000, description="The target file's text. Give this, `archive` or `git_url`."
     )
     archive: Base64Bytes | None = Field(None, description="A folder, as a zip file in base64.")
+    git_url: Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_git_url)] | None = Field(
+        default=None, description="A repository that the worker can clone."
+    )
+    git_revision: Annotated[Name, AfterValidator(_revision)] | None = Field(
+        default=None, description="A branch, tag or commit. By default the repository's HEAD."
+    )
+    pool: Name = DEFAULT_POOL
+    gpus: int | None = Field(default=None, ge=0, le=1024, description="By default one, on a worker that has any.")
+    python: Name | None = Field(default=None, description="An interpreter on the worker. By default the worker's.")
     args: list[Text] = Field(default_factory=list, max_length=1000)
     env: dict[Annotated[Name, AfterValidator(_variable_name)], Text] = Field(default_factory=dict, max_length=200)
     timeout_s: float = Field(600, gt=0, le=7 * 86_400)
@@ -63,7 +95,16 @@ class Job(BaseModel):
     args: list[str]
     env_names: list[str]
     timeout_s: float
+    pool: str
+    gpus: int | None
+    python: str | None
+    git_url: str | None
+    git_revision: str | None
+    submitted_by: str | None
+    worker: str | None
     status: JobStatus
+    waiting: str | None = Field(description="Why a queued job has not started.")
+    out_of_memory: bool
     cancel_requested: bool
     attempts: int
     error: str | None
@@ -75,8 +116,8 @@ class Job(BaseModel):
     finished_at: datetime | None
 
     @classmethod
-    def of(cls, job: tables.Job) -> "Job":
-        derived = {"project": job.project.name, "env_names": sorted(job.env)}
+    def of(cls, job: tables.Job, waiting: str | None = None) -> "Job":
+        derived = {"project": job.project.name, "env_names": sorted(job.env), "waiting": waiting}
         return cls.model_validate({name: getattr(job, name) for name in cls.model_fields.keys() - derived} | derived)
 
 
@@ -85,8 +126,42 @@ class Log(BaseModel):
     cursor: int = Field(description="Pass this as `after` to get what follows.")
 
 
+class Device(Input):
+    name: Name
+    memory_bytes: int | None = Field(default=None, ge=0, lt=2**53)
+
+
+class WorkerFacts(Input):
+    name: Name
+    host: Name
+    pool: Name = DEFAULT_POOL
+    devices: list[Device] = Field(default_factory=list, max_length=1024)
+    versions: dict[Name, Name] = Field(default_factory=dict, max_length=50)
+    is_local: bool = False
+    problem: Text | None = Field(default=None, description="Why it cannot take jobs.")
+
+
+class Registration(BaseModel):
+    lease_s: float = Field(description="A worker that is silent for this long is offline.")
+
+
+class RunningJob(BaseModel):
+    id: str | None = Field(default=None, description="Null for a job of a project that the caller cannot read.")
+    name: str | None = None
+    devices: list[int]
+    started_at: datetime | None
+
+
+class Worker(WorkerFacts):
+    id: str
+    state: WorkerState
+    seen_at: datetime
+    jobs: list[RunningJob]
+
+
 class ClaimRequest(Input):
     worker: Name
+    worker_id: Name | None = Field(default=None, description="Of a registered worker, which is given its GPUs.")
 
 
 class Claim(BaseModel):
@@ -98,10 +173,15 @@ class Claim(BaseModel):
     env: dict[str, str]
     timeout_s: float
     capture: Capture
+    gpus: int | None
+    devices: list[int] | None = Field(description="The places of the job's GPUs among the worker's.")
+    python: str | None
+    git_url: str | None
+    git_revision: str | None
 
 
 class Heartbeat(Input):
-    log_offset: NonNegativeInt = Field(0, description="Characters of the log that come before `log`.")
+    log_offset: NonNegativeInt = Field(0, lt=2**30, description="Characters of the log that come before `log`.")
     log: str = ""
 
 
@@ -115,3 +195,4 @@ class Result(Input):
     )
     error: str | None = None
     traceback: str | None = None
+    out_of_memory: bool = False

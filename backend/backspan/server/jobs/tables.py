@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import JSON, Double, ForeignKey, String
+from sqlalchemy import JSON, Double, ForeignKey, String, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from backspan.server.database import Base, now
 from backspan.server.projects import Project
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out"]
+DEFAULT_POOL = "default"
 
 
 class Job(Base):
@@ -29,6 +30,16 @@ class Job(Base):
     env: Mapped[dict[str, str]] = mapped_column(JSON)
     capture: Mapped[dict[str, Any]] = mapped_column(JSON)
     timeout_s: Mapped[float] = mapped_column(Double)
+    pool: Mapped[str] = mapped_column(server_default=DEFAULT_POOL)
+    # Unset for one GPU on a worker that has any.
+    gpus: Mapped[int | None]
+    python: Mapped[str | None]
+    git_url: Mapped[str | None]
+    git_revision: Mapped[str | None]
+    submitted_by: Mapped[str | None]
+    # The name of the worker that has it, or had it last.
+    worker: Mapped[str | None]
+    out_of_memory: Mapped[bool] = mapped_column(server_default=false())
     status: Mapped[JobStatus] = mapped_column(String, index=True)
     cancel_requested: Mapped[bool] = mapped_column(default=False)
     attempts: Mapped[int] = mapped_column(default=0)
@@ -52,11 +63,32 @@ class Attempt(Base):
     token: Mapped[str] = mapped_column(primary_key=True)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
     worker: Mapped[str]
+    # Unset for a worker that did not register.
+    worker_id: Mapped[str | None]
+    # The places of its GPUs among the worker's.
+    devices: Mapped[list[int] | None] = mapped_column(JSON)
     # Unset once the attempt is over.
     lease_until: Mapped[datetime | None] = mapped_column(index=True)
     log_length: Mapped[int] = mapped_column(default=0)
 
     job: Mapped[Job] = relationship()
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    host: Mapped[str]
+    pool: Mapped[str]
+    devices: Mapped[list[dict[str, Any]]] = mapped_column(JSON)
+    versions: Mapped[dict[str, str]] = mapped_column(JSON)
+    # The one inside `backspan serve`, which asks for jobs and runs one at a time.
+    is_local: Mapped[bool]
+    # Why it cannot take jobs.
+    problem: Mapped[str | None]
+    seen_at: Mapped[datetime]
+    online_until: Mapped[datetime]
 
 
 class LogChunk(Base):

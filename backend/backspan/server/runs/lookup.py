@@ -11,18 +11,23 @@ from backspan.server.runs.tables import Run
 RankQuery = Annotated[int | None, Query(description="Of a run with several. By default the lowest.")]
 
 
+def no_such_run() -> HTTPException:
+    return HTTPException(404, "There is no such run. It may have been deleted.")
+
+
 def find_run(session: Session, run_id: str) -> Run:
     run = session.get(Run, run_id)
     if run is None:
-        raise HTTPException(404, "There is no such run. It may have been deleted.")
+        raise no_such_run()
     return run
 
 
 def find_ready_run(session: Session, run_id: str) -> Run:
     run = find_run(session, run_id)
     if run.status != "ready":
+        failed = run.status == "failed"
         raise HTTPException(
-            409, f"The run could not be read: {run.error}" if run.error else "The run is still being read."
+            409, f"The run could not be read: {run.error}" if failed else "The run is still being read."
         )
     return run
 

@@ -3,6 +3,7 @@
 `python -m backspan.server.runs.parse UPLOAD FOLDER` leaves the result and each rank's events in FOLDER.
 """
 
+import errno
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ RESULT = "result.json"
 EVENTS = "events.parquet"
 REFUSAL = "refusal.txt"
 PROGRESS = "progress.txt"
+# The exit status when the disk is full, which is no fault of the file.
+DISK_FULL = 75
 _PROGRESS_S = 0.5
 
 
@@ -52,7 +55,8 @@ def parse(upload: Path, folder: Path) -> None:
             sys.exit("The server is gone, and reads the upload again when it is back.")
         if time.monotonic() - told > _PROGRESS_S:
             told = time.monotonic()
-            (folder / PROGRESS).write_text(f"{share:.3f}\n")
+            (folder / "progress.partial").write_text(f"{share:.3f}\n")
+            (folder / "progress.partial").replace(folder / PROGRESS)
 
     def keep(recording: Recording, attribution: Attribution) -> None:
         write_timeline(build_timeline(attribution), folder / events_name(len(ranks)))
@@ -61,12 +65,18 @@ def parse(upload: Path, folder: Path) -> None:
     try:
         first, *others = read_reports([upload], tell, keep)
     except InputError as error:
+        if _is_disk_full(error):
+            raise
         (folder / REFUSAL).write_text(str(error), "utf-8")
         return
     name, sources = ranks[0]
     # The table of ranks is stored once, from the first.
     parsed = Parsed(name, first, sources, [replace(report, ranks=[]) for report in others])
     (folder / RESULT).write_bytes(msgspec.json.encode(parsed))
+
+
+def _is_disk_full(error: BaseException) -> bool:
+    return any(getattr(one, "errno", None) in (errno.ENOSPC, errno.EDQUOT) for one in (error, error.__cause__))
 
 
 if __name__ == "__main__":
@@ -76,4 +86,9 @@ if __name__ == "__main__":
     os.nice(10)
     # An archive is unpacked on the data folder's disk, and removed with the rest if this process is killed.
     tempfile.tempdir = sys.argv[2]
-    parse(Path(sys.argv[1]), Path(sys.argv[2]))
+    try:
+        parse(Path(sys.argv[1]), Path(sys.argv[2]))
+    except (OSError, InputError) as error:
+        if not _is_disk_full(error):
+            raise
+        sys.exit(DISK_FULL)

@@ -6,14 +6,14 @@ import msgspec
 from fastapi import HTTPException, Response
 
 from backspan.analysis.schema import Report
-from backspan.server.auth.access import member, router_for
+from backspan.server.auth.access import needs, router_for
 from backspan.server.runs import export, schemas
 from backspan.server.runs.lookup import RankQuery, find_rank, find_ready_run
 from backspan.server.runs.report_store import load_report
 from backspan.server.runs.tables import SourceFile
 from backspan.server.services import Services, Shared
 
-router = router_for(member, "reports")
+router = router_for("reports")
 
 
 def _report(services: Services, run_id: str, rank: int | None) -> Report:
@@ -22,12 +22,12 @@ def _report(services: Services, run_id: str, rank: int | None) -> Report:
         return load_report(session, run, find_rank(session, run, rank)[0])
 
 
-@router.get("/runs/{run_id}/report", response_model=Report)
+@router.get("/runs/{run_id}/report", response_model=Report, openapi_extra=needs("read"))
 def get_report(services: Shared, run_id: str, rank: RankQuery = None) -> Response:
     return Response(msgspec.json.encode(_report(services, run_id, rank)), media_type="application/json")
 
 
-@router.get("/runs/{run_id}/tables/{table}", response_class=Response)
+@router.get("/runs/{run_id}/tables/{table}", response_class=Response, openapi_extra=needs("read"))
 def export_table(
     services: Shared,
     run_id: str,
@@ -42,7 +42,7 @@ def export_table(
     return Response(content, media_type=media_type, headers=headers)
 
 
-@router.get("/runs/{run_id}/source")
+@router.get("/runs/{run_id}/source", openapi_extra=needs("read"))
 def get_source(services: Shared, run_id: str, path: str) -> schemas.SourceFile:
     """A file that the report's lines point to, as it was when the run was captured."""
     with services.database.read() as session:

@@ -1,42 +1,47 @@
 """Upload, list, edit and delete runs."""
 
-import json
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
-from fastapi import Header, HTTPException, Query, Request
+from fastapi import Depends, Header, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 from sqlalchemy import func, select, update
 
 from backspan.importers.suffix import suffix_of
-from backspan.server.auth.access import member, router_for
+from backspan.server.auth.access import Calling, needs, router_for
 from backspan.server.fields import Created, Limit, Offset, Page
 from backspan.server.jobs.tables import Job
 from backspan.server.listing import has_words, page_of
 from backspan.server.projects import Project, project_named
 from backspan.server.runs import schemas
-from backspan.server.runs.lookup import find_run
+from backspan.server.runs.files import as_one_file, delete_files, fetch_upload, parts_of
+from backspan.server.runs.lookup import find_run, no_such_run
 from backspan.server.runs.tables import Run, RunStatus, Tag
-from backspan.server.runs.uploads import RAW_BODY, receive_run
+from backspan.server.runs.uploads import RAW_BODY, receive_run, upload_key
 from backspan.server.services import Shared
 
-router = router_for(member, "runs")
+router = router_for("runs")
 
 
-@router.post("/runs", status_code=202, openapi_extra=RAW_BODY)
+@router.post("/runs", status_code=202, openapi_extra=needs("push") | RAW_BODY)
 async def upload_run(
     services: Shared,
+    caller: Calling,
     request: Request,
     new: Annotated[schemas.NewRun, Query()],
     idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
 ) -> Created:
     """Upload a run file, a trace, or a zip or tar of all ranks' traces. The reply comes once the bytes are durable."""
-    key = json.dumps([new.project, idempotency_key]) if idempotency_key else None
+    caller.require("push", new.project)
+    key = upload_key(new.project, idempotency_key) if idempotency_key else None
     return Created(id=await receive_run(services, request, new, key))
 
 
-@router.get("/runs")
+@router.get("/runs", openapi_extra=needs("read"))
 def list_runs(
     services: Shared,
+    caller: Calling,
     q: Annotated[str, Query(max_length=200, description="Words in the name, tags, notes, commit or hardware.")] = "",
     project: str | None = None,
     name: str | None = None,
@@ -51,6 +56,7 @@ def list_runs(
     """Newest first."""
     tags = select(func.aggregate_strings(Tag.name, " ")).where(Tag.run_id == Run.id).scalar_subquery()
     query = select(Run).where(has_words(q, Run.name, Run.filename, Run.notes, Run.git_commit, Run.hardware, tags))
+    query = query.where(caller.reads(Run.project_id))
     for value, condition in (
         (project, Run.project_id == select(Project.id).where(Project.name == project).scalar_subquery()),
         (name, Run.name == name),
@@ -66,25 +72,33 @@ def list_runs(
         return Page(items=[schemas.Run.of(run) for run in runs], total=total, limit=limit, offset=offset)
 
 
-@router.get("/facets")
-def list_facets(services: Shared) -> schemas.Facets:
+@router.get("/facets", openapi_extra=needs("read"))
+def list_facets(services: Shared, caller: Calling) -> schemas.Facets:
+    queries = (
+        select(Project.name).where(caller.reads(Project.id)),
+        select(Tag.name).join(Run).where(caller.reads(Run.project_id)),
+        select(Run.hardware).where(caller.reads(Run.project_id)),
+    )
     with services.database.read() as session:
-        projects, tags, hardware = (
-            sorted(filter(None, session.scalars(select(column).distinct())))
-            for column in (Project.name, Tag.name, Run.hardware)
-        )
+        projects, tags, hardware = (sorted(filter(None, session.scalars(query.distinct()))) for query in queries)
     return schemas.Facets(projects=projects, tags=tags, hardware=hardware)
 
 
-@router.get("/runs/{run_id}")
-def get_run(services: Shared, run_id: str) -> schemas.Run:
+@router.get("/runs/{run_id}", openapi_extra=needs("read", "push", "submit", "work"))
+def get_run(services: Shared, caller: Calling, run_id: str) -> schemas.Run:
+    """Whoever may send a run may also see whether it could be read."""
     with services.database.read() as session:
-        return schemas.Run.of(find_run(session, run_id))
+        run = find_run(session, run_id)
+        if caller.everywhere == {"work"} and not (run.upload_key or "").startswith("job:"):
+            raise no_such_run()
+        return schemas.Run.of(run)
 
 
-@router.patch("/runs/{run_id}")
-def edit_run(services: Shared, run_id: str, changes: schemas.RunChanges) -> schemas.Run:
+@router.patch("/runs/{run_id}", openapi_extra=needs("edit"))
+def edit_run(services: Shared, caller: Calling, run_id: str, changes: schemas.RunChanges) -> schemas.Run:
     """Change the fields that are given."""
+    if changes.project is not None:
+        caller.require("push", changes.project)
     with services.database.write() as session:
         run = find_run(session, run_id)
         if changes.name not in (None, run.name) or changes.project not in (None, run.project.name):
@@ -101,19 +115,28 @@ def edit_run(services: Shared, run_id: str, changes: schemas.RunChanges) -> sche
     return schemas.Run.of(run)
 
 
-@router.delete("/runs/{run_id}", status_code=204)
+@router.delete("/runs/{run_id}", status_code=204, openapi_extra=needs("edit"))
 def delete_run(services: Shared, run_id: str) -> None:
     with services.database.write() as session:
+        parts = parts_of(session, run_id)
         session.delete(find_run(session, run_id))
         session.execute(update(Job).where(Job.base_run_id == run_id).values(base_run_id=None))
-    services.blobs.delete_run(run_id)
+    delete_files(services.blobs, run_id, parts)
 
 
-@router.get("/runs/{run_id}/file", response_class=FileResponse)
-def download_run(services: Shared, run_id: str) -> FileResponse:
-    """The file as it was uploaded."""
+def _scratch(services: Shared) -> Iterator[Path]:
+    with services.blobs.scratch() as folder:
+        yield folder
+
+
+@router.get("/runs/{run_id}/file", response_class=FileResponse, openapi_extra=needs("read"))
+def download_run(services: Shared, run_id: str, scratch: Annotated[Path, Depends(_scratch)]) -> FileResponse:
+    """The file as it was uploaded, or a zip of the ranks that were sent one by one."""
     with services.database.read() as session:
-        path = services.blobs.upload(find_run(session, run_id).id)
-    if not path.exists():
-        raise HTTPException(410, "The run's file is no longer in the data folder.")
+        run, parts = find_run(session, run_id), parts_of(session, run_id)
+    try:
+        path = as_one_file(fetch_upload(services.blobs, run_id, parts, scratch), scratch)
+    except FileNotFoundError:
+        cause = "Retention has dropped the run's file." if run.is_pruned else "The run's file is no longer stored."
+        raise HTTPException(410, cause) from None
     return FileResponse(path, media_type="application/octet-stream", filename=f"{run_id}.{suffix_of(path)}")

@@ -2,11 +2,13 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from backspan.server.fields import Input, Name, Tags, Text
 from backspan.server.runs import tables
 from backspan.server.runs.tables import RunStatus
+
+_MOST_RANKS = 100_000
 
 
 class NewRun(Input):
@@ -18,6 +20,17 @@ class NewRun(Input):
     git_commit: Name | None = Field(default=None, description="By default the one in the run file.")
     git_branch: Name | None = Field(default=None, description="By default the one in the run file.")
     hardware: Name | None = Field(default=None, description="By default the one in the file.")
+    group: Name | None = Field(default=None, description="A project's uploads with one group are the ranks of one run.")
+    rank: int | None = Field(default=None, ge=0, lt=_MOST_RANKS)
+    world_size: int | None = Field(default=None, ge=1, le=_MOST_RANKS)
+
+    @model_validator(mode="after")
+    def _is_a_rank_of_its_group(self) -> "NewRun":
+        if (self.group is None) != (self.rank is None) or (self.world_size and self.group is None):
+            raise ValueError("give `group` and `rank` together, and `world_size` only with them")
+        if self.world_size and (self.rank or 0) >= self.world_size:
+            raise ValueError("`rank` counts from 0, and must be below `world_size`")
+        return self
 
 
 class RunChanges(Input):
@@ -43,6 +56,9 @@ class Run(BaseModel):
     progress: float | None = Field(description="While a large file is being read: the share that is done.")
     created_at: datetime
     size_bytes: int
+    parts: int = Field(description="How many ranks have been sent one by one; 0 for a run that came as one file.")
+    world_size: int | None = Field(description="How many such ranks the job has.")
+    is_pruned: bool = Field(description="Retention has dropped its file and its timeline.")
     step_us: float | None = Field(description="The median profiled step.")
     unprofiled_step_us: float | None
     gradient_ratio: float | None = Field(description="The backward phase over the forward phase.")

@@ -32,6 +32,7 @@ class Run(Base):
     __table_args__ = (
         Index(None, "project_id", "created_at"),
         Index("ix_runs_series", "project_id", "name", "hardware", "created_at"),
+        Index("ix_runs_outdated", "status", "analysis_version"),
         Index("ix_runs_baseline", "is_baseline", "project_id", "name", "hardware"),
     )
 
@@ -62,6 +63,16 @@ class Run(Base):
     # While it is being read: the share that is done.
     progress: Mapped[float | None] = mapped_column(Double)
     analysis_version: Mapped[int] = mapped_column(server_default="1")
+    # When its latest file came.
+    received_at: Mapped[datetime | None] = mapped_column(default=now)
+    # Of a run whose ranks are sent one by one: how many have come, and how many the job has.
+    parts: Mapped[int] = mapped_column(server_default="0")
+    world_size: Mapped[int | None]
+    # Retention has dropped its files.
+    is_pruned: Mapped[bool] = mapped_column(server_default=false())
+    # Nobody starts to read it before this time: the end of a lease, or of the wait for more ranks.
+    ingest_after: Mapped[datetime | None]
+    ingest_token: Mapped[str | None]
     # The parts of the report that all ranks share.
     summary: Mapped[dict[str, Any] | None] = mapped_column(JSON, deferred=True)
 
@@ -69,6 +80,16 @@ class Run(Base):
     tags: Mapped[list[Tag]] = relationship(
         lazy="selectin", cascade="all, delete-orphan", passive_deletes=True, order_by=Tag.name
     )
+
+
+class Part(_OfRank, Base):
+    """The file of a rank that was sent by itself."""
+
+    __tablename__ = "parts"
+
+    blob_id: Mapped[str]
+    sha256: Mapped[str]
+    size_bytes: Mapped[int] = mapped_column(BigInteger)
 
 
 class Rank(_OfRank, Base):

@@ -13,14 +13,15 @@ from fastapi import Path as InPath
 
 from backspan.analysis.timeline import BUCKETS_PER_TILE, Layout, TileCutter, Timeline
 from backspan.recording import NONE
-from backspan.server.auth.access import member, router_for
+from backspan.server.auth.access import needs, router_for
+from backspan.server.blobs import Blobs
 from backspan.server.runs.event_store import read_timeline
 from backspan.server.runs.lookup import RankQuery, find_rank, find_ready_run
 from backspan.server.runs.parse import events_name
 from backspan.server.runs.report_store import ANALYSIS_VERSION
 from backspan.server.services import Services, Shared
 
-router = router_for(member, "timeline")
+router = router_for("timeline")
 _TEXT_COLUMNS = ("name", "op", "file", "module", "shape", "role")
 # A page asks for several tiles at once, and the file should be read only for the first.
 _loading = threading.Lock()
@@ -51,28 +52,36 @@ class Tile:
 
 
 @functools.lru_cache(maxsize=4)
-def _load(path: Path, written_ns: int) -> tuple[Timeline, TileCutter]:
-    timeline = read_timeline(path)
+def _load(blobs: Blobs, blob: Path, edition: object) -> tuple[Timeline, TileCutter]:
+    """`edition` changes whenever the run is read again."""
+    with blobs.scratch() as folder:
+        timeline = read_timeline(blobs.fetch(blob, folder))
     return timeline, TileCutter(timeline.spans)
 
 
 def _timeline(services: Services, run_id: str, rank: int | None) -> tuple[Timeline, TileCutter, bool]:
-    """Also says whether the timeline is final, which it is not while the run waits to be analysed again."""
+    """Also says whether it is final: not if the run is to be analysed again, or a lower rank may yet come."""
     with services.database.read() as session:
         run = find_ready_run(session, run_id)
-        path = services.blobs.events(run.id, events_name(find_rank(session, run, rank)[1]))
-    if not path.exists():
-        raise HTTPException(410, "The run's events are no longer in the data folder, so its timeline is gone.")
-    with _loading:
-        return (*_load(path, path.stat().st_mtime_ns), run.analysis_version >= ANALYSIS_VERSION)
+        blob = services.blobs.events(run.id, events_name(find_rank(session, run, rank)[1]))
+    if run.is_pruned:
+        raise HTTPException(
+            410, "Retention has dropped the run's trace, so its timeline is gone. Its timings are kept."
+        )
+    is_final = run.analysis_version >= ANALYSIS_VERSION and not (run.parts and rank is None)
+    try:
+        with _loading:
+            return (*_load(services.blobs, blob, (run.received_at, run.analysis_version)), is_final)
+    except FileNotFoundError:
+        raise HTTPException(410, "The run's events are no longer stored, so its timeline is gone.") from None
 
 
-@router.get("/runs/{run_id}/timeline")
+@router.get("/runs/{run_id}/timeline", openapi_extra=needs("read"))
 def get_timeline(services: Shared, run_id: str, rank: RankQuery = None) -> Layout:
     return _timeline(services, run_id, rank)[0].layout
 
 
-@router.get("/runs/{run_id}/timeline/{level}/{index}", response_model=Tile)
+@router.get("/runs/{run_id}/timeline/{level}/{index}", response_model=Tile, openapi_extra=needs("read"))
 def get_tile(
     services: Shared,
     run_id: str,

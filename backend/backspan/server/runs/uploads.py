@@ -1,17 +1,23 @@
 """Takes in an uploaded file. Every run, a job's result included, starts here."""
 
-from collections.abc import Callable
+import contextlib
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
+from anyio import CapacityLimiter, to_thread
+from anyio.lowlevel import RunVar
 from fastapi import HTTPException, Request
-from fastapi.concurrency import run_in_threadpool
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from backspan.server.database import new_id
+from backspan.server.database import UNAVAILABLE, new_id, now
 from backspan.server.projects import project_named
 from backspan.server.runs.schemas import NewRun
-from backspan.server.runs.tables import Run, Tag
+from backspan.server.runs.tables import Part, Run, Tag
 from backspan.server.services import Services
 
 RAW_BODY = {
@@ -20,14 +26,26 @@ RAW_BODY = {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
     }
 }
+Also = Callable[[Session, Run], None]
+# PostgreSQL cannot index much more.
+_LONGEST_KEY = 2000
+_threads: RunVar[tuple[CapacityLimiter, CapacityLimiter]] = RunVar("upload threads")
+
+
+@dataclass(frozen=True)
+class _Received:
+    path: Path
+    size_bytes: int
+    sha256: str
+
+
+def upload_key(*words: str) -> str:
+    key = json.dumps(words)
+    return key if len(key) <= _LONGEST_KEY else hashlib.sha256(key.encode()).hexdigest()
 
 
 async def receive_run(
-    services: Services,
-    request: Request,
-    new: NewRun,
-    key: str | None,
-    also: Callable[[Session, Run], None] | None = None,
+    services: Services, request: Request, new: NewRun, key: str | None, also: Also | None = None
 ) -> str:
     """Store the request's body durably, and return its run's id. `also` runs in the same transaction."""
     limit = services.settings.max_upload_bytes
@@ -36,47 +54,146 @@ async def receive_run(
         raise HTTPException(415, "Send the file as the raw body, not as a form: curl --data-binary @FILE")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
+    writing, storing = _own_threads()
     with services.blobs.scratch() as folder:
-        size = 0
+        size, digest = 0, hashlib.sha256()
         with (folder / "upload").open("wb") as file:
+
+            def write(chunk: bytes) -> None:
+                file.write(chunk)
+                digest.update(chunk)
+
             async for chunk in request.stream():
                 size += len(chunk)
                 if size > limit:
                     raise too_large
-                await run_in_threadpool(file.write, chunk)
+                await to_thread.run_sync(write, chunk, limiter=writing)
         if not size:
             raise HTTPException(400, "The file is empty.")
-        return await run_in_threadpool(_create, services, folder / "upload", new, key, also)
+        received = _Received(folder / "upload", size, digest.hexdigest())
+        if new.group is None:
+            run_id = await to_thread.run_sync(_store_whole, services, received, new, key, also, limiter=storing)
+        else:
+            run_id = await to_thread.run_sync(_store_part, services, received, new, limiter=storing)
+    services.run_uploaded.set()
+    return run_id
 
 
-def _create(
-    services: Services, file: Path, new: NewRun, key: str | None, also: Callable[[Session, Run], None] | None
-) -> str:
-    run_id, size, kept = new_id(), file.stat().st_size, False
-    try:
-        services.blobs.keep(file, services.blobs.upload(run_id))
+def _own_threads() -> tuple[CapacityLimiter, CapacityLimiter]:
+    """A cluster's ranks all push at once, and would otherwise take every thread that answers readers."""
+    if _threads.get(None) is None:
+        _threads.set((CapacityLimiter(1), CapacityLimiter(2)))
+    return _threads.get()
+
+
+def _store_whole(services: Services, file: _Received, new: NewRun, key: str | None, also: Also | None) -> str:
+    with services.database.read() as session:
+        earlier = _keyed(session, key)
+    run_id = earlier.id if earlier else new_id()
+    # The file may have been corrected, or the cause may have passed, as a lack of memory does.
+    is_wanted = earlier is None or earlier.status == "failed"
+
+    def discard() -> None:
+        if earlier is None:
+            services.blobs.delete_run(run_id)
+
+    with _discarding_on_error(services, discard):
+        if is_wanted:
+            services.blobs.keep(file.path, services.blobs.upload(run_id))
         with services.database.write() as session:
-            run = session.scalar(select(Run).where(Run.upload_key == key)) if key else None
-            if run is not None and run.status == "failed":
-                # The cause may have passed, as a lack of memory does.
-                run.status, run.error = "processing", None
-            if run is None:
-                run = Run(
-                    id=run_id,
-                    project=project_named(session, new.project),
-                    tags=[Tag(name=name) for name in set(new.tag)],
-                    status="processing",
-                    size_bytes=size,
-                    upload_key=key,
-                    **new.model_dump(exclude={"project", "tag"}),
-                )
-                session.add(run)
-                session.flush()
+            run = _keyed(session, key)
+            if run is None and not is_wanted:
+                raise HTTPException(503, "The run was deleted while it was sent again. Send it once more.")
+            run = run or _add_run(session, run_id, new, key)
+            if is_wanted and run.id == run_id:
+                run.size_bytes, run.is_pruned = file.size_bytes, False
+                _read_again(run, wait_s=0)
             if also:
                 also(session, run)
-        kept = run.id == run_id
-    finally:
-        if not kept:
-            services.blobs.delete_run(run_id)
-    services.run_uploaded.set()
+    if run.id != run_id:
+        discard()
     return run.id
+
+
+def _store_part(services: Services, file: _Received, new: NewRun) -> str:
+    key, blob_id = upload_key(new.project, "group", new.group or ""), new_id()
+    with services.database.read() as session:
+        if (run := _keyed(session, key)) and _has_part(session, run, new, file):
+            return run.id
+    unused: str | None = blob_id
+    with _discarding_on_error(services, lambda: services.blobs.delete(services.blobs.part(blob_id))):
+        services.blobs.keep(file.path, services.blobs.part(blob_id))
+        with services.database.write() as session:
+            # Retention takes this lock too, so a rank never joins a run whose files are being dropped.
+            session.execute(select(Run.id).where(Run.upload_key == key).with_for_update())
+            run = _keyed(session, key) or _add_run(session, new_id(), new, key)
+            if not _has_part(session, run, new, file):
+                unused = _add_part(session, run, new, file, blob_id)
+                _read_again(run, wait_s=0 if run.parts == run.world_size else services.settings.rank_wait_s)
+    if unused:
+        services.blobs.delete(services.blobs.part(unused))
+    return run.id
+
+
+def _has_part(session: Session, run: Run, new: NewRun, file: _Received) -> bool:
+    """Whether the run has this very file already. Raises if it cannot take it."""
+    part = session.get(Part, (run.id, new.rank))
+    if part and part.sha256 == file.sha256 and run.status != "failed":
+        return True
+    if run.is_pruned:
+        cause = "retention has dropped its files"
+    elif part and run.status != "failed":
+        cause = f"it has another file for rank {new.rank}"
+    elif run.world_size and (new.world_size not in (None, run.world_size) or (new.rank or 0) >= run.world_size):
+        cause = f"it is of a job with {run.world_size} ranks"
+    else:
+        return False
+    raise HTTPException(409, f"The file cannot join the run of this group: {cause}. Send it with another group.")
+
+
+def _add_part(session: Session, run: Run, new: NewRun, file: _Received, blob_id: str) -> str | None:
+    """Returns the blob that this one replaces."""
+    earlier = session.get(Part, (run.id, new.rank))
+    replaced = earlier.blob_id if earlier else None
+    session.merge(Part(run_id=run.id, rank=new.rank, blob_id=blob_id, sha256=file.sha256, size_bytes=file.size_bytes))
+    count, size = session.execute(select(func.count(), func.sum(Part.size_bytes)).where(Part.run_id == run.id)).one()
+    run.parts, run.size_bytes, run.world_size = count, int(size), run.world_size or new.world_size
+    return replaced
+
+
+def _keyed(session: Session, key: str | None) -> Run | None:
+    return session.scalar(select(Run).where(Run.upload_key == key)) if key else None
+
+
+def _add_run(session: Session, run_id: str, new: NewRun, key: str | None) -> Run:
+    run = Run(
+        id=run_id,
+        project=project_named(session, new.project),
+        name=new.name or new.group,
+        tags=[Tag(name=name) for name in set(new.tag)],
+        status="processing",
+        size_bytes=0,
+        upload_key=key,
+        **new.model_dump(exclude={"project", "name", "tag", "group", "rank"}),
+    )
+    session.add(run)
+    session.flush()
+    return run
+
+
+def _read_again(run: Run, wait_s: float) -> None:
+    """A reading that is under way loses its lease."""
+    run.status, run.error, run.progress, run.received_at = "processing", None, None, now()
+    run.ingest_token, run.ingest_after = None, now() + timedelta(seconds=wait_s)
+
+
+@contextlib.contextmanager
+def _discarding_on_error(services: Services, discard: Callable[[], None]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # A commit whose answer was lost may have happened, and then its row needs the file.
+        if services.database.is_sqlite or not isinstance(error, UNAVAILABLE):
+            with contextlib.suppress(OSError):
+                discard()
+        raise

@@ -1,0 +1,88 @@
+"""Celery on Redis. A message holds only an id, and may be lost or come twice: the database owns the state."""
+
+import ssl
+import threading
+from collections.abc import Callable
+from typing import Any, cast
+from urllib.parse import parse_qs, urlsplit
+
+import redis
+from celery import Celery, signals
+from kombu import Exchange, Queue
+from kombu.exceptions import OperationalError
+
+from backspan.errors import InputError
+
+INGEST_QUEUE = "backspan.ingest"
+UNREACHABLE = (redis.RedisError, OperationalError, OSError)
+_TASK = "backspan.deliver"
+_TIMEOUTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 10}
+
+
+def worker_queue(worker_id: str) -> str:
+    return f"backspan.worker.{worker_id}"
+
+
+class Broker:
+    def __init__(self, url: str) -> None:
+        try:
+            address = urlsplit(url)
+            self._redis = redis.Redis.from_url(url, **_TIMEOUTS)
+        except (ValueError, TypeError):
+            address = urlsplit("")
+        if address.scheme not in ("redis", "rediss"):
+            raise InputError("The broker's URL must look like redis://:PASSWORD@HOST:6379, or rediss:// for TLS.")
+        self.name = address.netloc.rpartition("@")[2]
+        self._app = Celery("backspan", broker=address._replace(query="").geturl(), set_as_current=False)
+        self._app.conf.update(
+            accept_content=["json"],
+            task_ignore_result=True,
+            task_publish_retry=False,
+            task_create_missing_queues=False,
+            # With no acknowledgements to keep and no remote control, a worker needs only to pop its own list.
+            broker_transport_options={"ack_emulation": False, "max_retries": 0, **_TIMEOUTS},
+            worker_enable_remote_control=False,
+            worker_prefetch_multiplier=1,
+            worker_hijack_root_logger=False,
+            worker_redirect_stdouts=False,
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+        )
+        if address.scheme == "rediss":
+            # Celery by itself would not check the server's certificate.
+            given = {name: values[-1] for name, values in parse_qs(address.query).items()}
+            self._app.conf.broker_use_ssl = {**given, "ssl_cert_reqs": ssl.CERT_REQUIRED}
+
+    def problem(self) -> str | None:
+        """Why the broker cannot be used now, if it cannot."""
+        try:
+            self._redis.ping()
+        except UNREACHABLE as error:
+            return f"Cannot use Redis at {self.name}: {str(error).rstrip('.')}."
+        return None
+
+    def is_empty(self, queue: str) -> bool:
+        return not self._redis.llen(queue)
+
+    def send(self, queue: str, item_id: str) -> None:
+        self._app.send_task(_TASK, [item_id], queue=cast(str, _queue(queue)))
+
+    def consume(self, queue: str, handle: Callable[[str], None], stop: threading.Event) -> None:
+        """Run as a Celery worker, one message at a time. A signal to end sets `stop`."""
+
+        def deliver(item_id: str) -> None:
+            handle(item_id)
+
+        self._app.task(name=_TASK, shared=False)(deliver)
+        self._app.conf.task_queues = [_queue(queue)]
+        self._app.conf.task_default_queue = queue
+        signals.worker_shutting_down.connect(lambda **_: stop.set(), weak=False)
+        # Any receiver keeps Celery from setting up logging of its own.
+        signals.setup_logging.connect(lambda **_: None, weak=False)
+        quiet: dict[str, Any] = dict.fromkeys(("without_gossip", "without_mingle", "without_heartbeat", "quiet"), True)
+        self._app.Worker(pool_cls="solo", concurrency=1, **quiet).start()
+
+
+def _queue(name: str) -> Queue:
+    """On the nameless exchange, which needs no routing table in Redis that a restart would lose."""
+    return Queue(name, Exchange(""), routing_key=name, no_declare=True)

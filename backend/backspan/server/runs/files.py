@@ -1,0 +1,44 @@
+"""A run's files: the upload or its ranks' parts, and the events."""
+
+import zipfile
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from backspan.importers.suffix import suffix_of
+from backspan.run_format import PART_PREFIX
+from backspan.server.blobs import Blobs
+from backspan.server.runs.tables import Part
+
+# The blob of each rank that was sent by itself. Empty for a run that came as one file.
+Parts = dict[int, str]
+
+
+def parts_of(session: Session, run_id: str) -> Parts:
+    return {part.rank: part.blob_id for part in session.scalars(select(Part).where(Part.run_id == run_id))}
+
+
+def fetch_upload(blobs: Blobs, run_id: str, parts: Parts, scratch: Path) -> Path:
+    """A local file or folder that the importers read as the run."""
+    if not parts:
+        return blobs.fetch(blobs.upload(run_id), scratch)
+    (folder := scratch / "ranks").mkdir()
+    for rank, blob_id in parts.items():
+        (folder / f"{PART_PREFIX}{rank}").symlink_to(blobs.fetch(blobs.part(blob_id), scratch))
+    return folder
+
+
+def as_one_file(upload: Path, scratch: Path) -> Path:
+    if not upload.is_dir():
+        return upload
+    with zipfile.ZipFile(scratch / "ranks.zip", "w") as archive:
+        for part in sorted(upload.iterdir()):
+            archive.write(part, f"{part.name}.{suffix_of(part)}")
+    return scratch / "ranks.zip"
+
+
+def delete_files(blobs: Blobs, run_id: str, parts: Parts) -> None:
+    for blob_id in parts.values():
+        blobs.delete(blobs.part(blob_id))
+    blobs.delete_run(run_id)

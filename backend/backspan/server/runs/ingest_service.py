@@ -1,0 +1,44 @@
+"""`backspan ingest`: reads the uploads whose ids come on its Celery queue. It never takes jobs."""
+
+import logging
+import threading
+
+from sqlalchemy import select
+
+from backspan.background import first_line, note_health, repeating
+from backspan.broker import INGEST_QUEUE, Broker
+from backspan.errors import InputError
+from backspan.server.database import UNAVAILABLE
+from backspan.server.runs.ingest import ingest_run
+from backspan.server.services import Services, Tokens
+from backspan.server.settings import Settings
+
+_log = logging.getLogger(__name__)
+_CHECK_S = 10
+
+
+def run_ingest_service(settings: Settings) -> None:
+    if not (settings.database_url and settings.broker_url):
+        raise InputError(
+            "The ingest service needs BACKSPAN_DATABASE_URL and BACKSPAN_BROKER_URL. "
+            "Without both, `backspan serve` reads uploads itself."
+        )
+    broker, stop = Broker(settings.broker_url), threading.Event()
+    with Services.open(settings, Tokens()) as services:
+
+        def handle(run_id: str) -> None:
+            try:
+                ingest_run(services, run_id, stop)
+            except UNAVAILABLE as error:
+                _log.warning("Run %s waits for the database: %s", run_id, first_line(error))
+
+        def check(_: threading.Event) -> None:
+            with services.database.read() as session:
+                session.execute(select(1))
+            if problem := broker.problem():
+                raise ConnectionError(problem)
+            note_health()
+
+        _log.info("Reading uploads for %s", services.database.name)
+        with repeating(check, _CHECK_S, outages=(OSError, *UNAVAILABLE)):
+            broker.consume(INGEST_QUEUE, handle, stop)

@@ -1,0 +1,78 @@
+"""Keeps blobs in S3-compatible storage. The data folder then holds only scratch files."""
+
+import contextlib
+import errno
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, cast
+from urllib.parse import urlsplit
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from backspan.errors import InputError
+from backspan.server.blobs import Blobs
+
+
+class S3Blobs(Blobs):
+    """The endpoint and the credentials come from boto3's usual variables and files."""
+
+    def __init__(self, root: Path, url: str) -> None:
+        address = urlsplit(url)
+        if address.scheme != "s3" or not address.netloc:
+            raise InputError("BACKSPAN_BLOB_URL must look like s3://BUCKET/PREFIX.")
+        self._bucket = address.netloc
+        self._prefix = f"{address.path.strip('/')}/".lstrip("/")
+        config = Config(connect_timeout=5, retries={"mode": "standard", "max_attempts": 2}, max_pool_connections=32)
+        try:
+            with _as_os_error():
+                self._s3 = boto3.client("s3", config=config)
+                self._s3.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot use {url}: {getattr(error, 'strerror', error)}") from error
+        super().__init__(root)
+
+    def keep(self, finished: Path, destination: Path) -> None:
+        with _as_os_error():
+            self._s3.upload_file(str(finished), self._bucket, self._key(destination))
+
+    def open(self, blob: Path) -> BinaryIO:
+        with _as_os_error():
+            return cast(BinaryIO, self._s3.get_object(Bucket=self._bucket, Key=self._key(blob))["Body"])
+
+    def fetch(self, blob: Path, folder: Path) -> Path:
+        copy = folder / f"blob-{secrets.token_hex(8)}"
+        with _as_os_error():
+            self._s3.download_file(self._bucket, self._key(blob), str(copy))
+        return copy
+
+    def listed(self, folder: Path) -> Iterator[Path]:
+        pages = self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=f"{self._key(folder)}/")
+        with _as_os_error():
+            keys = [item["Key"] for page in pages for item in page.get("Contents", [])]
+        return (self.root / key.removeprefix(self._prefix) for key in keys if not key.endswith("/"))
+
+    def delete(self, blob: Path) -> None:
+        with _as_os_error():
+            self._s3.delete_object(Bucket=self._bucket, Key=self._key(blob))
+
+    def delete_run(self, run_id: str) -> None:
+        for blob in self.listed(self.upload(run_id).parent):
+            self.delete(blob)
+
+    def _key(self, blob: Path) -> str:
+        return self._prefix + blob.relative_to(self.root).as_posix()
+
+
+@contextlib.contextmanager
+def _as_os_error() -> Iterator[None]:
+    """Callers handle one family of errors, whichever store there is."""
+    try:
+        yield
+    except (ClientError, BotoCoreError, Boto3Error) as error:
+        reply = getattr(error, "response", None) or {}
+        is_missing = reply.get("Error", {}).get("Code") in ("404", "NoSuchKey")
+        raise OSError(errno.ENOENT if is_missing else errno.EIO, str(error)) from error
