@@ -4,6 +4,8 @@ import { defineConfig } from "vite";
 const service = { target: "http://127.0.0.1:8000", changeOrigin: false };
 
 export default defineConfig({
+  // Relative to the page's <base>, which the server sets to its path prefix.
+  base: "./",
   plugins: [react()],
   build: { outDir: "../backend/backspan/static", emptyOutDir: true, license: { fileName: "assets/licenses.txt" } },
   server: { proxy: { "/api": service, "/vendor": service } },

@@ -1,5 +1,7 @@
 """Celery on Redis. A message holds only an id, and may be lost or come twice: the database owns the state."""
 
+import signal
+import socket
 import ssl
 import threading
 from collections.abc import Callable
@@ -7,7 +9,9 @@ from typing import Any, cast
 from urllib.parse import parse_qs, urlsplit
 
 import redis
-from celery import Celery, signals
+from celery import Celery
+from celery.app.trace import setup_worker_optimizations
+from celery.worker import state
 from kombu import Exchange, Queue
 from kombu.exceptions import OperationalError
 
@@ -16,7 +20,14 @@ from backspan.errors import InputError
 INGEST_QUEUE = "backspan.ingest"
 UNREACHABLE = (redis.RedisError, OperationalError, OSError)
 _TASK = "backspan.deliver"
-_TIMEOUTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 10}
+_PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+# Without probes, a consumer would wait for ever on a connection that a firewall has forgotten.
+_TIMEOUTS: dict[str, Any] = {
+    "socket_connect_timeout": 3,
+    "socket_timeout": 10,
+    "socket_keepalive": True,
+    "socket_keepalive_options": {getattr(socket, name): s for name, s in _PROBES.items() if hasattr(socket, name)},
+}
 
 
 def worker_queue(worker_id: str) -> str:
@@ -43,15 +54,14 @@ class Broker:
             broker_transport_options={"ack_emulation": False, "max_retries": 0, **_TIMEOUTS},
             worker_enable_remote_control=False,
             worker_prefetch_multiplier=1,
-            worker_hijack_root_logger=False,
-            worker_redirect_stdouts=False,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
+            worker_cancel_long_running_tasks_on_connection_loss=True,
         )
         if address.scheme == "rediss":
             # Celery by itself would not check the server's certificate.
             given = {name: values[-1] for name, values in parse_qs(address.query).items()}
-            self._app.conf.broker_use_ssl = {**given, "ssl_cert_reqs": ssl.CERT_REQUIRED}
+            self._app.conf.broker_use_ssl = {**given, "ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
 
     def problem(self) -> str | None:
         """Why the broker cannot be used now, if it cannot."""
@@ -76,11 +86,17 @@ class Broker:
         self._app.task(name=_TASK, shared=False)(deliver)
         self._app.conf.task_queues = [_queue(queue)]
         self._app.conf.task_default_queue = queue
-        signals.worker_shutting_down.connect(lambda **_: stop.set(), weak=False)
-        # Any receiver keeps Celery from setting up logging of its own.
-        signals.setup_logging.connect(lambda **_: None, weak=False)
-        quiet: dict[str, Any] = dict.fromkeys(("without_gossip", "without_mingle", "without_heartbeat", "quiet"), True)
-        self._app.Worker(pool_cls="solo", concurrency=1, **quiet).start()
+
+        def end(*_: object) -> None:
+            stop.set()
+            setattr(state, "should_stop", 0)  # noqa: B010
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, end)
+        setup_worker_optimizations(self._app)
+        # The bare controller prints no banner, and leaves signals and logging to this program.
+        alone: dict[str, Any] = dict.fromkeys(("without_gossip", "without_mingle", "without_heartbeat"), True)
+        self._app.WorkController(pool_cls="solo", concurrency=1, hostname=socket.gethostname(), **alone).start()
 
 
 def _queue(name: str) -> Queue:

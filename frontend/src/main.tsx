@@ -10,6 +10,7 @@ import "./styles/tables.css";
 import "./styles/pages.css";
 import "./styles/code.css";
 import "./styles/compare.css";
+import "./styles/settings.css";
 
 createRoot(document.getElementById("root")!).render(
   <StrictMode>

@@ -7,12 +7,14 @@ import {
   lazyRouteComponent,
   retainSearchParams,
 } from "@tanstack/react-router";
+import { PREFIX } from "./api/prefix";
 import { Overview } from "./report/Overview";
 import { SelfTimesPage } from "./report/SelfTimesPage";
 import { TablePage } from "./report/TablePage";
 import { RunPage } from "./runs/RunPage";
 import { RunsPage } from "./runs/RunsPage";
 import { Shell } from "./shell/Shell";
+import { SignInPage } from "./shell/SignIn";
 import { Empty } from "./ui/states";
 
 function search<Text extends string, Count extends string>(texts: Text[], counts: Count[]) {
@@ -65,6 +67,18 @@ const history = [
     validateSearch: search(["name"], []),
   }),
 ] as const;
+const workers = createRoute({
+  getParentRoute: () => root,
+  path: "/workers",
+  component: lazyRouteComponent(() => import("./jobs/WorkersPage"), "WorkersPage"),
+});
+const signIn = createRoute({ getParentRoute: () => root, path: "/sign-in", component: SignInPage });
+const settings = createRoute({
+  getParentRoute: () => root,
+  path: "/settings",
+  component: lazyRouteComponent(() => import("./settings/SettingsPage"), "SettingsPage"),
+  validateSearch: search(["view", "project"], []),
+});
 const job = createRoute({
   getParentRoute: () => root,
   path: "/jobs/$jobId",
@@ -128,11 +142,14 @@ const routeTree = root.addChildren([
   jobs,
   newJob,
   job,
+  workers,
+  signIn,
+  settings,
   ...history,
   run.addChildren([overview, source, timeline, ...analyses, table]),
 ]);
 
-export const router = createRouter({ routeTree });
+export const router = createRouter({ routeTree, basepath: PREFIX || "/" });
 
 declare module "@tanstack/react-router" {
   interface Register {

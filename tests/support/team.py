@@ -10,13 +10,16 @@ WORKER_TOKEN = "a-workers-secret-token"
 
 
 class Team(Service):
-    def __init__(self, folder, postgres, *options, env=None, **settings):
+    def __init__(self, folder, postgres, *options, env=None, within=(), **settings):
         self.folder, self.redis, self._others = folder, Redis(folder), []
         settings = {"broker_url": self.redis.url, "worker_token": WORKER_TOKEN, **settings}
-        super().__init__(folder, *options, **{"database_url": postgres.new_database(), **settings})
+        command = (*within, BACKSPAN, "serve")
+        super().__init__(folder, *options, command=command, **{"database_url": postgres.new_database(), **settings})
         self.command[self.command.index("--port") + 1] = str(free_port())
         self.env |= env or {}
-        self.ingest = Process([BACKSPAN, "ingest", "--data-dir", self.data_dir], folder / "ingest.log", self.env)
+        self.ingest = Process(
+            [*within, BACKSPAN, "ingest", "--data-dir", self.data_dir], folder / "ingest.log", self.env
+        )
         self._has_worker = "--no-worker" not in options
 
     def __enter__(self):

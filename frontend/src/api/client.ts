@@ -1,4 +1,5 @@
 import createClient from "openapi-fetch";
+import { PREFIX } from "./prefix";
 import type { components, paths } from "./schema.gen";
 import { authorization } from "./token";
 
@@ -23,7 +24,7 @@ async function send(request: Request): Promise<Response> {
   throw new ApiError(body.detail ?? `The server answered ${response.status}.`, response.status);
 }
 
-export const api = createClient<paths>({ fetch: send });
+export const api = createClient<paths>({ baseUrl: PREFIX, fetch: send });
 
 /** A refused request has already thrown, so there is data. */
 export async function dataOf<T>(reply: Promise<{ data?: T }>): Promise<T> {
@@ -38,7 +39,7 @@ export function uploadRun(
 ): Promise<string> {
   const query = new URLSearchParams({ filename: file.name, ...(project && { project }) });
   const request = Object.assign(new XMLHttpRequest(), { responseType: "json" });
-  request.open("POST", `/api/v1/runs?${query}`);
+  request.open("POST", `${PREFIX}/api/v1/runs?${query}`);
   const headers = { ...authorization(), "Content-Type": "application/octet-stream" };
   for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
   request.upload.onprogress = ({ loaded, total }) => onProgress(total ? loaded / total : 0);
@@ -55,7 +56,7 @@ export function uploadRun(
 
 /** A plain link could not carry the token. */
 export async function download(path: string, stem: string): Promise<void> {
-  const response = await send(new Request(path));
+  const response = await send(new Request(PREFIX + path));
   const suffix = /filename="[^."]*(\.[^"]*)"/.exec(response.headers.get("Content-Disposition") ?? "")?.[1] ?? "";
   const href = URL.createObjectURL(await response.blob());
   Object.assign(document.createElement("a"), { href, download: stem.endsWith(suffix) ? stem : stem + suffix }).click();

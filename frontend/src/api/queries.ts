@@ -1,4 +1,4 @@
-import { keepPreviousData, QueryClient, queryOptions } from "@tanstack/react-query";
+import { keepPreviousData, QueryCache, QueryClient, queryOptions } from "@tanstack/react-query";
 import { api, ApiError, dataOf, type Schemas } from "./client";
 import type { operations } from "./schema.gen";
 
@@ -6,7 +6,14 @@ export const PAGE_SIZE = 50;
 const POLL_MS = 1000;
 const LIST_POLL_MS = 2000;
 
-export const queryClient = new QueryClient({
+export const queryClient: QueryClient = new QueryClient({
+  // A session that has ended brings back the sign-in form.
+  queryCache: new QueryCache({
+    onError: (error, { queryKey }) => {
+      if (error instanceof ApiError && error.status === 401 && queryKey[0] !== "me")
+        void queryClient.invalidateQueries({ queryKey: ["me"] });
+    },
+  }),
   defaultOptions: {
     // The server is often on this machine, and then the browser's idea of being offline says nothing.
     queries: {
@@ -22,9 +29,20 @@ const ofRun = (run_id: string) => ({ params: { path: { run_id } } });
 const ofRank = (run_id: string, rank?: number | null) => ({ params: { path: { run_id }, query: { rank } } });
 
 export const isActive = (job: Schemas["Job"]) => job.status === "queued" || job.status === "running";
+export const lacksRanks = (run: Schemas["Run"]) => !run.is_pruned && run.parts < (run.world_size ?? 0);
 export const pageWindow = (page = 1) => ({ limit: PAGE_SIZE, offset: (Math.max(page, 1) - 1) * PAGE_SIZE });
 
-export const accessQuery = queryOptions({ queryKey: ["access"], queryFn: () => dataOf(api.GET("/api/v1/access")) });
+export const meQuery = queryOptions({
+  queryKey: ["me"],
+  queryFn: () => dataOf(api.GET("/api/v1/me")),
+  staleTime: 10_000,
+});
+
+export const workersQuery = queryOptions({
+  queryKey: ["workers"],
+  queryFn: () => dataOf(api.GET("/api/v1/workers")),
+  refetchInterval: LIST_POLL_MS,
+});
 
 export const facetsQuery = queryOptions({
   queryKey: ["runs", "facets"],
@@ -49,12 +67,13 @@ export const runQuery = (id: string) =>
   queryOptions({
     queryKey: ["run", id],
     queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}", ofRun(id))),
-    refetchInterval: ({ state }) => state.data?.status === "processing" && POLL_MS,
+    refetchInterval: ({ state: { data } }) =>
+      data?.status === "processing" ? POLL_MS : data !== undefined && lacksRanks(data) && 5 * POLL_MS,
   });
 
-export const reportQuery = (id: string, rank?: number) =>
+export const reportQuery = (id: string, rank?: number, parts = 0) =>
   queryOptions({
-    queryKey: ["report", id, rank],
+    queryKey: ["report", id, rank, parts],
     queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/report", ofRank(id, rank))),
     placeholderData: keepPreviousData,
     staleTime: Infinity,

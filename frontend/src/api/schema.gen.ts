@@ -52,7 +52,10 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Get Run */
+        /**
+         * Get Run
+         * @description Whoever may send a run may also see whether it could be read.
+         */
         get: operations["get_run"];
         put?: never;
         post?: never;
@@ -76,7 +79,7 @@ export interface paths {
         };
         /**
          * Download Run
-         * @description The file as it was uploaded.
+         * @description The file as it was uploaded, or a zip of the ranks that were sent one by one.
          */
         get: operations["download_run"];
         put?: never;
@@ -294,9 +297,26 @@ export interface paths {
         put?: never;
         /**
          * Submit Job
-         * @description Queue a script for a worker. This runs code, so it always needs the owner's token.
+         * @description Queue a script for a worker. This runs code, so it always needs a token or a login.
          */
         post: operations["submit_job"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/{job_id}/cancel": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Cancel Job */
+        post: operations["cancel_job"];
         delete?: never;
         options?: never;
         head?: never;
@@ -361,7 +381,24 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/jobs/{job_id}/cancel": {
+    "/api/v1/workers": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Workers */
+        get: operations["list_workers"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/workers/{worker_id}": {
         parameters: {
             query?: never;
             header?: never;
@@ -369,10 +406,14 @@ export interface paths {
             cookie?: never;
         };
         get?: never;
-        put?: never;
-        /** Cancel Job */
-        post: operations["cancel_job"];
-        delete?: never;
+        /**
+         * Put Worker
+         * @description A worker repeats this for as long as it runs. It takes the place of an offline one with its name.
+         */
+        put: operations["put_worker"];
+        post?: never;
+        /** Sign Off Worker */
+        delete: operations["sign_off_worker"];
         options?: never;
         head?: never;
         patch?: never;
@@ -387,7 +428,7 @@ export interface paths {
         };
         /**
          * List Queue
-         * @description The ids of the jobs that have waited longest.
+         * @description The ids of the jobs that a registered worker can start now, or else of the default pool's oldest.
          */
         get: operations["list_queue"];
         put?: never;
@@ -495,12 +536,204 @@ export interface paths {
         };
         /**
          * Get Access
-         * @description What the caller's token, or the lack of one, allows.
+         * @description What the caller may do in at least one project.
          */
         get: operations["get_access"];
         put?: never;
         post?: never;
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/me": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Me
+         * @description Who the caller is, and all that they may do.
+         */
+        get: operations["get_me"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/login": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Log In
+         * @description Start a browser's session.
+         */
+        post: operations["log_in"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/logout": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Log Out */
+        post: operations["log_out"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/me/password": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Change Password
+         * @description This ends the user's other sessions.
+         */
+        put: operations["change_password"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/users": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Users */
+        get: operations["list_users"];
+        put?: never;
+        /** Add User */
+        post: operations["add_user"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/users/{user_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        /**
+         * Change User
+         * @description A user who is not active cannot sign in, and their tokens do not work.
+         */
+        patch: operations["change_user"];
+        trace?: never;
+    };
+    "/api/v1/projects": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Add Project */
+        post: operations["add_project"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/members": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Members */
+        get: operations["list_members"];
+        /** Set Member */
+        put: operations["set_member"];
+        post?: never;
+        /** Remove Member */
+        delete: operations["remove_member"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/tokens": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Tokens
+         * @description The caller's own, or for an administrator everyone's. Newest first.
+         */
+        get: operations["list_tokens"];
+        put?: never;
+        /**
+         * Add Token
+         * @description A token can never do more than its maker can at the time that it is used.
+         */
+        post: operations["add_token"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/tokens/{token_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Revoke Token */
+        delete: operations["revoke_token"];
         options?: never;
         head?: never;
         patch?: never;
@@ -515,6 +748,26 @@ export interface paths {
         };
         /** Health */
         get: operations["health"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/metrics": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Metrics
+         * @description In Prometheus' format. The figures cover all projects, so the caller must be able to read them all.
+         */
+        get: operations["get_metrics"];
         put?: never;
         post?: never;
         delete?: never;
@@ -601,11 +854,29 @@ export interface components {
             /** Timeout S */
             timeout_s: number;
             capture: components["schemas"]["Capture"];
+            /** Gpus */
+            gpus: number | null;
+            /**
+             * Devices
+             * @description The places of the job's GPUs among the worker's.
+             */
+            devices: number[] | null;
+            /** Python */
+            python: string | null;
+            /** Git Url */
+            git_url: string | null;
+            /** Git Revision */
+            git_revision: string | null;
         };
         /** ClaimRequest */
         ClaimRequest: {
             /** Worker */
             worker: string;
+            /**
+             * Worker Id
+             * @description Of a registered worker, which is given its GPUs.
+             */
+            worker_id?: string | null;
         };
         /**
          * CollectiveRow
@@ -689,6 +960,13 @@ export interface components {
             /** Id */
             id: string;
         };
+        /** Credentials */
+        Credentials: {
+            /** Name */
+            name: string;
+            /** Password */
+            password: string;
+        };
         /** Delta */
         Delta: {
             /** Base Us */
@@ -699,6 +977,13 @@ export interface components {
             delta_us: number;
             /** Significant */
             significant: boolean;
+        };
+        /** Device */
+        Device: {
+            /** Name */
+            name: string;
+            /** Memory Bytes */
+            memory_bytes?: number | null;
         };
         /**
          * DeviceTime
@@ -897,11 +1182,32 @@ export interface components {
             env_names: string[];
             /** Timeout S */
             timeout_s: number;
+            /** Pool */
+            pool: string;
+            /** Gpus */
+            gpus: number | null;
+            /** Python */
+            python: string | null;
+            /** Git Url */
+            git_url: string | null;
+            /** Git Revision */
+            git_revision: string | null;
+            /** Submitted By */
+            submitted_by: string | null;
+            /** Worker */
+            worker: string | null;
             /**
              * Status
              * @enum {string}
              */
             status: "queued" | "running" | "succeeded" | "failed" | "cancelled" | "timed_out";
+            /**
+             * Waiting
+             * @description Why a queued job has not started.
+             */
+            waiting: string | null;
+            /** Out Of Memory */
+            out_of_memory: boolean;
             /** Cancel Requested */
             cancel_requested: boolean;
             /** Attempts */
@@ -1051,6 +1357,51 @@ export interface components {
              */
             cursor: number;
         };
+        /** MadeToken */
+        MadeToken: {
+            /** Id */
+            id: string;
+            /**
+             * Secret
+             * @description Shown only this once.
+             */
+            secret: string;
+        };
+        /** Me */
+        Me: {
+            /**
+             * Via
+             * @enum {string}
+             */
+            via: "nobody" | "owner" | "token" | "session" | "proxy";
+            /** Name */
+            name: string | null;
+            /** Everywhere */
+            everywhere: ("read" | "push" | "edit" | "submit" | "manage" | "work" | "account" | "administer")[];
+            /** By Project */
+            by_project: {
+                [key: string]: ("read" | "push" | "edit" | "submit" | "manage" | "work" | "account" | "administer")[];
+            };
+            /**
+             * Is Open
+             * @description Whether anyone who can reach the service may read, upload and edit.
+             */
+            is_open: boolean;
+            /** Has Users */
+            has_users: boolean;
+            /** Has Owner Token */
+            has_owner_token: boolean;
+        };
+        /** Member */
+        Member: {
+            /** User */
+            user: string;
+            /**
+             * Role
+             * @enum {string}
+             */
+            role: "viewer" | "contributor" | "developer" | "manager";
+        };
         /** MemoryPool */
         MemoryPool: {
             /** Name */
@@ -1176,7 +1527,7 @@ export interface components {
             is_module?: boolean;
             /**
              * Script
-             * @description The target file's text. Give this or `archive`.
+             * @description The target file's text. Give this, `archive` or `git_url`.
              */
             script?: string | null;
             /**
@@ -1184,6 +1535,31 @@ export interface components {
              * @description A folder, as a zip file in base64.
              */
             archive?: string | null;
+            /**
+             * Git Url
+             * @description A repository that the worker can clone.
+             */
+            git_url?: string | null;
+            /**
+             * Git Revision
+             * @description A branch, tag or commit. By default the repository's HEAD.
+             */
+            git_revision?: string | null;
+            /**
+             * Pool
+             * @default default
+             */
+            pool?: string;
+            /**
+             * Gpus
+             * @description By default one, on a worker that has any.
+             */
+            gpus?: number | null;
+            /**
+             * Python
+             * @description An interpreter on the worker. By default the worker's.
+             */
+            python?: string | null;
             /** Args */
             args?: string[];
             /** Env */
@@ -1214,6 +1590,53 @@ export interface components {
             git_commit?: string | null;
             /** Git Branch */
             git_branch?: string | null;
+        };
+        /** NewMember */
+        NewMember: {
+            /** User */
+            user: string;
+            /**
+             * Role
+             * @enum {string}
+             */
+            role: "viewer" | "contributor" | "developer" | "manager";
+        };
+        /** NewProject */
+        NewProject: {
+            /** Name */
+            name: string;
+        };
+        /** NewToken */
+        NewToken: {
+            /** Name */
+            name: string;
+            /** Scopes */
+            scopes: ("read" | "push" | "submit" | "worker")[];
+            /**
+             * Project
+             * @description By default, all those of its maker.
+             */
+            project?: string | null;
+            /**
+             * Days
+             * @description By default it does not expire.
+             */
+            days?: number | null;
+        };
+        /** NewUser */
+        NewUser: {
+            /** Name */
+            name: string;
+            /**
+             * Password
+             * @description Leave it out for single sign-on.
+             */
+            password?: string | null;
+            /**
+             * Is Admin
+             * @default false
+             */
+            is_admin?: boolean;
         };
         /**
          * Noise
@@ -1293,6 +1716,13 @@ export interface components {
             limit: number;
             /** Offset */
             offset: number;
+        };
+        /** PasswordChange */
+        PasswordChange: {
+            /** Current */
+            current: string;
+            /** New */
+            new: string;
         };
         /** Point */
         Point: {
@@ -1403,6 +1833,14 @@ export interface components {
             /** Late Us */
             late_us: number | null;
         };
+        /** Registration */
+        Registration: {
+            /**
+             * Lease S
+             * @description A worker that is silent for this long is offline.
+             */
+            lease_s: number;
+        };
         /** Regression */
         Regression: {
             /** Name */
@@ -1502,6 +1940,11 @@ export interface components {
             error?: string | null;
             /** Traceback */
             traceback?: string | null;
+            /**
+             * Out Of Memory
+             * @default false
+             */
+            out_of_memory?: boolean;
         };
         /** Run */
         Run: {
@@ -1545,6 +1988,21 @@ export interface components {
             /** Size Bytes */
             size_bytes: number;
             /**
+             * Parts
+             * @description How many ranks have been sent one by one; 0 for a run that came as one file.
+             */
+            parts: number;
+            /**
+             * World Size
+             * @description How many such ranks the job has.
+             */
+            world_size: number | null;
+            /**
+             * Is Pruned
+             * @description Retention has dropped its file and its timeline.
+             */
+            is_pruned: boolean;
+            /**
              * Step Us
              * @description The median profiled step.
              */
@@ -1572,6 +2030,20 @@ export interface components {
             tags?: string[] | null;
             /** Notes */
             notes?: string | null;
+        };
+        /** RunningJob */
+        RunningJob: {
+            /**
+             * Id
+             * @description Null for a job of a project that the caller cannot read.
+             */
+            id?: string | null;
+            /** Name */
+            name?: string | null;
+            /** Devices */
+            devices: number[];
+            /** Started At */
+            started_at: string | null;
         };
         /** SelfTimeRow */
         SelfTimeRow: {
@@ -1806,6 +2278,28 @@ export interface components {
             /** Texts */
             texts: string[];
         };
+        /** Token */
+        Token: {
+            /** Id */
+            id: string;
+            /** Name */
+            name: string;
+            /** Scopes */
+            scopes: ("read" | "push" | "submit" | "worker")[];
+            /** User */
+            user: string | null;
+            /** Project */
+            project: string | null;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /** Expires At */
+            expires_at: string | null;
+            /** Last Used At */
+            last_used_at: string | null;
+        };
         /**
          * Totals
          * @description Over the whole recording. None where that kind of activity was not recorded.
@@ -1832,6 +2326,33 @@ export interface components {
             first_row: number;
             /** Rows */
             rows: number;
+        };
+        /** User */
+        User: {
+            /** Id */
+            id: string;
+            /** Name */
+            name: string;
+            /** Is Admin */
+            is_admin: boolean;
+            /** Is Active */
+            is_active: boolean;
+            /** Has Password */
+            has_password: boolean;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+        };
+        /** UserChanges */
+        UserChanges: {
+            /** Password */
+            password?: string | null;
+            /** Is Admin */
+            is_admin?: boolean | null;
+            /** Is Active */
+            is_active?: boolean | null;
         };
         /** ValidationError */
         ValidationError: {
@@ -1861,6 +2382,76 @@ export interface components {
             us: number | null;
             /** Flops Per S */
             flops_per_s: number | null;
+        };
+        /** Worker */
+        Worker: {
+            /** Name */
+            name: string;
+            /** Host */
+            host: string;
+            /**
+             * Pool
+             * @default default
+             */
+            pool?: string;
+            /** Devices */
+            devices?: components["schemas"]["Device"][];
+            /** Versions */
+            versions?: {
+                [key: string]: string;
+            };
+            /**
+             * Is Local
+             * @default false
+             */
+            is_local?: boolean;
+            /**
+             * Problem
+             * @description Why it cannot take jobs.
+             */
+            problem?: string | null;
+            /** Id */
+            id: string;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "idle" | "busy" | "offline";
+            /**
+             * Seen At
+             * Format: date-time
+             */
+            seen_at: string;
+            /** Jobs */
+            jobs: components["schemas"]["RunningJob"][];
+        };
+        /** WorkerFacts */
+        WorkerFacts: {
+            /** Name */
+            name: string;
+            /** Host */
+            host: string;
+            /**
+             * Pool
+             * @default default
+             */
+            pool?: string;
+            /** Devices */
+            devices?: components["schemas"]["Device"][];
+            /** Versions */
+            versions?: {
+                [key: string]: string;
+            };
+            /**
+             * Is Local
+             * @default false
+             */
+            is_local?: boolean;
+            /**
+             * Problem
+             * @description Why it cannot take jobs.
+             */
+            problem?: string | null;
         };
     };
     responses: never;
@@ -1928,6 +2519,10 @@ export interface operations {
                 git_branch?: string | null;
                 /** @description By default the one in the file. */
                 hardware?: string | null;
+                /** @description A project's uploads with one group are the ranks of one run. */
+                group?: string | null;
+                rank?: number | null;
+                world_size?: number | null;
             };
             header?: {
                 "idempotency-key"?: string | null;
@@ -2543,6 +3138,37 @@ export interface operations {
             };
         };
     };
+    cancel_job: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Job"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     get_job: {
         parameters: {
             query?: never;
@@ -2656,38 +3282,7 @@ export interface operations {
             };
         };
     };
-    cancel_job: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path: {
-                job_id: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Successful Response */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Job"];
-                };
-            };
-            /** @description Validation Error */
-            422: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["HTTPValidationError"];
-                };
-            };
-        };
-    };
-    list_queue: {
+    list_workers: {
         parameters: {
             query?: never;
             header?: never;
@@ -2702,7 +3297,102 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
+                    "application/json": components["schemas"]["Worker"][];
+                };
+            };
+        };
+    };
+    put_worker: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                worker_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["WorkerFacts"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Registration"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    sign_off_worker: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                worker_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_queue: {
+        parameters: {
+            query?: {
+                worker_id?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
                     "application/json": string[];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
                 };
             };
         };
@@ -2896,6 +3586,401 @@ export interface operations {
             };
         };
     };
+    get_me: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Me"];
+                };
+            };
+        };
+    };
+    log_in: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Credentials"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    log_out: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+        };
+    };
+    change_password: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["PasswordChange"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_users: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["User"][];
+                };
+            };
+        };
+    };
+    add_user: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewUser"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["User"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    change_user: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                user_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["UserChanges"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["User"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    add_project: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewProject"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_members: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Member"][];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    set_member: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewMember"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    remove_member: {
+        parameters: {
+            query: {
+                project: string;
+                user: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_tokens: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Token"][];
+                };
+            };
+        };
+    };
+    add_token: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewToken"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MadeToken"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    revoke_token: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                token_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     health: {
         parameters: {
             query?: never;
@@ -2915,6 +4000,24 @@ export interface operations {
                         [key: string]: string;
                     };
                 };
+            };
+        };
+    };
+    get_metrics: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
         };
     };

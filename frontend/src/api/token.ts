@@ -4,6 +4,10 @@ export function saveToken(token: string): void {
   localStorage.setItem(KEY, token);
 }
 
+export function forgetToken(): void {
+  localStorage.removeItem(KEY);
+}
+
 export function authorization(): Record<string, string> {
   const token = localStorage.getItem(KEY);
   return token && /^[\x21-\x7e]+$/.test(token) ? { Authorization: `Bearer ${token}` } : {};

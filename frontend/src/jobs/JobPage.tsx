@@ -2,17 +2,18 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
 import { useState } from "react";
 import { api, type Schemas } from "../api/client";
-import { accessQuery, isActive, jobQuery, queryClient } from "../api/queries";
+import { isActive, jobQuery, queryClient } from "../api/queries";
+import { useRights } from "../shell/rights";
 import { TokenForm } from "../shell/TokenForm";
 import { Dialog } from "../ui/Dialog";
-import { moment } from "../ui/format";
+import { counted, moment } from "../ui/format";
 import { Loaded, Problem, Status, Title } from "../ui/states";
-import { commandOf, runTimeOf } from "./command";
+import { commandOf, runTimeOf, statusOf } from "./command";
 import { Log } from "./Log";
 
 const route = getRouteApi("/jobs/$jobId");
 const SILENCE: Partial<Record<Schemas["Job"]["status"], string>> = {
-  queued: "Waiting for a worker. Each runs one job at a time, so that timings stay clean.",
+  queued: "The script has not started.",
   running: "Running. The script has printed nothing so far.",
 };
 
@@ -29,7 +30,8 @@ export function JobPage() {
     onSuccess: () => navigate({ to: "/jobs", replace: true }),
   });
   const [deleting, setDeleting] = useState(false);
-  const allowed = useQuery(accessQuery).data?.can_submit;
+  const { me, may } = useRights();
+  const allowed = may("submit", query.data?.job.project);
   return (
     <Loaded query={query}>
       {({ job, text }) => (
@@ -41,7 +43,7 @@ export function JobPage() {
               {job.name}
             </h1>
             <span className="grow" role="status">
-              <Status status={job.status} />
+              <Status status={statusOf(job)} />
             </span>
             {isActive(job) && (
               <button onClick={() => cancel.mutate()} disabled={job.cancel_requested || !allowed}>
@@ -64,7 +66,12 @@ export function JobPage() {
             <code>{commandOf(job)}</code> · {details(job).join(" · ")}
           </p>
           <Problem error={cancel.error} />
-          {isActive(job) && !allowed && <TokenForm reason="Cancelling a job needs the owner's token." />}
+          {job.waiting && (
+            <p className="notice">
+              {job.waiting} <Link to="/workers">See the workers</Link>
+            </p>
+          )}
+          {isActive(job) && me?.via === "nobody" && <TokenForm reason="Cancelling a job needs the owner's token." />}
           {deleting && (
             <Dialog
               title="Delete this job?"
@@ -91,7 +98,12 @@ export function JobPage() {
 
 function details(job: Schemas["Job"]): string[] {
   return [
-    `submitted ${moment(job.created_at)}`,
+    job.git_url ? `${job.git_revision ?? "HEAD"} of ${job.git_url}` : "",
+    `submitted ${moment(job.created_at)}${job.submitted_by ? ` by ${job.submitted_by}` : ""}`,
+    job.worker && job.status !== "queued" ? `on ${job.worker}` : "",
+    job.pool === "default" ? "" : `pool ${job.pool}`,
+    job.gpus === null ? "" : counted(job.gpus, "GPU"),
+    job.python ?? "",
     runTimeOf(job) && `took ${runTimeOf(job)}`,
     `timeout ${job.timeout_s} s`,
     job.attempts > 1 ? `attempt ${job.attempts}` : "",

@@ -6,7 +6,7 @@ import { Choice, filterProps, SearchBox } from "../ui/filters";
 import { moment } from "../ui/format";
 import { PagedList } from "../ui/PagedList";
 import { Empty, Status, Title } from "../ui/states";
-import { commandOf, runTimeOf } from "./command";
+import { commandOf, runTimeOf, statusOf } from "./command";
 
 const route = getRouteApi("/jobs");
 const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled", "timed_out"] as const;
@@ -76,14 +76,14 @@ function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
                 </Link>
               </td>
               <td>
-                <Status status={job.status} />
+                <Status status={statusOf(job)} />
               </td>
               <td className="clip">{job.project}</td>
               <td className="clip" title={commandOf(job)}>
                 <code>{commandOf(job)}</code>
               </td>
-              <td className="clip wide muted" title={job.error ?? undefined}>
-                {job.error}
+              <td className="clip wide muted" title={job.error ?? job.waiting ?? undefined}>
+                {job.error ?? job.waiting}
                 {!job.error && job.run_id && (
                   <Link to="/runs/$runId" params={{ runId: job.run_id }}>
                     Open run

@@ -2,19 +2,24 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import { useNavigate } from "@tanstack/react-router";
 import { type ChangeEvent, useEffect, useRef, useState } from "react";
 import { api, dataOf, type Schemas } from "../api/client";
-import { accessQuery, examplesQuery } from "../api/queries";
+import { examplesQuery, workersQuery } from "../api/queries";
+import { useRights } from "../shell/rights";
 import { TokenForm } from "../shell/TokenForm";
 import { Field } from "../ui/Field";
-import { Loaded, Problem, Title } from "../ui/states";
+import { Empty, Loaded, Problem, Title } from "../ui/states";
 import { type Draft, firstDraft, jobOf, saveDraft, withExample } from "./draft";
 import { Editor } from "./Editor";
 
 export function SubmitPage() {
-  const allowed = useQuery(accessQuery).data?.can_submit ?? false;
+  const { me, maySomewhere } = useRights();
+  const allowed = maySomewhere("submit");
   return (
     <>
       <Title>New job</Title>
-      {!allowed && <TokenForm reason="A job runs code, so it needs the owner's token." />}
+      {me?.via === "nobody" && <TokenForm reason="A job runs code, so it needs the owner's token." />}
+      {me?.via !== "nobody" && !allowed && (
+        <p className="notice">A job runs code, so it needs the developer role in its project.</p>
+      )}
       <Loaded query={useQuery(examplesQuery)}>{(examples) => <Form examples={examples} allowed={allowed} />}</Loaded>
     </>
   );
@@ -23,7 +28,12 @@ export function SubmitPage() {
 function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: boolean }) {
   const navigate = useNavigate();
   const picker = useRef<HTMLInputElement>(null);
-  const [draft, setDraft] = useState(() => firstDraft(examples[0]));
+  const { may, projects } = useRights();
+  const pools = [...new Set(useQuery(workersQuery).data?.map(({ pool = "default" }) => pool))];
+  const [draft, setDraft] = useState(() => {
+    const first = firstDraft(examples[0]);
+    return may("submit", first.project) ? first : { ...first, project: projects("submit")[0] ?? first.project };
+  });
   useEffect(() => saveDraft(draft), [draft]);
   const submit = useMutation({
     mutationFn: () => dataOf(api.POST("/api/v1/jobs", { body: jobOf(draft) })),
@@ -35,7 +45,7 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
     onChange: (event: ChangeEvent<{ value: string }>) => change({ [key]: event.target.value }),
   });
   async function open(file?: File) {
-    if (file) change({ script: await file.text(), target: file.name, name: "", args: "" });
+    if (file) change({ script: await file.text(), target: file.name, name: "", args: "", gitUrl: "" });
   }
 
   return (
@@ -62,7 +72,11 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
       </div>
       <div className="submit">
         <div className="panel">
-          <Editor text={draft.script} onChange={(script) => change({ script })} />
+          {draft.gitUrl.trim() ? (
+            <Empty title="The worker takes the code from the repository" />
+          ) : (
+            <Editor text={draft.script} onChange={(script) => change({ script })} />
+          )}
         </div>
         <form
           className="panel padded stack"
@@ -79,10 +93,20 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
           </label>
           <div className="pair">
             <Field label="Run name" placeholder="the file's" {...bind("name")} />
-            <Field label="Project" required {...bind("project")} />
+            <Field label="Project" required suggestions={projects("submit")} {...bind("project")} />
             <Field label="Tags" placeholder="a, b" {...bind("tags")} />
             <Field label="Timeout (s)" type="number" min={1} required {...bind("timeout")} />
+            <Field label="Pool" required suggestions={pools} {...bind("pool")} />
+            <Field label="GPUs" type="number" min={0} placeholder="1, if there is one" {...bind("gpus")} />
           </div>
+          <details open={Boolean(draft.gitUrl || draft.python) || undefined}>
+            <summary>Repository and interpreter</summary>
+            <div className="stack">
+              <Field label="Git URL" placeholder="instead of the editor's script" {...bind("gitUrl")} />
+              <Field label="Branch, tag or commit" placeholder="HEAD" {...bind("revision")} />
+              <Field label="Interpreter on the worker" placeholder="the worker's" {...bind("python")} />
+            </div>
+          </details>
           <details>
             <summary>Steps</summary>
             <div className="pair">

@@ -21,12 +21,17 @@ const BLANK = {
   stepOn: "",
   repeats: "",
   against: "",
+  pool: "default",
+  gpus: "",
+  python: "",
+  gitUrl: "",
+  revision: "",
 };
 
 export type Draft = typeof BLANK;
 
 export function withExample(draft: Draft, { script, file, args, name }: Schemas["Example"]): Draft {
-  return { ...draft, script, target: file, args: join(args), name };
+  return { ...draft, script, target: file, args: join(args), name, gitUrl: "" };
 }
 
 /** What was last typed in this tab, so that a failed job can be corrected; else the example. */
@@ -47,7 +52,12 @@ export function saveDraft(draft: Draft): void {
 export function jobOf(draft: Draft): Schemas["NewJob"] {
   const number = (text: string) => (text ? Number(text) : undefined);
   return {
-    script: draft.script,
+    ...(draft.gitUrl.trim()
+      ? { git_url: draft.gitUrl.trim(), git_revision: draft.revision.trim() || undefined }
+      : { script: draft.script }),
+    pool: draft.pool,
+    gpus: number(draft.gpus),
+    python: draft.python.trim() || undefined,
     target: draft.target,
     args: words(draft.args),
     env: Object.fromEntries(draft.env.split("\n").flatMap(variable)),

@@ -1,8 +1,17 @@
 import { Link } from "@tanstack/react-router";
+import { join } from "shlex";
+import { SERVER } from "../api/prefix";
+import { useRights } from "../shell/rights";
 import { Empty } from "../ui/states";
 
 export function FirstRun() {
-  const server = `--server ${location.origin}`;
+  const { me, maySomewhere, projects } = useRights();
+  if (!maySomewhere("push")) return <Empty title="Your projects have no runs yet" />;
+  const project = me?.everywhere.includes("push") ? undefined : projects("push")[0];
+  const server =
+    join(["--server", SERVER, ...(project ? ["--project", project] : [])]) + (me?.is_open ? "" : " --token TOKEN");
+  const query = new URLSearchParams({ ...(project && { project }), name: "first" });
+  const header = me?.is_open ? "" : '  -H "Authorization: Bearer TOKEN" \\\n';
   return (
     <Empty title="No runs yet">
       <p className="muted">A run shows which line of a training script makes its gradient expensive.</p>
@@ -22,7 +31,7 @@ export function FirstRun() {
         <section className="panel padded stack">
           <h3>Upload a trace</h3>
           <p>Drop a run file or a torch.profiler trace anywhere on this page, or send it from a cluster.</p>
-          <pre>{`curl --data-binary @trace.json.gz \\\n  "${location.origin}/api/v1/runs?name=first"`}</pre>
+          <pre>{`curl --data-binary @trace.json.gz \\\n${header}  "${SERVER}/api/v1/runs?${query}"`}</pre>
         </section>
       </div>
     </Empty>

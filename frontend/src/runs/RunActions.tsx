@@ -4,6 +4,7 @@ import { useState } from "react";
 import { api, download, type Schemas } from "../api/client";
 import { queryClient, runQuery } from "../api/queries";
 import { SeriesLink } from "../history/links";
+import { useRights } from "../shell/rights";
 import { Dialog } from "../ui/Dialog";
 import { Field, textOf } from "../ui/Field";
 import { commaList } from "../ui/format";
@@ -26,6 +27,7 @@ export function RunActions({ run }: { run: Schemas["Run"] }) {
     },
     onSuccess: () => queryClient.invalidateQueries({ queryKey: ["run"] }),
   });
+  const mayEdit = useRights().may("edit", run.project);
   const dialog = { run, onClose: () => setOpen(undefined) };
   return (
     <>
@@ -38,14 +40,16 @@ export function RunActions({ run }: { run: Schemas["Run"] }) {
           <SeriesLink project={run.project} name={run.name} hardware={run.hardware} className="button">
             History
           </SeriesLink>
-          <button onClick={() => pin.mutate()}>{run.is_baseline ? "Unpin baseline" : "Pin as baseline"}</button>
+          {mayEdit && (
+            <button onClick={() => pin.mutate()}>{run.is_baseline ? "Unpin baseline" : "Pin as baseline"}</button>
+          )}
         </>
       )}
-      <button onClick={() => setOpen("edit")}>Edit</button>
-      <button onClick={() => save.mutate()} disabled={save.isPending}>
+      {mayEdit && <button onClick={() => setOpen("edit")}>Edit</button>}
+      <button onClick={() => save.mutate()} disabled={save.isPending || run.is_pruned}>
         Download
       </button>
-      <button onClick={() => setOpen("delete")}>Delete</button>
+      {mayEdit && <button onClick={() => setOpen("delete")}>Delete</button>}
       {open === "edit" && <EditDialog {...dialog} />}
       {open === "delete" && <DeleteDialog {...dialog} />}
     </>

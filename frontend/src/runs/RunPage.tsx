@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link, Outlet } from "@tanstack/react-router";
-import { reportQuery, runQuery } from "../api/queries";
+import { lacksRanks, reportQuery, runQuery } from "../api/queries";
 import { RunContext, type ReadyRun } from "../report/RunContext";
 import { moment } from "../ui/format";
 import { Loaded, Problem, Progress, Title, Waiting } from "../ui/states";
@@ -26,11 +26,23 @@ export function RunPage() {
               {run.name}
             </h1>
             <span className="grow muted">
-              {[run.hardware, moment(run.created_at), run.is_baseline && "baseline"].filter(Boolean).join(" · ")}
+              {[
+                run.hardware,
+                moment(run.created_at),
+                run.is_baseline && "baseline",
+                run.is_pruned && "trace dropped by retention",
+              ]
+                .filter(Boolean)
+                .join(" · ")}
               <Tags tags={run.tags} />
             </span>
             <RunActions run={run} />
           </div>
+          {lacksRanks(run) && (
+            <p className="notice" role="status">
+              {run.parts} of the job's {run.world_size} ranks have arrived. The others join this run when they do.
+            </p>
+          )}
           {run.status === "processing" && (
             <Waiting>
               Reading the file… {run.progress !== null && <Progress label="Read" share={run.progress} />}
@@ -46,7 +58,7 @@ export function RunPage() {
 
 function Views({ run }: { run: ReadyRun["run"] }) {
   return (
-    <Loaded query={useQuery(reportQuery(run.id, route.useSearch().rank))}>
+    <Loaded query={useQuery(reportQuery(run.id, route.useSearch().rank, run.parts))}>
       {(report) => (
         <RunContext value={{ run, report }}>
           <RunTabs />

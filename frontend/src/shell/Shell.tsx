@@ -1,44 +1,88 @@
 import { useQuery } from "@tanstack/react-query";
 import { Link, Outlet, useLocation } from "@tanstack/react-router";
-import { accessQuery } from "../api/queries";
-import { Loaded } from "../ui/states";
+import { api } from "../api/client";
+import { PREFIX } from "../api/prefix";
+import { meQuery } from "../api/queries";
+import { forgetToken } from "../api/token";
+import { Empty, Loaded } from "../ui/states";
 import { toggleTheme, useTheme } from "../ui/theme";
-import { TokenForm } from "./TokenForm";
+import { useRights } from "./rights";
+import { SignIn } from "./SignIn";
 import { Uploads } from "./Uploads";
 
+const SECTIONS = [
+  ["/", "Runs"],
+  ["/jobs", "Jobs"],
+  ["/workers", "Workers"],
+  ["/settings", "Settings"],
+] as const;
+
+async function signOut() {
+  forgetToken();
+  sessionStorage.clear();
+  await api.POST("/api/v1/logout");
+  location.assign(`${PREFIX}/`);
+}
+
 export function Shell() {
-  const access = useQuery(accessQuery);
+  const { me, may, maySomewhere } = useRights();
   const other = useTheme() === "dark" ? "Light" : "Dark";
-  const inJobs = useLocation().pathname.startsWith("/jobs");
+  const { pathname } = useLocation();
+  const current = SECTIONS.findLast(([path]) => pathname.startsWith(path))?.[0];
+  const reads = maySomewhere("read");
+  const isIn = reads || may("account");
   return (
     <>
       <header className="top">
         <Link to="/" className="brand">
-          <img src="/assets/icon.svg" alt="" width={20} height={20} />
+          <img src="assets/icon.svg" alt="" width={20} height={20} />
           Backspan
         </Link>
         <nav className="tabs" aria-label="Main">
-          <Link to="/" className={inJobs ? "" : "current"} activeProps={{}}>
-            Runs
-          </Link>
-          <Link to="/jobs" className={inJobs ? "current" : ""} activeProps={{}}>
-            Jobs
-          </Link>
-          <a href="/api/docs">API</a>
+          {SECTIONS.filter(([path]) => (path === "/settings" ? may("account") : isIn)).map(([path, name]) => (
+            <Link key={path} to={path} className={path === current ? "current" : ""} activeProps={{}}>
+              {name}
+            </Link>
+          ))}
+          <a href="api/docs">API</a>
         </nav>
+        {(me?.via === "session" || me?.via === "proxy") && <span className="muted clip user">{me.name}</span>}
+        {me && !["nobody", "proxy"].includes(me.via) && (!me.is_open || me.via === "session") && (
+          <button className="quiet" onClick={() => void signOut()}>
+            Sign out
+          </button>
+        )}
         <button className="quiet" onClick={toggleTheme}>
           {other} theme
         </button>
-        {access.data?.can_read && <Uploads />}
-        <Link to="/jobs/new" className="button primary">
-          New job
-        </Link>
+        {reads && maySomewhere("push") && <Uploads />}
+        {(maySomewhere("submit") || me?.is_open) && (
+          <Link to="/jobs/new" className="button primary">
+            New job
+          </Link>
+        )}
       </header>
       <main>
-        <Loaded query={access}>
-          {({ can_read }) => (can_read ? <Outlet /> : <TokenForm reason="This Backspan needs a token." />)}
+        <Loaded query={useQuery(meQuery)}>
+          {() =>
+            reads || (isIn && ["/settings", "/workers"].includes(pathname)) ? (
+              <Outlet />
+            ) : isIn ? (
+              <NoRole />
+            ) : (
+              <SignIn />
+            )
+          }
         </Loaded>
       </main>
     </>
+  );
+}
+
+function NoRole() {
+  return (
+    <Empty title="You are in no project yet">
+      <p className="muted">Ask a project's manager, or an administrator, to give you a role under Settings.</p>
+    </Empty>
   );
 }

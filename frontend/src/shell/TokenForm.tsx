@@ -1,24 +1,33 @@
+import { Link } from "@tanstack/react-router";
 import { useState } from "react";
-import { accessQuery, queryClient } from "../api/queries";
+import { meQuery, queryClient } from "../api/queries";
 import { saveToken, tokenIn } from "../api/token";
 import { textOf } from "../ui/Field";
+import { useRights } from "./rights";
 
 export function TokenForm({ reason }: { reason: string }) {
   const [refused, setRefused] = useState(false);
+  const { me } = useRights();
   async function signIn(form: FormData) {
     const text = textOf(form, "token");
     saveToken(tokenIn(text) ?? text);
-    await queryClient.invalidateQueries(accessQuery);
+    await queryClient.invalidateQueries(meQuery);
     setRefused(true);
   }
   return (
     <form className="notice toolbar" action={signIn}>
       <span className="grow">
         <b>{reason}</b> Open the link that <code>backspan serve</code> printed, or paste it here.
+        {me?.is_open && me.has_users && (
+          <>
+            {" "}
+            Or <Link to="/sign-in">use your password</Link>.
+          </>
+        )}
       </span>
       {refused && <b role="alert">That token is not valid.</b>}
       <input name="token" type="password" aria-label="Token" placeholder="Link or token" required />
-      <button>Sign in</button>
+      <button>{me?.has_users ? "Use token" : "Sign in"}</button>
     </form>
   );
 }

@@ -5,11 +5,14 @@ import { uploadRun } from "../api/client";
 import { queryClient } from "../api/queries";
 import { Dialog } from "../ui/Dialog";
 import { droppedFiles, zipped } from "./files";
+import { useRights } from "./rights";
 
 /** The upload button, and a drop target that covers every page. */
 export function Uploads() {
   const navigate = useNavigate();
-  const { project } = useSearch({ strict: false });
+  const { project: shown } = useSearch({ strict: false });
+  const { may, projects } = useRights();
+  const project = may("push", shown ?? "default") ? shown : projects("push")[0];
   const picker = useRef<HTMLInputElement>(null);
   const [dragging, setDragging] = useState(false);
   const [offered, setOffered] = useState<File[] | null>(null);

@@ -13,7 +13,7 @@ export interface Plot {
 function loadPlotly(): Promise<{ plotly: typeof PlotlyModule }> {
   return new Promise((resolve, reject) => {
     const script = document.createElement("script");
-    script.src = "/vendor/plotly.min.js";
+    script.src = "vendor/plotly.min.js";
     script.onload = () => resolve({ plotly: (window as unknown as { Plotly: typeof PlotlyModule }).Plotly });
     script.onerror = () => reject(new Error("The chart library could not be loaded."));
     document.head.append(script);

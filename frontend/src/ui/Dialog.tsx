@@ -1,4 +1,5 @@
 import { type ReactNode, useEffect, useRef } from "react";
+import { Form } from "./Form";
 
 interface Props {
   title: string;
@@ -13,13 +14,7 @@ export function Dialog({ title, onClose, onSubmit, action, children }: Props) {
   useEffect(() => dialog.current?.showModal(), []);
   return (
     <dialog ref={dialog} aria-label={title} onClose={onClose}>
-      <form
-        className="stack"
-        onSubmit={(event) => {
-          event.preventDefault();
-          onSubmit(new FormData(event.currentTarget));
-        }}
-      >
+      <Form className="stack" onSubmit={onSubmit}>
         <h2>{title}</h2>
         {children}
         <div className="toolbar end">
@@ -28,7 +23,7 @@ export function Dialog({ title, onClose, onSubmit, action, children }: Props) {
           </button>
           {action}
         </div>
-      </form>
+      </Form>
     </dialog>
   );
 }

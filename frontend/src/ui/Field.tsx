@@ -1,15 +1,30 @@
-import type { ComponentProps } from "react";
+import { type ComponentProps, useId } from "react";
 
-export function Field({ label, ...input }: { label: string } & ComponentProps<"input">) {
+type Props = { label: string; suggestions?: string[] } & ComponentProps<"input">;
+
+export function Field({ label, suggestions, ...input }: Props) {
+  const id = useId();
   return (
-    <label className="field">
-      {label}
-      <input autoComplete="off" spellCheck={false} {...input} />
-    </label>
+    <>
+      <label className="field">
+        {label}
+        <input autoComplete="off" spellCheck={false} list={suggestions && id} {...input} />
+      </label>
+      {suggestions && (
+        <datalist id={id}>
+          {suggestions.map((value) => (
+            <option key={value} value={value} />
+          ))}
+        </datalist>
+      )}
+    </>
   );
 }
 
-export function textOf(form: FormData, name: string): string {
+/** As it was typed, for a password. */
+export function exactTextOf(form: FormData, name: string): string {
   const value = form.get(name);
-  return typeof value === "string" ? value.trim() : "";
+  return typeof value === "string" ? value : "";
 }
+
+export const textOf = (form: FormData, name: string) => exactTextOf(form, name).trim();

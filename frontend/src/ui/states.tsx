@@ -47,7 +47,7 @@ export function Loaded<T>({ query, children }: { query: UseQueryResult<T>; child
 }
 
 export function Status({ status }: { status: string }) {
-  return <span className={`status ${status}`}>{status.replace("_", " ")}</span>;
+  return <span className={`status ${status}`}>{status.replaceAll("_", " ")}</span>;
 }
 
 export function Title({ children }: { children: string }) {

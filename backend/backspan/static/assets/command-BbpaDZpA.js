@@ -1,1 +1,0 @@
-import{J as e,nt as t}from"./index-BUogvE_k.js";function n(e){return t([...e.is_module?[`-m`]:[],e.target,...e.args])}function r({started_at:t,finished_at:n}){return t&&n?e((Date.parse(n)-Date.parse(t))*1e3):``}export{r as n,n as t};

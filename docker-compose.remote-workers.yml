@@ -1,0 +1,10 @@
+# Publishes Redis over TLS, for workers on other hosts. docs/workers.md says how to add one.
+#   docker compose -f docker-compose.yml -f docker-compose.remote-workers.yml up --detach
+services:
+  redis:
+    command: >-
+      redis-server --port 6379 --save "" --requirepass ${REDIS_PASSWORD}
+      --user worker on ">${REDIS_WORKER_PASSWORD}" ~backspan.worker.* +ping +select +brpop +llen +multi +exec
+      --tls-port 6380 --tls-cert-file /tls/redis.crt --tls-key-file /tls/redis.key --tls-auth-clients no
+    ports: ["${REDIS_PUBLISH:-6380}:6380"]
+    volumes: [./tls:/tls:ro]

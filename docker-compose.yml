@@ -1,0 +1,133 @@
+# A team's deployment. docs/deployment.md explains it.
+#   docker/make-secrets > .env && docker compose up --build --detach
+name: backspan
+
+x-service: &service
+  build: { context: ., dockerfile: docker/server.Dockerfile }
+  restart: unless-stopped
+  init: true
+  volumes: [data:/data]
+  networks: [storage, work]
+  depends_on:
+    postgres: { condition: service_healthy }
+    redis: { condition: service_healthy }
+
+x-settings: &settings
+  BACKSPAN_DATABASE_URL: postgresql://backspan:${POSTGRES_PASSWORD:?Run docker/make-secrets > .env}@postgres:5432/backspan
+  BACKSPAN_BROKER_URL: redis://:${REDIS_PASSWORD:?Run docker/make-secrets > .env}@redis:6379/0
+  BACKSPAN_DATA_DIR: /data
+  BACKSPAN_LOG_FORMAT: json
+  # A name with no value is taken from .env, if that has it.
+  BACKSPAN_BLOB_URL:
+  AWS_ENDPOINT_URL:
+  AWS_DEFAULT_REGION:
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+
+x-lately-healthy: &lately-healthy
+  test: [CMD-SHELL, find /tmp/healthy -mmin -1 | grep -q .]
+  interval: 15s
+  start_period: 60s
+
+# A worker runs users' code, so it has no route to the database, and in Redis can only take job ids.
+x-worker: &worker
+  restart: unless-stopped
+  init: true
+  networks: [work]
+  # DataLoader workers pass batches through shared memory.
+  shm_size: 8gb
+  stop_grace_period: 30s
+  environment:
+    BACKSPAN_SERVER: http://server:8000
+    BACKSPAN_TOKEN: ${WORKER_TOKEN:?Run docker/make-secrets > .env}
+    BACKSPAN_BROKER_URL: redis://worker:${REDIS_WORKER_PASSWORD:?Run docker/make-secrets > .env}@redis:6379/0
+    BACKSPAN_LOG_FORMAT: json
+    BACKSPAN_HEALTH_FILE: /tmp/healthy
+  healthcheck: *lately-healthy
+  depends_on:
+    server: { condition: service_healthy }
+
+services:
+  server:
+    <<: *service
+    command: [backspan, serve, --host, 0.0.0.0, --port, "8000", --require-login, --no-worker]
+    ports: ["${BACKSPAN_PUBLISH:-8000}:8000"]
+    environment:
+      <<: *settings
+      BACKSPAN_OWNER_TOKEN: "false"
+      BACKSPAN_WORKER_TOKEN: ${WORKER_TOKEN:?Run docker/make-secrets > .env}
+      BACKSPAN_ALLOWED_HOSTS: '["server", "${BACKSPAN_PUBLIC_HOST:-localhost}"]'
+      BACKSPAN_ROOT_PATH:
+      BACKSPAN_RETENTION_DAYS:
+      BACKSPAN_MAX_UPLOAD_BYTES:
+      BACKSPAN_SESSION_DAYS:
+      BACKSPAN_PROXY_USER_HEADER:
+      BACKSPAN_TRUSTED_PROXIES:
+    healthcheck:
+      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:8000/api/v1/health', trust_env=False).raise_for_status()"]
+      interval: 10s
+      start_period: 60s
+
+  ingest:
+    <<: *service
+    command: [backspan, ingest]
+    environment:
+      <<: *settings
+      BACKSPAN_HEALTH_FILE: /tmp/healthy
+    healthcheck: *lately-healthy
+
+  worker:
+    <<: *worker
+    build:
+      context: .
+      dockerfile: docker/worker.Dockerfile
+      args: { TORCH_INDEX: "https://download.pytorch.org/whl/cpu" }
+    command: [backspan, worker, --name, cpu]
+
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    build: { context: ., dockerfile: docker/worker.Dockerfile }
+    command: [backspan, worker, --name, gpu, --pool, gpu]
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
+
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    user: postgres
+    networks: [storage]
+    volumes: [postgres:/var/lib/postgresql/data]
+    environment:
+      POSTGRES_USER: backspan
+      POSTGRES_DB: backspan
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Run docker/make-secrets > .env}
+    healthcheck:
+      test: [CMD, pg_isready, -h, 127.0.0.1, -p, "5432", -U, backspan]
+      interval: 5s
+      start_period: 30s
+
+  # It holds only ids that the server sends again, so it keeps nothing on disk.
+  redis:
+    image: redis:7
+    restart: unless-stopped
+    user: redis
+    networks: [work]
+    command: >-
+      redis-server --port 6379 --save "" --requirepass ${REDIS_PASSWORD:?Run docker/make-secrets > .env}
+      --user worker on ">${REDIS_WORKER_PASSWORD}" ~backspan.worker.* +ping +select +brpop +llen +multi +exec
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    healthcheck:
+      test: [CMD-SHELL, redis-cli -p 6379 ping | grep -q PONG]
+      interval: 5s
+
+networks:
+  storage: { internal: true }
+  work:
+
+volumes:
+  data:
+  postgres:

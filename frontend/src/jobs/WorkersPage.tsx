@@ -1,0 +1,84 @@
+import { useQuery } from "@tanstack/react-query";
+import { Link } from "@tanstack/react-router";
+import type { Schemas } from "../api/client";
+import { SERVER } from "../api/prefix";
+import { workersQuery } from "../api/queries";
+import { bytes, moment } from "../ui/format";
+import { Empty, Loaded, Status, Title } from "../ui/states";
+import { Table } from "../ui/Table";
+
+type Worker = Schemas["Worker"];
+
+export function WorkersPage() {
+  return (
+    <>
+      <Title>Workers</Title>
+      <h1>Workers</h1>
+      <Loaded query={useQuery(workersQuery)}>
+        {(workers) =>
+          workers.length ? (
+            <Table columns={["Name", "State", "Pool", "GPUs", "Running", "Software", "Last seen"]}>
+              {workers.map((worker) => (
+                <Row key={worker.id} worker={worker} />
+              ))}
+            </Table>
+          ) : (
+            <Empty title="No worker has registered">
+              <p className="muted">Jobs wait until one does. On a GPU host, with a token that has the worker scope:</p>
+              <pre>{`BACKSPAN_TOKEN=… BACKSPAN_BROKER_URL=rediss://… backspan worker --server ${SERVER}`}</pre>
+            </Empty>
+          )
+        }
+      </Loaded>
+    </>
+  );
+}
+
+function Row({ worker }: { worker: Worker }) {
+  const { torch, python, cuda, rocm } = worker.versions ?? {};
+  const software = [
+    torch ? `torch ${torch}` : "no torch",
+    cuda && `CUDA ${cuda}`,
+    rocm && `ROCm ${rocm}`,
+    python && `Python ${python}`,
+  ];
+  const problem = worker.state === "offline" ? null : worker.problem;
+  return (
+    <tr>
+      <td className="clip" title={`Host: ${worker.host}`}>
+        <b>{worker.name}</b>{" "}
+        <span className="muted">{worker.is_local ? "in the server" : worker.host !== worker.name && worker.host}</span>
+      </td>
+      <td>
+        <Status status={problem ? "cut_off" : worker.state} />
+      </td>
+      <td className="clip">{worker.pool}</td>
+      <td>{gpusOf(worker) || <span className="muted">none</span>}</td>
+      <td className="named">
+        {problem}
+        {worker.jobs.map((job, index) => (
+          <div key={index}>
+            {job.id ? (
+              <Link to="/jobs/$jobId" params={{ jobId: job.id }}>
+                {job.name}
+              </Link>
+            ) : (
+              "Another project's job"
+            )}{" "}
+            <span className="muted">
+              {job.devices.length > 0 && `on GPU ${job.devices.join(", ")} `}
+              {job.started_at && `since ${moment(job.started_at)}`}
+            </span>
+          </div>
+        ))}
+      </td>
+      <td className="muted">{software.filter(Boolean).join(" · ")}</td>
+      <td className="muted">{worker.state === "offline" ? moment(worker.seen_at) : "now"}</td>
+    </tr>
+  );
+}
+
+function gpusOf({ devices = [] }: Worker): string {
+  const kinds = devices.map(({ name, memory_bytes }) => (memory_bytes ? `${name} (${bytes(memory_bytes)})` : name));
+  return [...new Set(kinds)].map((kind) => `${kinds.filter((one) => one === kind).length} × ${kind}`).join(", ");
+}

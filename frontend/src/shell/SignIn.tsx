@@ -1,0 +1,52 @@
+import { useMutation } from "@tanstack/react-query";
+import { Navigate } from "@tanstack/react-router";
+import { api } from "../api/client";
+import { queryClient } from "../api/queries";
+import { forgetToken } from "../api/token";
+import { exactTextOf, Field, textOf } from "../ui/Field";
+import { Form } from "../ui/Form";
+import { Empty, Problem, Title } from "../ui/states";
+import { useRights } from "./rights";
+import { TokenForm } from "./TokenForm";
+
+/** Shown in place of any page, so that a pasted link opens once the user is in. */
+export function SignIn() {
+  const { me } = useRights();
+  const signIn = useMutation({
+    mutationFn: (form: FormData) =>
+      api.POST("/api/v1/login", { body: { name: textOf(form, "name"), password: exactTextOf(form, "password") } }),
+    onSuccess: () => {
+      forgetToken();
+      return queryClient.resetQueries();
+    },
+  });
+  return (
+    <>
+      <Title>Sign in</Title>
+      {me?.has_owner_token && (
+        <TokenForm reason={me.has_users ? "Do you run this service?" : "This Backspan needs a token."} />
+      )}
+      {me?.has_users && (
+        <Form className="panel padded stack narrow centred" onSubmit={signIn.mutate}>
+          <h1>Sign in</h1>
+          <Field label="Name" name="name" autoComplete="username" required autoFocus />
+          <Field label="Password" name="password" type="password" autoComplete="current-password" required />
+          <Problem error={signIn.error} />
+          <button className="primary" disabled={signIn.isPending}>
+            Sign in
+          </button>
+        </Form>
+      )}
+      {!me?.has_users && !me?.has_owner_token && (
+        <Empty title="This Backspan has no users yet">
+          <p className="muted">Make the first administrator where the server runs, then reload this page.</p>
+          <pre>docker compose exec server backspan admin create-user NAME --admin</pre>
+        </Empty>
+      )}
+    </>
+  );
+}
+
+export function SignInPage() {
+  return useRights().may("account") ? <Navigate to="/" /> : <SignIn />;
+}

@@ -1,0 +1,18 @@
+import { useQuery } from "@tanstack/react-query";
+import type { Schemas } from "../api/client";
+import { meQuery } from "../api/queries";
+
+type Permission = Schemas["Me"]["everywhere"][number];
+
+/** What the user may do. It only decides what is offered: the server checks each request. */
+export function useRights() {
+  const me = useQuery(meQuery).data;
+  const projects = (permission: Permission) =>
+    Object.entries(me?.by_project ?? {})
+      .flatMap(([name, held]) => (held.includes(permission) ? name : []))
+      .sort();
+  const may = (permission: Permission, project?: string) =>
+    Boolean(me?.everywhere.includes(permission)) || (project !== undefined && projects(permission).includes(project));
+  const maySomewhere = (permission: Permission) => may(permission) || projects(permission).length > 0;
+  return { me, may, maySomewhere, projects };
+}

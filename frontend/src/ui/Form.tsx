@@ -1,0 +1,22 @@
+import type { ReactNode } from "react";
+
+interface Props {
+  className: string;
+  onSubmit: (form: FormData) => void;
+  children: ReactNode;
+}
+
+/** Unlike a form with an action, it keeps what was typed when the server refuses it. */
+export function Form({ className, onSubmit, children }: Props) {
+  return (
+    <form
+      className={className}
+      onSubmit={(event) => {
+        event.preventDefault();
+        onSubmit(new FormData(event.currentTarget));
+      }}
+    >
+      {children}
+    </form>
+  );
+}
