@@ -45,6 +45,9 @@ def find_checkout(folder: Path) -> Checkout | None:
     if not root:
         return None
     changes = git(folder, "status", "--porcelain", "--untracked-files=no")
+    return Checkout(Path(root), git(folder, "rev-parse", "--verify", "HEAD"), bool(changes), find_branch(folder))
+
+
+def find_branch(folder: Path) -> str | None:
     branch = git(folder, "symbolic-ref", "--short", "--quiet", "HEAD")
-    branch = branch or next(filter(None, map(os.environ.get, _CI_BRANCH)), None)
-    return Checkout(Path(root), git(folder, "rev-parse", "--verify", "HEAD"), bool(changes), branch)
+    return branch or next(filter(None, map(os.environ.get, _CI_BRANCH)), None)

@@ -20,7 +20,14 @@ from backspan.version import __version__
 
 
 def write_run_file(
-    out: Path, harvest: Harvest, subject: Subject, labels: Labels, files: UserFiles, aliases: dict[str, str]
+    out: Path,
+    harvest: Harvest,
+    subject: Subject,
+    labels: Labels,
+    files: UserFiles,
+    aliases: dict[str, str],
+    *,
+    compress: bool,
 ) -> None:
     checkout = find_checkout(subject.home)
     here = Path.cwd().resolve()
@@ -30,7 +37,9 @@ def write_run_file(
     table["saved"] = harvest.detail.saved if harvest.detail else None
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".backspan-") as scratch:
         partial = Path(scratch, "run")
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with zipfile.ZipFile(
+            partial, "w", zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED, compresslevel=1
+        ) as archive:
 
             def add_take(name: str, take: Take | None) -> dict[str, Any] | None:
                 if take is None:

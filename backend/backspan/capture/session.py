@@ -45,6 +45,7 @@ class Director(Protocol):
 
 class Session:
     running: ClassVar[Session | None] = None
+    _compresses: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -104,7 +105,10 @@ class Session:
         self._tell("writing the run file")
         result.fingerprint = self._gradients.fingerprint
         try:
-            write_run_file(self._out, result, self._subject, self._labels, self._files, self._watch.ranges.aliases)
+            aliases = self._watch.ranges.aliases
+            write_run_file(
+                self._out, result, self._subject, self._labels, self._files, aliases, compress=self._compresses
+            )
             self.written = self._out
         except OSError as error:
             self.problem = f"Could not write {self._out}: {error.strerror or error}."

@@ -9,9 +9,10 @@ from types import FrameType
 import torch
 
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
-_NEVER = (Path(torch.__file__).resolve().parent, Path(__file__).resolve().parent)
+_BACKSPAN = Path(__file__).resolve().parents[1]
+_NEVER = (Path(torch.__file__).resolve().parent, _BACKSPAN / "capture", _BACKSPAN / "cluster")
 _STANDARD_LIBRARY = (Path(sysconfig.get_path("stdlib")).resolve(), Path(os.__file__).resolve().parent)
-_API = Path(__file__).resolve().parents[1] / "api.py"
+_API = _BACKSPAN / "api.py"
 
 
 class UserFiles(dict[str, bool]):
