@@ -6,9 +6,10 @@ from backspan.version import __version__
 
 if TYPE_CHECKING:
     from backspan.api import profile
+    from backspan.cluster.handler import trace_handler
     from backspan.reading import report
 
-__all__ = ["__version__", "profile", "report"]
+__all__ = ["__version__", "profile", "report", "trace_handler"]
 
 
 def __getattr__(name: str) -> Any:
@@ -21,4 +22,8 @@ def __getattr__(name: str) -> Any:
         from backspan.reading import report
 
         return report
+    if name == "trace_handler":
+        from backspan.cluster.handler import trace_handler
+
+        return trace_handler
     raise AttributeError(f"module 'backspan' has no attribute {name!r}")

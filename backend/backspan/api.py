@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from backspan.capture import threads
 from backspan.capture.options import Options
 from backspan.capture.provenance import Subject
 from backspan.capture.session import Session
+from backspan.cluster.notices import harmless
 from backspan.errors import InputError
 
 if TYPE_CHECKING:
     from backspan.analysis.schema import Report
+    from backspan.cluster.sampler import Sampler
 
 
 class profile:
@@ -30,37 +33,69 @@ class profile:
     The loop is never stopped and the random generators are never touched. Once enough steps are
     recorded the file is written and `step` does nothing. With no call to `step` the block is one step.
     Under `backspan run`, that capture is the one that records, and `step` marks its steps.
+
+    With `every=N` a sample is taken every N steps. With that or any option after it, samples are uploaded in the
+    background as by `trace_handler`, trouble is logged and never raised, and files are kept only if `out` is given.
     """
 
     def __init__(
         self,
-        out: str | os.PathLike[str] = "profile.backspan",
+        out: str | os.PathLike[str] | None = None,
         *,
         name: str | None = None,
         warmup: int = Options.warmup,
         baseline: int = Options.baseline,
         steps: int | None = None,
         detail: int | None = None,
+        every: int | None = None,
+        server: str | None = None,
+        token: str | None = None,
+        project: str | None = None,
+        tags: Iterable[str] | None = None,
+        spool: str | os.PathLike[str] | None = None,
+        group: str | Literal[False] | None = None,
     ) -> None:
-        self._out = Path(out).absolute()
-        if self._out.is_dir() or not self._out.parent.is_dir():
+        if every is not None and not (isinstance(every, int) and every >= 1):
+            raise InputError(f"every must be a whole number of steps, at least 1, not {every!r}.")
+        self._uploads = any(option is not None for option in (every, server, token, project, tags, spool, group))
+        self._out = Path("profile.backspan" if out is None else out).absolute()
+        keeps_files = out is not None or not self._uploads
+        if keeps_files and (self._out.is_dir() or not self._out.parent.is_dir()):
             raise InputError(f"Cannot write {self._out}: it must be a file in a folder that exists.")
         self._name = name or self._out.stem
         self._options = Options(warmup=warmup, baseline=baseline, steps=steps, detail=detail, step_on="step")
         self._session: Session | None = None
         self._owns_session = False
+        self._sampler: Sampler | None = None
+
+        def make_sampler(home: Path) -> Sampler:
+            from backspan.cluster.destination import Destination
+            from backspan.cluster.sampler import Sampler
+            from backspan.cluster.series import Series
+
+            series = Series(Destination.of(server, token, project, spool), name, tags, group)
+            return Sampler(series, self._options, home, every, self._out if keeps_files else None)
+
+        self._make_sampler = make_sampler
 
     @property
     def path(self) -> Path | None:
-        """The run file, once it is written."""
+        """The run file, once it is written. Of several samples, the latest."""
+        if self._sampler:
+            return self._sampler.latest_file
         return self._session.written if self._session else None
 
     def __enter__(self) -> profile:
-        self._session = Session.running
+        self._session, self._sampler = Session.running, None
         self._owns_session = self._session is None
         if self._session is None:
             caller = Path(sys._getframe(1).f_code.co_filename)
             home = caller.resolve().parent if caller.is_file() else Path.cwd()
+            if self._uploads:
+                with harmless("No sample will be taken."):
+                    self._sampler = self._make_sampler(home)
+                    self._sampler.start()
+                return self
             self._session = Session(self._options, Subject(self._name, list(sys.argv), home), self._out)
             self._stop_observing = threads.observe()
             self._session.start()
@@ -68,16 +103,22 @@ class profile:
 
     def step(self) -> None:
         """Mark the end of a step."""
-        if self._session is None:
+        if self._sampler:
+            self._sampler.step()
+        elif self._session:
+            self._session.signal("step", None)
+        elif not self._owns_session:
             raise InputError("step() was called outside the `with backspan.profile(...)` block.")
-        self._session.signal("step", None)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._session and self._owns_session:
+        ending = "The block ended" if error is None else "The block raised an exception"
+        if self._sampler:
+            self._sampler.close(ending)
+        elif self._session and self._owns_session:
             self._stop_observing()
-            self._session.close("The block ended" if error is None else "The block raised an exception")
+            self._session.close(ending)
             if self._session.problem and error is None:
                 warnings.warn(f"Backspan wrote no run file. {self._session.problem}", stacklevel=2)
 
@@ -87,5 +128,7 @@ class profile:
 
         if self.path is None:
             problem = self._session.problem if self._session else None
+            if self._sampler:
+                problem = "Samples that are uploaded are kept only if `out` names a file."
             raise InputError(f"No run file has been written. {problem or 'Call report() after the block.'}")
         return report(self.path)
