@@ -6,13 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.cluster import free_port, ready_runs, spooled
+from support.cluster import free_port, ranks_of, ready_runs, spooled
 from support.commands import backspan
 from support.ranks import rank_trace
-
-
-def ranks_of(service, run):
-    return [row["rank"] for row in service.owner.get(f"/runs/{run['id']}/tables/ranks?format=json").json()]
 
 
 def test_two_pushes_at_once_drain_a_spool_into_one_run_for_each_group(service, spool):
@@ -50,14 +46,15 @@ def test_what_cannot_be_sent_is_kept_and_explained(service, spool, server):
 def test_ranks_pushed_apart_join_and_a_clash_becomes_its_own_run(service, tmp_path):
     def push(rank, content):
         (tmp_path / "trace.json").write_bytes(content)
-        options = ["--project", "apart", "--group", "job", "--rank", rank, "--world-size", 3]
+        options = ["--project", "apart", "--group", "job", "--rank", rank, "--world-size", 3, "--no-wait"]
         done = backspan("push", "--server", service.url, *options, tmp_path / "trace.json")
         assert done.returncode == 0, done.stderr
         return done
 
     assert push(2, rank_trace(2)).stdout == push(0, rank_trace(0)).stdout
     assert "became a run of its own" in push(0, rank_trace(0, step=2)).stderr
-    assert ranks_of(service, ready_runs(service, "apart", 2)[0]) == [0, 2]
+    push(1, rank_trace(1))
+    assert ranks_of(service, ready_runs(service, "apart", 2)[0]) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

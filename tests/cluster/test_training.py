@@ -7,7 +7,7 @@ import sys
 import textwrap
 import time
 
-from support.cluster import TRAINING, free_port, ready_runs
+from support.cluster import TRAINING, free_port, ranks_of, ready_runs
 from support.commands import Script, backspan, until
 from support.service import Service
 
@@ -128,6 +128,4 @@ def test_the_ranks_of_torchrun_join_and_two_launches_on_one_port_do_not(tmp_path
         assert "Backspan:" not in run([*script[:-1], *options, script[-1]], GLOO_SOCKET_IFNAME="lo", **variables).stderr
     runs = ready_runs(service, "torchrun", 6)
     assert sorted(run["name"] for run in runs) == ["cycles"] * 4 + ["samples"] * 2
-    for one in runs:
-        ranks = service.owner.get(f"/runs/{one['id']}/tables/ranks?format=json").json()
-        assert [row["rank"] for row in ranks] == [0, 1]
+    assert [ranks_of(service, run) for run in runs] == [[0, 1]] * 6

@@ -72,6 +72,10 @@ def ready_runs(service, project, count):
     return runs[::-1]
 
 
+def ranks_of(service, run):
+    return [row["rank"] for row in service.owner.get(f"/runs/{run['id']}/report").json()["ranks"]]
+
+
 class Upload:
     def __init__(self, request):
         url = urlsplit(request.path)
