@@ -13,13 +13,13 @@ import pytest
 import redis
 
 from backspan.broker import Broker
-from support.commands import PRELUDE, backspan, until
+from support.commands import backspan, until
+from support.jobs import TRAINING
 from support.servers import ROOT, Postgres, free_port, program
 from support.service import PASSWORD, Process
 
 pytestmark = pytest.mark.services
 OVERRIDE = ("-f", "docker-compose.remote-workers.yml")
-TRAINING = PRELUDE + "w = torch.ones(2, requires_grad=True)\nwhile True: Slow.apply(w).sum().backward()"
 
 
 def compose_config(env_file, *options):

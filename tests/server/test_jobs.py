@@ -2,24 +2,15 @@
 
 import base64
 import re
+import subprocess
+import sys
+from importlib.metadata import version
 
 import pytest
 
 from backspan import job_code
 from support.commands import is_gone, until
-
-# Prints its own id and that of a grandchild that has left its session and ignores SIGTERM.
-SPAWNER = """
-import os, subprocess, time
-child = subprocess.check_output("trap '' TERM; setsid sleep 300 >/dev/null 2>&1 & echo $!", shell=True, text=True)
-print("pids", os.getpid(), child.strip())
-"""
-SLEEPER = SPAWNER + "time.sleep(300)"
-
-
-def pids_in_log(service, job_id, attempt=1):
-    found = until(lambda: re.findall(r"pids (\d+) (\d+)", service.job_log(job_id))[attempt - 1 :], "the job's log")
-    return [int(pid) for pid in found[0]]
+from support.jobs import SLEEPER, SPAWNER, TRAINING, pids_in_log
 
 
 def test_a_running_job_shows_its_log_and_cancelling_ends_all_its_processes(service):
@@ -77,12 +68,70 @@ def test_a_huge_binary_log_keeps_its_beginning_and_its_end(service):
         ({"script": "pass", "env": {"A=B": "c"}}, "cannot hold '='"),
         ({"script": "pass", "args": ["\0"]}, "NUL"),
         ({"script": "pass", "timeout_s": 0}, "timeout_s"),
+        ({"git_url": "--upload-pack=x"}, "cannot start with '-'"),
+        ({"git_url": "https://me:key@127.0.0.1/repository"}, "holds credentials"),
+        ({"git_url": "/repository", "git_revision": "--all"}, "cannot start with '-'"),
+        ({"git_url": "/repository", "target": "/etc/script.py"}, "outside the job's folder"),
+        ({"script": "pass", "git_revision": "main"}, "needs its repository's URL"),
     ],
 )
 def test_a_bad_job_is_refused_with_its_cause(service, job, cause):
     reply = service.owner.post("/jobs", json=job)
     assert reply.status_code in (400, 422)
     assert cause in reply.json()["detail"]
+
+
+def test_running_out_of_memory_is_reported_as_that(service):
+    job = service.ended_job(service.submit(script="import torch\ntorch.empty(2**55)"))
+    assert (job["status"], job["out_of_memory"], job["attempts"]) == ("failed", True, 1)
+    assert job["error"].startswith("The job ran out of host memory.")
+    killed = service.ended_job(service.submit(script="import os\nos.kill(os.getpid(), 9)"))
+    assert (killed["status"], killed["out_of_memory"]) == ("failed", False)
+
+
+def test_a_queued_job_says_why_it_waits(service):
+    until(lambda: service.anyone.get("/workers").json(), "the worker")
+    jobs = [service.submit(script=SLEEPER, **more) for more in ({"pool": "h100"}, {"gpus": 999}, {"gpus": 0}, {}, {})]
+    pids_in_log(service, jobs[2])
+    reasons = [service.anyone.get(f"/jobs/{job_id}").json()["waiting"] for job_id in jobs]
+    (worker,) = service.anyone.get("/workers").json()
+    for job_id in reversed(jobs):
+        service.owner.post(f"/jobs/{job_id}/cancel")
+    assert reasons == [
+        "No worker of the pool 'h100' is online.",
+        f"It needs 999 GPUs, and the largest worker in the pool 'default' has {len(worker['devices'])}.",
+        None,
+        "It waits for a free worker in the pool 'default', and is next.",
+        "It waits for a free worker in the pool 'default', behind 1 other job.",
+    ]
+    assert (worker["state"], worker["jobs"][0]["id"]) == ("busy", jobs[2])
+    assert worker["versions"]["torch"] == version("torch")
+    service.ended_job(jobs[2])
+
+
+def test_a_job_comes_from_a_repositorys_revision_and_runs_in_the_interpreter_that_it_names(service, tmp_path):
+    def git(*args):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *args]
+        return subprocess.check_output(command, cwd=tmp_path, text=True).strip()
+
+    def ended(**job):
+        return service.ended_job(service.submit(git_url=f"file://{tmp_path}", **job))
+
+    git("init", "--initial-branch=trunk")
+    for script in ("import os; print('first', os.environ['WRAPPED'])", TRAINING):
+        (tmp_path / "train.py").write_text(script)
+        git("add", ".")
+        git("commit", "--message=change")
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nWRAPPED=yes exec {sys.executable} "$@"')
+    python.chmod(0o755)
+    run = service.settled_run(ended(git_revision="trunk")["run_id"])
+    assert (run["git_commit"], run["git_branch"]) == (git("rev-parse", "HEAD"), "trunk")
+    assert "first yes" in service.job_log(
+        ended(git_revision=git("rev-parse", "--short", "HEAD~"), python=str(python))["id"]
+    )
+    assert "has no branch, tag or commit 'gone'" in service.job_log(ended(git_revision="gone")["id"])
+    assert "has no file 'other.py'" in ended(target="other.py")["error"]
+    assert "'python9' does not exist" in ended(python="python9")["error"]
 
 
 def test_a_script_that_fails_late_keeps_its_run(service):

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Select, SQLColumnExpression, and_, func, or_, select, true
+from sqlalchemy import ColumnElement, Select, SQLColumnExpression, and_, func, or_, select, true, type_coerce
 from sqlalchemy.orm import Session
+
+from backspan.server.database import AnyText
 
 _Row = TypeVar("_Row")
 
@@ -17,6 +19,7 @@ def page_of(session: Session, query: "Select[_Row]", limit: int, offset: int) ->
 
 def has_words(text: str, *columns: SQLColumnExpression[Any]) -> ColumnElement[bool]:
     """Every word of the text occurs in one of the columns."""
+    texts = [type_coerce(column, AnyText) for column in columns]
     return and_(
-        true(), *(or_(*(column.icontains(word, autoescape=True) for column in columns)) for word in text.split())
+        true(), *(or_(*(column.icontains(word, autoescape=True) for column in texts)) for word in text.split())
     )

@@ -1,5 +1,6 @@
 """A run's files: the upload or its ranks' parts, and the events."""
 
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -34,7 +35,10 @@ def as_one_file(upload: Path, scratch: Path) -> Path:
         return upload
     with zipfile.ZipFile(scratch / "ranks.zip", "w") as archive:
         for part in sorted(upload.iterdir()):
-            archive.write(part, f"{part.name}.{suffix_of(part)}")
+            # With no time of its own, so that every download has the same bytes.
+            member = zipfile.ZipInfo(f"{part.name}.{suffix_of(part)}")
+            with part.open("rb") as content, archive.open(member, "w", force_zip64=True) as stored:
+                shutil.copyfileobj(content, stored)
     return scratch / "ranks.zip"
 
 

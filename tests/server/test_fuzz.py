@@ -1,0 +1,43 @@
+"""Schemathesis, on a service that has no worker, so that nothing it submits is run."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from support.pictures import TRAINING, trace_of
+
+CONFIG = """
+[parameters]
+"path.run_id" = "{run}"
+"path.job_id" = "{job}"
+"path.token" = "{attempt}"
+
+[phases.coverage]
+unexpected-methods = []
+"""
+
+
+def test_no_generated_request_gives_a_server_error(new_service, tmp_path):
+    with new_service("--require-login", "--no-worker", lease_s=600) as service:
+        worker_token = service.new_token("worker")
+        run, job = service.upload(trace_of(TRAINING))["id"], service.submit(script="pass")
+        attempt = service.client(worker_token).post(f"/jobs/{job}/claim", json={"worker": "test"}).json()["attempt"]
+        (tmp_path / "schemathesis.toml").write_text(CONFIG.format(run=run, job=job, attempt=attempt))
+        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/api/openapi.json"]
+        command += ["--checks=not_a_server_error", "--phases=coverage,fuzzing", "--max-examples=12", "--seed=1"]
+        command += ["--generation-database=none", "--suppress-health-check=all", "--no-color"]
+        last = "^(delete_run|finish_attempt)$"
+        for token, *selection in (
+            (worker_token, "--include-tag=workers", f"--exclude-operation-id-regex={last}"),
+            (service.token, "--exclude-tag=workers", f"--exclude-operation-id-regex={last}"),
+            (worker_token, "--include-operation-id=finish_attempt"),
+            (service.token, "--include-operation-id=delete_run"),
+        ):
+            done = subprocess.run(
+                [*command, *selection, "--header", f"Authorization: Bearer {token}"],
+                cwd=tmp_path,
+                capture_output=True,
+                text=True,
+                timeout=400,
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
