@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GENERATED := backend/backspan/static frontend/src/api/schema.gen.ts
 
-.PHONY: install demo test chromium lint format frontend check-frontend
+.PHONY: install demo test chromium servers lint format frontend check-frontend
 
 install: .venv/installed
 
@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/backspan demo $(ARGS)
 
 test: install chromium
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # The system's Chromium if there is one or root can install it; else Playwright's own.
 chromium: install
@@ -24,6 +24,14 @@ chromium: install
 	elif [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ] && apt-get update -qq \
 		&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; then :; \
 	else $(BIN)/playwright install chromium; fi
+
+# What the tests marked `services` start. It needs root on Debian, and micromamba.
+servers:
+	@test -n "$$(ls /usr/lib/postgresql/*/bin/initdb 2>/dev/null)" && command -v redis-server >/dev/null \
+		&& command -v openssl >/dev/null \
+		|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql redis-server openssl; }
+	@test -x .tools/bin/minio -a -x .tools/bin/docker-compose \
+		|| micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge minio-server docker-compose
 
 # What follows needs Node.js 20.19 or later.
 frontend/node_modules/installed: frontend/package-lock.json

@@ -9,12 +9,10 @@ Two services run side by side on loopback, and are asked in turns.
 import argparse
 import contextlib
 import random
-import re
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
@@ -27,7 +25,7 @@ from backspan.server.database import Database, now
 from backspan.server.projects import project_named
 from backspan.server.runs.report_store import save_report
 from backspan.server.runs.tables import Run
-from processes import BACKSPAN
+from processes import BACKSPAN, serving
 
 SIZES = (100, 10_000)
 SERIES = "/series?project=bench&name=mlp&hardware=cpu"
@@ -56,18 +54,6 @@ def fill(folder: Path, one: Report, count: int) -> None:
             save_report(session, run, one)
             run.unprofiled_step_us = 1000 * chance.lognormvariate(0, 0.03)
     database.engine.dispose()
-
-
-@contextlib.contextmanager
-def serving(folder: Path) -> Iterator[httpx.Client]:
-    command = [str(BACKSPAN), "serve", "--port", "0", "--no-worker", "--data-dir", str(folder)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
-        try:
-            url = next(found[0] for line in server.stdout or () if (found := re.search(r"http://[\d.:]+", line)))
-            with httpx.Client(base_url=f"{url}/api/v1", trust_env=False) as client:
-                yield client
-        finally:
-            server.terminate()
 
 
 def seconds(client: httpx.Client, route: str) -> float:

@@ -1,14 +1,18 @@
-"""Times whole processes, and takes their peak memory from the kernel."""
+"""The processes of the benchmarks: commands, timed whole with their peak memory, and services."""
 
 import compileall
+import contextlib
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import httpx
 
 import backspan
 
@@ -45,8 +49,20 @@ def interleaved(commands: Sequence[Sequence[object]], repeats: int) -> list[Cost
     ]
 
 
-def real_trace() -> Path:
-    path = Path(os.environ.get("BACKSPAN_TRACES", ""), "v100_compiled_training.json.gz")
+def real_trace(name: str = "v100_compiled_training.json.gz") -> Path:
+    path = Path(os.environ.get("BACKSPAN_TRACES", ""), name)
     if not path.is_file():
         sys.exit(f"Set BACKSPAN_TRACES to a folder that has {path.name}.")
     return path
+
+
+@contextlib.contextmanager
+def serving(folder: Path) -> Iterator[httpx.Client]:
+    command = [str(BACKSPAN), "serve", "--port", "0", "--no-worker", "--data-dir", str(folder)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stdout or () if (found := re.search(r"http://[\d.:]+", line)))
+            with httpx.Client(base_url=f"{url}/api/v1", trust_env=False) as client:
+                yield client
+        finally:
+            server.terminate()

@@ -20,6 +20,4 @@ def page_of(session: Session, query: "Select[_Row]", limit: int, offset: int) ->
 def has_words(text: str, *columns: SQLColumnExpression[Any]) -> ColumnElement[bool]:
     """Every word of the text occurs in one of the columns."""
     texts = [type_coerce(column, AnyText) for column in columns]
-    return and_(
-        true(), *(or_(*(column.icontains(word, autoescape=True) for column in texts)) for word in text.split())
-    )
+    return and_(true(), *(or_(*(column.icontains(word, autoescape=True) for column in texts)) for word in text.split()))

@@ -53,11 +53,11 @@ function Row({ worker }: { worker: Worker }) {
         <Status status={problem ? "cut_off" : worker.state} />
       </td>
       <td className="clip">{worker.pool}</td>
-      <td>{gpusOf(worker) || <span className="muted">none</span>}</td>
-      <td className="named">
-        {problem}
+      <td className="wrap">{gpusOf(worker) || <span className="muted">none</span>}</td>
+      <td className="running">
+        {problem && <div className="wrap">{problem}</div>}
         {worker.jobs.map((job, index) => (
-          <div key={index}>
+          <div key={index} className="clip">
             {job.id ? (
               <Link to="/jobs/$jobId" params={{ jobId: job.id }}>
                 {job.name}
@@ -72,7 +72,7 @@ function Row({ worker }: { worker: Worker }) {
           </div>
         ))}
       </td>
-      <td className="muted">{software.filter(Boolean).join(" · ")}</td>
+      <td className="muted wrap">{software.filter(Boolean).join(" · ")}</td>
       <td className="muted">{worker.state === "offline" ? moment(worker.seen_at) : "now"}</td>
     </tr>
   );
