@@ -11,6 +11,7 @@ import "./styles/pages.css";
 import "./styles/code.css";
 import "./styles/compare.css";
 import "./styles/settings.css";
+import "./styles/timeline.css";
 
 createRoot(document.getElementById("root")!).render(
   <StrictMode>

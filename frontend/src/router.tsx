@@ -17,14 +17,18 @@ import { Shell } from "./shell/Shell";
 import { SignInPage } from "./shell/SignIn";
 import { Empty } from "./ui/states";
 
+// A stacked run may begin before the time axis does.
+const SIGNED = ["from", "to"];
+
 function search<Text extends string, Count extends string>(texts: Text[], counts: Count[]) {
   return (raw: Record<string, unknown>) => {
     const text = (value: unknown) =>
       ["string", "number", "boolean"].includes(typeof value) ? String(value) : undefined;
-    const count = (value: unknown) => (typeof value === "number" && value >= 0 ? Math.floor(value) : undefined);
+    const count = (value: unknown, key: string) =>
+      typeof value === "number" && (value >= 0 || SIGNED.includes(key)) ? Math.floor(value) : undefined;
     return Object.fromEntries([
       ...texts.map((key) => [key, text(raw[key]) || undefined]),
-      ...counts.map((key) => [key, count(raw[key])]),
+      ...counts.map((key) => [key, count(raw[key], key)]),
     ]) as NoInfer<Partial<Record<Text, string> & Record<Count, number>>>;
   };
 }
@@ -102,7 +106,7 @@ const timeline = createRoute({
   getParentRoute: () => run,
   path: "timeline",
   component: lazyRouteComponent(() => import("./timeline/TimelinePage"), "TimelinePage"),
-  validateSearch: search([], ["from", "to"]),
+  validateSearch: search(["q", "span", "range", "colour", "fold", "pin", "with", "steps"], ["from", "to", "align"]),
 });
 const inRun = { getParentRoute: () => run };
 const listed = { ...inRun, validateSearch: search(["q", "sort"], []) };

@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 from playwright.sync_api import expect
@@ -60,31 +59,6 @@ def test_the_module_tree_folds_and_a_search_keeps_the_way_to_a_match(page, run_u
     expect(names).to_have_text(["model", "blocks", "embed", "head"])
     page.get_by_label("Search modules").fill("1.norm")
     expect(names).to_have_text(["model", "blocks", "blocks.1", "blocks.1.norm"])
-
-
-def test_the_timeline_zooms_with_finer_tiles_and_a_span_leads_to_its_line(page, service, run_url):
-    levels = []
-    page.on("request", lambda request: levels.extend(map(int, re.findall(r"/timeline/(\d+)/", request.url))))
-    page.goto(f"{run_url}/timeline")
-    canvas = page.get_by_role("img", name="Timeline")
-    expect(canvas).to_have_attribute("aria-busy", "false")
-    coarse = min(levels)
-    canvas.hover()
-    page.mouse.wheel(0, -800)
-    page.wait_for_url(re.compile(r"from=\d+&to=\d+"))
-    expect(canvas).to_have_attribute("aria-busy", "false")
-    assert min(levels) < coarse
-
-    tile = service.anyone.get(f"/runs/{run_url.rpartition('/')[2]}/timeline/{coarse + 4}/0").json()
-    node = tile["name"].index(tile["texts"].index("AddmmBackward0"))
-    page.goto(f"{run_url}/timeline?from={tile['start_ns'][node]}&to={tile['end_ns'][node]}")
-    expect(canvas).to_have_attribute("aria-busy", "false")
-    track = page.locator(".track").last.bounding_box()
-    page.mouse.click(700, track["y"] + 14)
-    selected = page.get_by_role("region", name="Selected span")
-    expect(selected).to_contain_text(re.compile("AddmmBackward0.*backward.*aten::addmm"))
-    selected.get_by_role("link").click()
-    expect(page.locator(".line.selected")).to_have_attribute("data-line", str(tile["line"][node]))
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page, run_url):

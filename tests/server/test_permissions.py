@@ -15,6 +15,7 @@ OPENED_BY = {
     name: set(scopes.split())
     for scopes, names in {
         "read": "list_runs list_facets download_run get_report export_table get_source get_timeline get_tile "
+        "get_span search_spans summarise_range export_timeline "
         "compare_runs get_noise get_series get_project list_jobs get_metrics",
         "push": "upload_run",
         "submit": "submit_job cancel_job delete_job",
@@ -48,6 +49,7 @@ def walk(service):
     values = {"run_id": run, "base": run, "new": run, "job_id": job, "user_id": user, "token_id": token}
     values |= {"project": "ours", "name": SECRET, "hardware": SECRET, "user": "insider", "path": "a.py"}
     values |= {"table": "ops", "level": 8, "index": 0, "token": "none", "worker_id": "0" * 16}
+    values |= {"span_id": 0, "q": "mul", "from_ns": 0, "to_ns": 100}
     bodies = {
         "submit_job": {"script": "pass", "project": "ours"},
         "set_member": {"user": "insider", "role": "viewer"},

@@ -1,6 +1,6 @@
 """Memory over time, its peak, and what is alive then."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from backspan.analysis.memory import saved_on_clock
 from backspan.analysis.phases import PHASE_NAMES
 from backspan.analysis.schema import Alive, Held, MemoryPool
 from backspan.analysis.sums import group_by, to_us
-from backspan.recording import NONE, Allocations, Ints, pick
+from backspan.recording import NONE, Allocations, Ints, Recording, pick
 
 _BUCKETS = 600
 _EARLIER = "Allocated before the recording"
@@ -26,31 +26,47 @@ def find_memory(attribution: Attribution) -> list[MemoryPool]:
     allocations = attribution.structure.recording.allocations
     if allocations is None:
         return []
-    side = np.where(allocations.on_device, np.clip(allocations.device, 0, 1023), 1024)
-    pools = [
-        _pool(attribution, "Host" if index == 1024 else f"GPU {index}", allocations.select(side == index))
-        for index in np.flatnonzero(np.bincount(side)).tolist()
-    ]
+    pools = [_pool(attribution, name, own) for name, own in _by_pool(allocations)]
     if saved is not None:
         hiding, seen_bytes = int(np.count_nonzero(saved.size_bytes == NONE)), int(np.maximum(saved.size_bytes, 0).sum())
         pools[0].saved_bytes, pools[0].hiding_nodes = seen_bytes if seen_bytes or not hiding else None, hiding
     return pools
 
 
-def _pool(attribution: Attribution, name: str, allocations: Allocations) -> MemoryPool:
-    steps = attribution.structure.recording.steps
-    time_ns, counted = allocations.time_ns, allocations.allocated_bytes
+def levels_by_pool(recording: Recording) -> Iterator[tuple[str, Ints, Ints]]:
+    """Each pool's title, the times of its events, and the bytes in use after each."""
+    for name, allocations in _by_pool(recording.allocations) if recording.allocations else ():
+        level, has_counter = _level(name, allocations)
+        yield f"{name} memory{'' if has_counter else ', since the start'}", allocations.time_ns, level
+
+
+def _by_pool(allocations: Allocations) -> Iterator[tuple[str, Allocations]]:
+    side = np.where(allocations.on_device, np.clip(allocations.device, 0, 1023), 1024)
+    for index in np.flatnonzero(np.bincount(side)).tolist():
+        yield "Host" if index == 1024 else f"GPU {index}", allocations.select(side == index)
+
+
+def _level(name: str, allocations: Allocations) -> tuple[Ints, bool]:
+    """Also says whether it counts what was allocated before the recording."""
+    counted = allocations.allocated_bytes
     has_counter = bool(np.count_nonzero(counted != NONE) > len(counted) / 2)
     level = np.cumsum(allocations.size_bytes)
     # The host's counter misses what is freed while no profiler runs, so there only each file's own events count.
     has_counter &= name != "Host"
-    first = np.searchsorted(allocations.window, allocations.window)
     if not has_counter:
+        first = np.searchsorted(allocations.window, allocations.window)
         level -= (level - allocations.size_bytes)[first]
     else:
         # An event that lacks the count continues from the last that has it.
         known = np.maximum.accumulate(np.where(counted != NONE, np.arange(len(counted)), (counted != NONE).argmax()))
         level = level + (counted - level)[known]
+    return level, has_counter
+
+
+def _pool(attribution: Attribution, name: str, allocations: Allocations) -> MemoryPool:
+    steps = attribution.structure.recording.steps
+    time_ns, (level, has_counter) = allocations.time_ns, _level(name, allocations)
+    first = np.searchsorted(allocations.window, allocations.window)
     top = int(level.argmax())
     start_bytes = int(level[0] - allocations.size_bytes[0])
     peak_bytes = max(int(level[top]), start_bytes)

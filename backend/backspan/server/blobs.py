@@ -67,6 +67,10 @@ class Blobs:
         """To be read from front to back. Raises FileNotFoundError if there is no such blob."""
         return blob.open("rb")
 
+    def open_seekable(self, blob: Path) -> BinaryIO:
+        """For a few reads here and there in a large blob."""
+        return blob.open("rb")
+
     def fetch(self, blob: Path, folder: Path) -> Path:
         """A local file with the blob's content, which lasts as long as the scratch `folder`."""
         blob.stat()

@@ -2,10 +2,11 @@
 
 import contextlib
 import errno
+import io
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 from urllib.parse import urlsplit
 
 import boto3
@@ -43,6 +44,9 @@ class S3Blobs(Blobs):
         with _as_os_error():
             return cast(BinaryIO, self._s3.get_object(Bucket=self._bucket, Key=self._key(blob))["Body"])
 
+    def open_seekable(self, blob: Path) -> BinaryIO:
+        return cast(BinaryIO, _Ranges(self._s3, self._bucket, self._key(blob)))
+
     def fetch(self, blob: Path, folder: Path) -> Path:
         copy = folder / f"blob-{secrets.token_hex(8)}"
         with _as_os_error():
@@ -65,6 +69,37 @@ class S3Blobs(Blobs):
 
     def _key(self, blob: Path) -> str:
         return self._prefix + blob.relative_to(self.root).as_posix()
+
+
+class _Ranges(io.RawIOBase):
+    """An object as a file, of which each read fetches one range."""
+
+    def __init__(self, s3: Any, bucket: str, key: str) -> None:
+        with _as_os_error():
+            head = s3.head_object(Bucket=bucket, Key=key)
+        self._s3, self._size, self._position = s3, int(head["ContentLength"]), 0
+        self._object = {"Bucket": bucket, "Key": key, "IfMatch": head["ETag"]}
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        end = self._size if size < 0 else min(self._position + size, self._size)
+        if end <= self._position:
+            return b""
+        with _as_os_error():
+            content: bytes = self._s3.get_object(**self._object, Range=f"bytes={self._position}-{end - 1}")[
+                "Body"
+            ].read()
+        self._position += len(content)
+        return content
 
 
 @contextlib.contextmanager

@@ -86,13 +86,6 @@ export const sourceQuery = (run_id: string, path: string) =>
     staleTime: Infinity,
   });
 
-export const layoutQuery = (id: string, rank: number | null) =>
-  queryOptions({
-    queryKey: ["timeline", id, rank],
-    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/timeline", ofRank(id, rank))),
-    staleTime: Infinity,
-  });
-
 export const comparisonQuery = (base: string, next: string) =>
   queryOptions({
     queryKey: ["comparison", base, next],

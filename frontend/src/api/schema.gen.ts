@@ -164,6 +164,86 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/runs/{run_id}/timeline/spans/{span_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Span
+         * @description A span's labels, its counterpart in the other pass, and its device work.
+         */
+        get: operations["get_span"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/runs/{run_id}/timeline/search": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Search Spans
+         * @description The next match after a span, or else from a time. At either end the search goes round.
+         */
+        get: operations["search_spans"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/runs/{run_id}/timeline/summary": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Summarise Range
+         * @description What ran between two times, by name.
+         */
+        get: operations["summarise_range"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/runs/{run_id}/timeline/export": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Export Timeline
+         * @description A gzipped Chrome trace with Backspan's labels and arrows, which Perfetto opens.
+         */
+        get: operations["export_timeline"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/runs/{run_id}/timeline/{level}/{index}": {
         parameters: {
             query?: never;
@@ -801,6 +881,16 @@ export interface components {
             /** Functions */
             functions: components["schemas"]["Held"][] | null;
         };
+        /** Arrow */
+        Arrow: {
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "gradient" | "launch";
+            source: components["schemas"]["Span"];
+            target: components["schemas"]["Span"];
+        };
         /**
          * Capture
          * @description As the options of `backspan run`.
@@ -1079,6 +1169,15 @@ export interface components {
             backward: components["schemas"]["Work"];
             recomputed: components["schemas"]["Work"];
         };
+        /** Found */
+        Found: {
+            /** Count */
+            count: number;
+            /** Id */
+            id: number | null;
+            /** Position */
+            position: number | null;
+        };
         /**
          * FunctionRow
          * @description The ops that a function called itself. `line` is that of its `def`, where that is known.
@@ -1268,6 +1367,23 @@ export interface components {
             step_end_ns: number[];
             /** Buckets Per Tile */
             buckets_per_tile: number;
+            /**
+             * Span Count
+             * @default 0
+             */
+            span_count?: number;
+            /**
+             * Has Traced
+             * @default false
+             */
+            has_traced?: boolean;
+            /**
+             * Has Source
+             * @default false
+             */
+            has_source?: boolean;
+            /** Ranks */
+            ranks?: number[];
         };
         /**
          * Level
@@ -1860,6 +1976,18 @@ export interface components {
              */
             ratio: number;
         };
+        /** Relations */
+        Relations: {
+            span: components["schemas"]["Span"];
+            counterpart?: components["schemas"]["Span"] | null;
+            caller?: components["schemas"]["Span"] | null;
+            /** Arrows */
+            arrows?: components["schemas"]["Arrow"][];
+            /** Work Count */
+            work_count?: number | null;
+            /** Work Ns */
+            work_ns?: number | null;
+        };
         /** Report */
         Report: {
             /**
@@ -2193,6 +2321,37 @@ export interface components {
             /** Text */
             text: string;
         };
+        /** Span */
+        Span: {
+            /** Id */
+            id: number;
+            /** Row */
+            row: number;
+            /** Start Ns */
+            start_ns: number;
+            /** End Ns */
+            end_ns: number;
+            /** Phase */
+            phase: string | null;
+            /** Line */
+            line: number | null;
+            /** Value */
+            value: number | null;
+            /** Name */
+            name: string;
+            /** Op */
+            op: string | null;
+            /** File */
+            file: string | null;
+            /** Function */
+            function: string | null;
+            /** Module */
+            module: string | null;
+            /** Shape */
+            shape: string | null;
+            /** Role */
+            role: string | null;
+        };
         /** StepTimes */
         StepTimes: {
             /** Count */
@@ -2226,6 +2385,25 @@ export interface components {
             collectives: number;
         };
         /**
+         * SummaryRow
+         * @description Only the part of a span that lies in the stretch counts, and threads and streams add up.
+         */
+        SummaryRow: {
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "steps" | "phases" | "memory" | "annotations" | "modules" | "lines" | "python" | "ops" | "device";
+            /** Name */
+            name: string;
+            /** Count */
+            count: number;
+            /** Total Ns */
+            total_ns: number;
+            /** Self Ns */
+            self_ns: number | null;
+        };
+        /**
          * TensorPrint
          * @description `value` is the tensor's norm and two signed sums; `norm` and `sums` are its gradient's.
          */
@@ -2243,12 +2421,15 @@ export interface components {
         };
         /**
          * Tile
-         * @description Parallel lists, with an entry for each row and bucket in which spans start.
+         * @description Parallel lists, with an entry for each row and bucket in which spans start, and one for those that reach in.
          *
-         *     `count` and `busy_ns` cover all those spans; the rest describe the longest. `phase` indexes data, forward,
-         *     backward, optimizer and other; `name`, `op`, `file`, `module`, `shape` and `role` index `texts`. -1 is unknown.
+         *     `count`, `busy_ns` and `peak` cover all those spans; the rest describe the longest. `phase` indexes data, forward,
+         *     backward, optimizer and other; `name`, `op`, `file`, `function`, `module`, `shape` and `role` index `texts`.
+         *     `value` and `peak` are bytes in a memory counter. -1 is unknown.
          */
         Tile: {
+            /** Id */
+            id: number[];
             /** Row */
             row: number[];
             /** Start Ns */
@@ -2265,16 +2446,22 @@ export interface components {
             file: number[];
             /** Line */
             line: number[];
+            /** Function */
+            function: number[];
             /** Module */
             module: number[];
             /** Shape */
             shape: number[];
             /** Role */
             role: number[];
+            /** Value */
+            value: number[];
             /** Count */
             count: number[];
             /** Busy Ns */
             busy_ns: number[];
+            /** Peak */
+            peak: number[];
             /** Texts */
             texts: string[];
         };
@@ -2326,6 +2513,19 @@ export interface components {
             first_row: number;
             /** Rows */
             rows: number;
+            /**
+             * Kind
+             * @default ops
+             * @enum {string}
+             */
+            kind?: "steps" | "phases" | "memory" | "annotations" | "modules" | "lines" | "python" | "ops" | "device";
+            /**
+             * Thread
+             * @default -1
+             */
+            thread?: number;
+            /** Peak Bytes */
+            peak_bytes?: number | null;
         };
         /** User */
         User: {
@@ -2806,6 +3006,8 @@ export interface operations {
             query?: {
                 /** @description Of a run with several. By default the lowest. */
                 rank?: number | null;
+                /** @description The steps that were traced for lines and memory. */
+                traced?: boolean;
             };
             header?: never;
             path: {
@@ -2835,18 +3037,175 @@ export interface operations {
             };
         };
     };
-    get_tile: {
+    get_span: {
         parameters: {
             query?: {
                 /** @description Of a run with several. By default the lowest. */
                 rank?: number | null;
+                /** @description The steps that were traced for lines and memory. */
+                traced?: boolean;
+            };
+            header?: never;
+            path: {
+                span_id: number;
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Relations"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    search_spans: {
+        parameters: {
+            query: {
+                /** @description Text, or name:, op:, function:, module:, shape: or line: and an exact value. */
+                q: string;
+                /** @description Go on from this span. */
+                after?: number | null;
+                from_ns?: number;
+                backwards?: boolean;
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
+                /** @description The steps that were traced for lines and memory. */
+                traced?: boolean;
             };
             header?: never;
             path: {
                 run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Found"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    summarise_range: {
+        parameters: {
+            query: {
+                from_ns: number;
+                to_ns: number;
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
+                /** @description The steps that were traced for lines and memory. */
+                traced?: boolean;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SummaryRow"][];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    export_timeline: {
+        parameters: {
+            query?: {
+                from_ns?: number;
+                to_ns?: number;
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
+                /** @description The steps that were traced for lines and memory. */
+                traced?: boolean;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_tile: {
+        parameters: {
+            query?: {
+                /** @description Only the spans that match. Text, or name:, op:, function:, module:, shape: or line: and an exact value. */
+                q?: string;
+                /** @description Of a run with several. By default the lowest. */
+                rank?: number | null;
+                /** @description The steps that were traced for lines and memory. */
+                traced?: boolean;
+            };
+            header?: never;
+            path: {
                 /** @description A bucket is 2**level nanoseconds wide. */
                 level: number;
                 index: number;
+                run_id: string;
             };
             cookie?: never;
         };

@@ -5,7 +5,7 @@ import { type Column, FlatTable, numberColumn, textColumn } from "../ui/FlatTabl
 import { duration } from "../ui/format";
 import { type Change, signed, tone, why } from "./words";
 
-export type Row = Schemas["Delta"] & Partial<Change> & { name: string; label?: ReactNode };
+export type Row = Schemas["Delta"] & Partial<Change> & { name: string; label?: ReactNode; find?: string };
 
 function deltaColumn(id: string, heading: string, of: (row: Row) => Schemas["Delta"] | undefined): Column<Row> {
   const show = (row: Row) => {
@@ -50,6 +50,7 @@ export function ChangeTable({ heading, rows }: { heading: string; rows: Row[] })
       className="scroll tall"
       rows={rows}
       columns={columns}
+      find={({ find }) => find ?? null}
       query={q}
       sort={sort}
       onSort={onSort}

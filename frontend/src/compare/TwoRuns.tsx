@@ -1,7 +1,8 @@
 import { useQuery } from "@tanstack/react-query";
-import { getRouteApi } from "@tanstack/react-router";
+import { getRouteApi, Link } from "@tanstack/react-router";
 import { useMemo } from "react";
 import { comparisonQuery } from "../api/queries";
+import { TimelineRuns } from "../timeline/ShowInTimeline";
 import { Chart } from "../ui/Chart";
 import { SearchBox, Switch } from "../ui/filters";
 import { Panel } from "../ui/Panel";
@@ -55,6 +56,9 @@ function Changes({ comparison, ids }: { comparison: Comparison; ids: string[] })
             onChange={(view) => change({ view, q: undefined, sort: undefined })}
           />
           <span className="muted grow">Per profiled step</span>
+          <Link to="/runs/$runId/timeline" params={{ runId: ids[1]! }} search={{ with: `run-${ids[0]}` }}>
+            Both timelines
+          </Link>
           {view !== "source" && <SearchBox label={`Search ${view}`} value={search.q} onChange={(q) => change({ q })} />}
         </>
       }
@@ -62,7 +66,9 @@ function Changes({ comparison, ids }: { comparison: Comparison; ids: string[] })
       {view === "source" ? (
         <SourceDiff comparison={comparison} ids={ids} />
       ) : (
-        <ChangeTable key={view} heading={VIEWS[view]!.heading} rows={tables.get(view)!} />
+        <TimelineRuns value={{ runId: ids[1]!, other: ids[0]! }}>
+          <ChangeTable key={view} heading={VIEWS[view]!.heading} rows={tables.get(view)!} />
+        </TimelineRuns>
       )}
     </Panel>
   );

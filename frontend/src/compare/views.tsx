@@ -2,12 +2,16 @@
 import { Link } from "@tanstack/react-router";
 import type { ReactNode } from "react";
 import type { Schemas } from "../api/client";
+import { findLine, findUse } from "../report/rows";
 import type { Row } from "./ChangeTable";
 import type { Comparison } from "./words";
 
 const INDENT_PX = 18;
 
 const largestFirst = (rows: Row[]) => rows.sort((a, b) => Math.abs(b.delta_us) - Math.abs(a.delta_us));
+const foundBy =
+  (key: string) =>
+  (row: Row): Row => ({ ...row, find: `${key}:${row.name}` });
 const remainders = (rows: Schemas["NamedChange"][]): Row[] => rows.map((row) => ({ ...row, label: row.name }));
 
 function detailed(name: ReactNode, detail: string | null) {
@@ -33,7 +37,12 @@ function lineRows({ lines, rest, files }: Comparison): Row[] {
         {place}
       </Link>
     );
-    return { ...row, name: `${place} ${row.source ?? ""}`, label: detailed(file < 0 ? place : link, row.source) };
+    return {
+      ...row,
+      find: findLine(row),
+      name: `${place} ${row.source ?? ""}`,
+      label: detailed(file < 0 ? place : link, row.source),
+    };
   });
   return rows.length ? largestFirst([...rows, ...remainders(rest)]) : [];
 }
@@ -53,6 +62,7 @@ function moduleRows({ modules }: Comparison): Row[] {
       {
         ...row,
         name: pathOf(row).join("."),
+        find: `module:${pathOf(row).join(".")}`,
         label: <span style={{ paddingLeft: depth * INDENT_PX }}>{detailed(row.path || row.root, row.type)}</span>,
       },
       ...below(pathOf(row).join("\n"), depth + 1),
@@ -63,12 +73,20 @@ function moduleRows({ modules }: Comparison): Row[] {
 export const VIEWS: Record<string, { heading: string; rows: (comparison: Comparison) => Row[] }> = {
   lines: { heading: "Line", rows: lineRows },
   modules: { heading: "Module, with all that it contains", rows: moduleRows },
-  ops: { heading: "Forward op", rows: ({ ops, op_rest }) => largestFirst([...ops, ...remainders(op_rest)]) },
+  ops: {
+    heading: "Forward op",
+    rows: ({ ops, op_rest }) => largestFirst([...ops.map(foundBy("op")), ...remainders(op_rest)]),
+  },
   shapes: {
     heading: "Op and input shapes",
     rows: ({ shapes }) =>
-      shapes.map((row) => ({ ...row, name: `${row.op} ${row.shape ?? ""}`, label: detailed(row.op, row.shape) })),
+      shapes.map((row) => ({
+        ...row,
+        find: findUse({ ...row, file: null, line: null }),
+        name: `${row.op} ${row.shape ?? ""}`,
+        label: detailed(row.op, row.shape),
+      })),
   },
-  kernels: { heading: "Kernel", rows: ({ kernels }) => kernels },
+  kernels: { heading: "Kernel", rows: ({ kernels }) => kernels.map(foundBy("name")) },
   phases: { heading: "Phase", rows: ({ phases }) => remainders(phases) },
 };

@@ -33,6 +33,7 @@ export function Collectives() {
         columns={(ranks.length ? AMONG_RANKS : ALONE).filter(({ value }) =>
           collectives.some((row) => value(row) !== null),
         )}
+        find={({ name }) => name}
         bar={({ us, wait_us }) => ({ communication: us - (wait_us ?? 0), waiting: wait_us ?? 0 })}
       />
     </Panel>

@@ -47,6 +47,7 @@ export function KernelsPage() {
       rows={kernels}
       columns={columns}
       firstSort="-total"
+      find={({ name }) => `name:${name}`}
       bar={({ us, forward_us, backward_us }) => ({
         forward: forward_us,
         backward: backward_us,

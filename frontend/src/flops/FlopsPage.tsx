@@ -57,7 +57,14 @@ export function FlopsPage() {
         {totals.backward.calls > 0 && <Total label="Backward" work={totals.backward} />}
         {totals.recomputed.calls > 0 && <Total label="Recomputed" work={totals.recomputed} />}
       </div>
-      <ListedTable table="flop_ops" noun="ops" rows={flop_ops} columns={COLUMNS} firstSort="">
+      <ListedTable
+        table="flop_ops"
+        noun="ops"
+        rows={flop_ops}
+        columns={COLUMNS}
+        firstSort=""
+        find={(row) => `name:${row.op}`}
+      >
         <span className="muted grow">
           Products, convolutions and attention per step. A rate is over the {clock} time of these ops alone
         </span>

@@ -1,6 +1,7 @@
 import { useMemo } from "react";
 import type { Schemas } from "../api/client";
 import { LineLink } from "../report/LineLink";
+import { findLine } from "../report/rows";
 import { Switch } from "../ui/filters";
 import { FlatTable, numberColumn, textColumn } from "../ui/FlatTable";
 import { bytes, count, share } from "../ui/format";
@@ -9,6 +10,12 @@ import { Legend } from "../ui/phases";
 
 type Row = Schemas["Held"];
 const GROUPINGS = ["lines", "functions", "modules", "ops"] as const;
+const FIND: Record<(typeof GROUPINGS)[number], (row: Row) => string> = {
+  lines: ({ file, line }) => findLine({ file: file!, line: line! }),
+  functions: ({ name }) => `function:${name}`,
+  modules: ({ name }) => `module:${name}`,
+  ops: ({ name }) => `op:${name}`,
+};
 
 function Holder({ row: { name, file, line, is_rest } }: { row: Row }) {
   if (is_rest) return name;
@@ -75,6 +82,7 @@ export function AtPeak({ pool: { at_peak, peak_bytes }, by, onBy }: Props) {
         className="scroll short"
         rows={at_peak[grouping]!}
         columns={columns}
+        find={(row) => (row.is_rest ? null : FIND[grouping](row))}
         bar={parts}
       />
     </Panel>

@@ -1,6 +1,7 @@
 import { useMemo } from "react";
 import type { Schemas } from "../api/client";
 import { LineLink } from "../report/LineLink";
+import { findLine } from "../report/rows";
 import { useRun } from "../report/RunContext";
 import { FlatTable, numberColumn, textColumn } from "../ui/FlatTable";
 import { bytes } from "../ui/format";
@@ -36,6 +37,7 @@ export function SavedByLine() {
         className="scroll short"
         rows={rows}
         columns={COLUMNS}
+        find={findLine}
         bar={(row) => ({ forward: row.saved_bytes ?? 0 })}
       />
     </Panel>

@@ -1,4 +1,5 @@
 import { Link } from "@tanstack/react-router";
+import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { duration, share } from "../ui/format";
 import { Bar, Role } from "../ui/phases";
 import { ClockNote } from "./ClockNote";
@@ -36,6 +37,7 @@ export function Costliest() {
               </th>
             ))}
             <td className="bars" />
+            <td className="jump" />
           </tr>
         </thead>
         <tbody>
@@ -52,6 +54,9 @@ export function Costliest() {
               <td>
                 <Bar parts={{ forward: row.forward_us, backward: row.backward_us }} fullUs={fullUs} />
               </td>
+              <td className="jump">
+                <ShowInTimeline q={row.find} />
+              </td>
             </tr>
           ))}
         </tbody>
@@ -65,6 +70,7 @@ export function Costliest() {
               <td>
                 <Bar parts={{ other: us }} fullUs={fullUs} />
               </td>
+              <td />
             </tr>
           ))}
         </tfoot>

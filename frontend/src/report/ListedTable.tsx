@@ -11,6 +11,7 @@ interface Props<T> {
   columns: Column<T>[];
   firstSort: string;
   bar?: (row: T) => Record<string, number>;
+  find: (row: T) => string | null;
   /** Beside the search box. By default the clock. */
   children?: ReactNode;
 }

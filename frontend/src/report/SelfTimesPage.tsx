@@ -27,6 +27,7 @@ export function SelfTimesPage() {
       rows={self_times}
       columns={clock === "device" ? ON_DEVICE : ON_HOST}
       firstSort={clock === "device" ? "-device" : "-self"}
+      find={({ name }) => `name:${name}`}
       bar={(row) => ({ other: row.self_device_us ?? row.self_host_us })}
     >
       <span className="muted grow">

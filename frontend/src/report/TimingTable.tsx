@@ -8,6 +8,7 @@ import {
   useReactTable,
 } from "@tanstack/react-table";
 import { useMemo, useState } from "react";
+import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { count, duration, share } from "../ui/format";
 import { Bar, Role } from "../ui/phases";
 import { SortHeading, type Sorting, VirtualBody } from "../ui/tableParts";
@@ -102,9 +103,10 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
             ))}
             <th className="number">Of step</th>
             <td className="bars" />
+            <td className="jump" />
           </tr>
         </thead>
-        <VirtualBody scroller={scroller} count={visible.length} columns={columns.length + 2} query={query}>
+        <VirtualBody scroller={scroller} count={visible.length} columns={columns.length + 3} query={query}>
           {(index) => <TimingRow key={visible[index]!.id} row={visible[index]!} fullUs={fullUs} onToggle={toggle} />}
         </VirtualBody>
         {!query && <Remainders table={table} rows={rows} span={columns.length - 1} />}
@@ -122,7 +124,7 @@ function TimingRow({
   fullUs: number;
   onToggle: (row: TableRow<Row>) => void;
 }) {
-  const { name, place, detail, role, calls, forward_us, backward_us, selfUs } = row.original;
+  const { name, place, find, detail, role, calls, forward_us, backward_us, selfUs } = row.original;
   const stepUs = useRun().report.steps.mean_us;
   return (
     <tr>
@@ -152,6 +154,9 @@ function TimingRow({
       <td>
         <Bar parts={{ forward: forward_us, backward: backward_us }} fullUs={fullUs} />
       </td>
+      <td className="jump">
+        <ShowInTimeline q={find} />
+      </td>
     </tr>
   );
 }
@@ -168,7 +173,7 @@ function Remainders({ table, rows, span }: { table: Table; rows: Row[]; span: nu
           <td colSpan={span}>{name}</td>
           <td className="number">{duration(us)}</td>
           <td className="number">{share(us, report.steps.mean_us)}</td>
-          <td />
+          <td colSpan={2} />
         </tr>
       ))}
     </tfoot>

@@ -11,6 +11,8 @@ export interface Row extends Timing {
   place?: Place;
   detail?: string;
   role?: string | null;
+  /** The search that finds it in the timeline. */
+  find?: string;
   /** Forward and backward time that is in none of the children. */
   selfUs?: number;
   children?: Row[];
@@ -31,6 +33,11 @@ export interface Table {
 
 export const totalUs = (row: Timing) => row.forward_us + row.backward_us;
 export const shapeText = (row: Schemas["ShapeRow"]) => row.shape ?? "shapes unknown or varying";
+export const findLine = ({ file, line }: Place) => `line:${file}:${line}`;
+export const findUse = ({ op, shape, file, line }: Pick<Schemas["ShapeRow"], "op" | "shape" | "file" | "line">) =>
+  [`op:${op}`, file !== null && line !== null && findLine({ file, line }), shape && `shape:${shape}`]
+    .filter(Boolean)
+    .join(" & ");
 const timing = ({ calls, forward_us, backward_us }: Timing): Timing => ({ calls, forward_us, backward_us });
 
 const NEEDS_CAPTURE =
@@ -55,7 +62,10 @@ function lineRows({ lines, shapes }: Report): Row[] {
     name: `${row.file}:${row.line}`,
     place: row,
     detail: row.source ?? undefined,
-    children: ops.get(`${row.file}:${row.line}`)?.map((op) => ({ ...timing(op), name: op.op, detail: shapeText(op) })),
+    find: findLine(row),
+    children: ops
+      .get(`${row.file}:${row.line}`)
+      ?.map((op) => ({ ...timing(op), name: op.op, detail: shapeText(op), find: findUse(op) })),
   }));
 }
 
@@ -63,13 +73,20 @@ function opRows({ ops, shapes }: Report): Row[] {
   const uses = groupBy(shapes, ({ op }) => op);
   const useRow = ({ file, line, ...use }: Schemas["ShapeRow"]): Row => {
     const shape = shapeText({ file, line, ...use });
-    if (file === null || line === null) return { ...timing(use), name: shape };
-    return { ...timing(use), name: `${file}:${line}`, place: { file, line }, detail: shape };
+    const common = { ...timing(use), find: findUse({ file, line, ...use }) };
+    if (file === null || line === null) return { ...common, name: shape };
+    return { ...common, name: `${file}:${line}`, place: { file, line }, detail: shape };
   };
   return ops.map((op) => {
     const children = uses.get(op.name) ?? [];
     const tellsMore = children.some((use) => use.file !== null || use.shape !== null);
-    return { ...timing(op), name: op.name, role: op.role, children: tellsMore ? children.map(useRow) : undefined };
+    return {
+      ...timing(op),
+      name: op.name,
+      role: op.role,
+      find: `op:${op.name}`,
+      children: tellsMore ? children.map(useRow) : undefined,
+    };
   });
 }
 
@@ -79,7 +96,7 @@ type TreeSource = Timing & { self_forward_us: number; self_backward_us: number }
 function tree<T extends TreeSource>(
   items: T[],
   pathOf: (item: T) => string[],
-  label: (item: T) => Pick<Row, "name" | "detail">,
+  label: (item: T) => Pick<Row, "name" | "detail" | "find">,
 ): Row[] {
   const roots: Row[] = [];
   const byPath = new Map<string, Row>();
@@ -114,6 +131,7 @@ export const TABLES: Record<string, Table> = {
       functions.map((row) => ({
         ...timing(row),
         name: row.function,
+        find: `function:${row.function}`,
         detail: row.line === null ? row.file : `${row.file}:${row.line}`,
       })),
     rest: (report) => report.function_rest,
@@ -140,6 +158,7 @@ export const TABLES: Record<string, Table> = {
         ({ root, path, type }) => ({
           name: (provenance.command ? path : path.split(".").at(-1)) || root,
           detail: type,
+          find: `module:${path ? `${root}.${path}` : root}`,
         }),
       ),
     rest: (report) => report.module_rest,
@@ -154,7 +173,7 @@ export const TABLES: Record<string, Table> = {
       tree(
         ranges,
         ({ within, name }) => [...within, name],
-        ({ name }) => ({ name }),
+        ({ name }) => ({ name, find: `name:${name}` }),
       ),
     rest: (report) => report.range_rest,
   },

@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import { getRouteApi, Link, Outlet } from "@tanstack/react-router";
+import { getRouteApi, Link, Outlet, useMatch } from "@tanstack/react-router";
 import { lacksRanks, reportQuery, runQuery } from "../api/queries";
 import { RunContext, type ReadyRun } from "../report/RunContext";
 import { moment } from "../ui/format";
@@ -57,14 +57,13 @@ export function RunPage() {
 }
 
 function Views({ run }: { run: ReadyRun["run"] }) {
+  const query = useQuery(reportQuery(run.id, route.useSearch().rank, run.parts));
+  const isTimeline = useMatch({ from: "/runs/$runId/timeline", shouldThrow: false, select: () => true });
   return (
-    <Loaded query={useQuery(reportQuery(run.id, route.useSearch().rank, run.parts))}>
-      {(report) => (
-        <RunContext value={{ run, report }}>
-          <RunTabs />
-          <Outlet />
-        </RunContext>
-      )}
-    </Loaded>
+    <RunContext value={query.data ? { run, report: query.data } : null}>
+      <Problem error={query.error} />
+      {query.data ? <RunTabs /> : isTimeline ? <div className="tabs ruled pending" /> : !query.error && <Waiting />}
+      {(query.data || isTimeline) && <Outlet />}
+    </RunContext>
   );
 }

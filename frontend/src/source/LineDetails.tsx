@@ -1,7 +1,8 @@
 import type { Schemas } from "../api/client";
 import { LineLink } from "../report/LineLink";
-import { shapeText, totalUs } from "../report/rows";
+import { findLine, findUse, shapeText, totalUs } from "../report/rows";
 import { useRun } from "../report/RunContext";
+import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { Facts } from "../ui/Facts";
 import { bytes, count, duration, share } from "../ui/format";
 
@@ -9,6 +10,7 @@ type LineRow = Schemas["LineRow"];
 const RANKED_ROWS = 6;
 
 export function LineDetails({ row, line, ranked }: { row?: LineRow; line?: number; ranked: LineRow[] }) {
+  const hasTimeline = !useRun().run.is_pruned;
   const costly = ranked.filter((one) => one.backward_us > 0).slice(0, RANKED_ROWS);
   return (
     <aside className="stack">
@@ -16,6 +18,8 @@ export function LineDetails({ row, line, ranked }: { row?: LineRow; line?: numbe
         <header className="toolbar">
           <h2>Line {line}</h2>
           {row && <code className="muted clip">in {row.function}</code>}
+          <span className="grow" />
+          {row && hasTimeline && <ShowInTimeline q={findLine(row)}>Show in timeline</ShowInTimeline>}
         </header>
         {row ? <Ops row={row} /> : <p className="padded muted">No time is charged to this line.</p>}
       </section>
@@ -73,7 +77,9 @@ function Ops({ row }: { row: LineRow }) {
           {ops.map((op, index) => (
             <tr key={index}>
               <td>
-                <code>{op.op}</code>
+                <code>
+                  <ShowInTimeline q={findUse(op)}>{op.op}</ShowInTimeline>
+                </code>
                 <code className="muted">{shapeText(op)}</code>
               </td>
               <td className="number">{count(op.calls)}</td>

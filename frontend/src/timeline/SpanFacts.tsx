@@ -1,28 +1,56 @@
+import { Link } from "@tanstack/react-router";
 import type { ReactNode } from "react";
-import { LineLink } from "../report/LineLink";
 import { Facts } from "../ui/Facts";
-import { count, duration } from "../ui/format";
-import { PHASES } from "../ui/phases";
+import { bytes, count, duration } from "../ui/format";
 import type { Hit } from "./geometry";
+import type { Point } from "./gestures";
+import type { Shown, Span } from "./sections";
 
-export function SpanFacts({ hit: { tile, entry } }: { hit: Hit }) {
-  const text = (column: number[]) => tile.texts[column[entry]!];
-  const [name, op, file] = [text(tile.name), text(tile.op), text(tile.file)];
-  const others = tile.count[entry]! - 1;
-  const facts: [string, ReactNode][] = [
-    ["Duration", duration((tile.end_ns[entry]! - tile.start_ns[entry]!) / 1e3)],
-    ["Phase", PHASES[tile.phase[entry]!]],
-    ["Part of", text(tile.role)],
-    ["Forward op", op !== name && op],
-    ["Line", file && <LineLink place={{ file, line: tile.line[entry]! }} />],
-    ["Module", text(tile.module)],
-    ["Shapes", text(tile.shape)],
-    ["Also here", others > 0 && `${count(others)} shorter; zoom in to see them`],
+export type Fact = [name: string, value: ReactNode];
+
+const TOOLTIP_PX = 440;
+const RUNS_OF_OPS = ["modules", "lines"];
+
+export const durationOf = (span: Span) => duration((span.end_ns - span.start_ns) / 1e3);
+
+export function SpanFacts({ section, span, more }: { section: Shown; span: Span; more: Fact[] }) {
+  const { layout, source } = section;
+  const { file, line } = span;
+  const place = file !== null && line !== null && `${file}:${line}`;
+  const kind = layout.tracks.findLast(({ first_row }) => first_row <= span.row)?.kind ?? "";
+  const facts: Fact[] = [
+    ["In use", kind === "memory" && bytes(span.value)],
+    [RUNS_OF_OPS.includes(kind) ? "First to last op" : "Duration", durationOf(span)],
+    ["Starts at", `${(span.start_ns / 1e6).toFixed(6)} ms`],
+    ["Phase", span.phase],
+    ["Part of", span.role],
+    ["Forward op", span.op !== span.name && span.op],
+    [
+      "Line",
+      place && layout.has_source ? (
+        <Link to="/runs/$runId/source" params={{ runId: source.runId }} search={{ file, line, rank: source.rank }}>
+          {place}
+        </Link>
+      ) : (
+        place
+      ),
+    ],
+    ["Function", span.function],
+    ["Module", span.module !== span.name && span.module],
+    ["Shapes", span.shape],
+    ...more,
   ];
+  return <Facts facts={facts.filter(([, value]) => Boolean(value))} />;
+}
+
+export function Tooltip({ hit, at }: { hit: Hit; at: Point }) {
+  const left = Math.min(at.xPx + 14, innerWidth - TOOLTIP_PX);
+  const upright = at.yPx < innerHeight / 2 ? { top: at.yPx + 16 } : { bottom: innerHeight - at.yPx + 12 };
+  const others: Fact = ["Also here", hit.count > 1 && `${count(hit.count - 1)} more; zoom in to see them`];
   return (
-    <>
-      <code className="span-name">{name}</code>
-      <Facts facts={facts.filter(([, value]) => Boolean(value))} />
-    </>
+    <div className="panel padded tooltip" role="tooltip" style={{ left, ...upright }}>
+      <code className="span-name">{hit.span.name}</code>
+      <SpanFacts {...hit} more={[others]} />
+    </div>
   );
 }

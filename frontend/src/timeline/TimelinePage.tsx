@@ -1,91 +1,114 @@
 import { useQuery } from "@tanstack/react-query";
 import { getRouteApi } from "@tanstack/react-router";
-import { useCallback, useEffect, useState } from "react";
+import { useState } from "react";
 import type { Schemas } from "../api/client";
-import { layoutQuery } from "../api/queries";
-import { useRun } from "../report/RunContext";
-import { duration } from "../ui/format";
-import { Legend } from "../ui/phases";
-import { Loaded } from "../ui/states";
-import type { Hit } from "./geometry";
-import { SpanFacts } from "./SpanFacts";
-import { TimelineCanvas } from "./TimelineCanvas";
-import { around, clamped, type TimeWindow, zoomed } from "./window";
+import { runQuery } from "../api/queries";
+import { Loaded, Problem } from "../ui/states";
+import type { Move } from "./gestures";
+import { useShortcuts } from "./keys";
+import { laneOfRow, layOut } from "./lanes";
+import { RangeTable } from "./RangeTable";
+import { Search } from "./Search";
+import {
+  isShown,
+  type Layout,
+  layoutQuery,
+  MAIN,
+  type Shown,
+  type Source,
+  type Span,
+  spanQuery,
+  stretchOf,
+  useSections,
+  wholeOf,
+} from "./sections";
+import { Selection } from "./Selection";
+import { Toolbar } from "./Toolbar";
+import { Tracks } from "./Tracks";
+import { type Change, toggled, useView, type View } from "./view";
+import { around, clamped, revealing } from "./window";
 
 const route = getRouteApi("/runs/$runId/timeline");
-const URL_DELAY_MS = 250;
 
+/** It does not wait for the report, which grows with the run. */
 export function TimelinePage() {
-  const { run, report } = useRun();
-  const query = useQuery(layoutQuery(run.id, report.rank));
-  return <Loaded query={query}>{(layout) => <Timeline key={report.rank} runId={run.id} layout={layout} />}</Loaded>;
+  const { runId } = route.useParams();
+  const { rank } = route.useSearch();
+  const run = useQuery({ ...runQuery(runId), refetchOnMount: false }).data!;
+  const [view, change] = useView();
+  const source = { runId, rank, traced: view.traced, edition: run.parts };
+  return (
+    <Loaded query={useQuery(layoutQuery(source))}>
+      {(layout) => <Timeline key={JSON.stringify(source)} {...{ run, source, layout, view, change }} />}
+    </Loaded>
+  );
 }
 
-function Timeline({ runId, layout }: { runId: string; layout: Schemas["Layout"] }) {
-  const { duration_ns, step_start_ns, step_end_ns } = layout;
-  const { from, to } = route.useSearch();
-  const navigate = route.useNavigate();
-  const stepWindow = (step: number) => around(step_start_ns[step]!, step_end_ns[step]!);
-  const [first] = useState(() =>
-    clamped(from !== undefined && to !== undefined ? { fromNs: from, toNs: to } : stepWindow(0), duration_ns),
-  );
-  const [window, setWindow] = useState(first);
-  const [selected, setSelected] = useState<Hit | null>(null);
-  const move = useCallback(
-    (change: (window: TimeWindow) => TimeWindow) => setWindow((before) => clamped(change(before), duration_ns)),
-    [duration_ns],
-  );
-  useEffect(() => {
-    if (window === first) return;
-    const search = { from: Math.round(window.fromNs), to: Math.round(window.toNs) };
-    const timer = setTimeout(() => void navigate({ search, replace: true, resetScroll: false }), URL_DELAY_MS);
-    return () => clearTimeout(timer);
-  }, [window, first, navigate]);
+interface Props {
+  run: Schemas["Run"];
+  source: Source;
+  layout: Layout;
+  view: View;
+  change: Change;
+}
 
+function Timeline({ run, source, layout, view, change }: Props) {
+  const sections = useSections(run, source, layout, view);
+  const main = { ...sections[0]!, layout };
+  const shown = sections.filter(isShown);
+  const sectionOf = (key = MAIN) => shown.find((section) => section.key === key);
+  const lanes = layOut(sections, view.flipped, view.pinned);
+  const whole = wholeOf([main, ...shown]);
+  const stepWindow = (step: number) =>
+    around({ fromNs: layout.step_start_ns[step] ?? 0, toNs: layout.step_end_ns[step] ?? layout.duration_ns });
+  const windowOf = ({ window, step }: View) => clamped(window ?? stepWindow(step), whole);
+  const move: Move = (how) => change((before) => ({ window: clamped(how(windowOf(before)), whole) }));
+
+  const owner = view.span && sectionOf(view.span.section);
+  const relations = useQuery({ ...spanQuery(owner?.source ?? source, view.span?.id ?? 0), enabled: Boolean(owner) });
+  const selected = owner && relations.data && { section: owner, found: relations.data };
+  const rangeOwner = view.range && sectionOf(view.range.section);
+  const [reveals, setReveals] = useState(0);
+
+  function goTo(section: Shown, span: Span) {
+    const lane = laneOfRow(lanes, section, span.row);
+    change(({ flipped }) => ({
+      span: { section: section.key, id: span.id },
+      range: undefined,
+      flipped: lane?.isCollapsed ? toggled(flipped, lane.key) : flipped,
+    }));
+    move((window) => revealing(window, stretchOf(section, span)));
+    setReveals((count) => count + 1);
+  }
+  function fit() {
+    const stretch = selected ? stretchOf(selected.section, selected.found.span) : view.range;
+    move(() => (stretch ? around(stretch) : whole));
+  }
+  const counterpart = selected?.found.counterpart;
+  useShortcuts({
+    f: fit,
+    j: () => counterpart && goTo(selected.section, counterpart),
+    Escape: () => change(view.span || view.range ? { span: undefined, range: undefined } : { q: undefined }),
+  });
+  const window = windowOf(view);
   return (
     <>
-      <div className="toolbar">
-        <select
-          aria-label="Go to step"
-          value=""
-          onChange={({ target }) => move(() => stepWindow(Number(target.value)))}
-        >
-          <option value="" hidden>
-            Go to step
-          </option>
-          {step_start_ns.map((_, step) => (
-            <option key={step} value={step}>
-              Step {step + 1}
-            </option>
-          ))}
-        </select>
-        <button onClick={() => move((window) => zoomed(window, 0.5))}>Zoom in</button>
-        <button onClick={() => move((window) => zoomed(window, 2))}>Zoom out</button>
-        <button onClick={() => move(() => ({ fromNs: 0, toNs: duration_ns }))}>Show all</button>
-        <output className="muted grow" aria-label="Window">
-          {duration((window.toNs - window.fromNs) / 1e3)} of {duration(duration_ns / 1e3)}
-        </output>
-        <Legend />
-      </div>
-      <TimelineCanvas
-        runId={runId}
-        rank={useRun().report.rank}
-        layout={layout}
-        window={window}
+      <Toolbar
+        {...{ run, main, view, change, window, whole }}
+        isStacked={shown.length > 1}
         onMove={move}
-        selected={selected}
-        onSelect={setSelected}
-      />
-      <section className="panel padded selection" aria-label="Selected span">
-        {selected ? (
-          <SpanFacts hit={selected} />
-        ) : (
-          <p className="muted">
-            Click a span for its op, line and shapes; double-click to zoom to it. Scroll or press W and S to zoom; drag
-            or press A and D to pan.
-          </p>
-        )}
-      </section>
+        onStep={(step) => change({ step, window: clamped(stepWindow(step), whole) })}
+      >
+        <Search section={owner ?? shown[0] ?? main} {...{ view, change, window }} onFound={goTo} />
+      </Toolbar>
+      <Tracks {...{ main, lanes, view, change, window, whole, selected }} onMove={move} reveals={reveals} />
+      {rangeOwner && view.range ? (
+        <RangeTable section={rangeOwner} range={view.range} change={change} onFit={fit} />
+      ) : (
+        <Selection selected={selected} onGo={goTo} onFit={fit}>
+          {owner && <Problem error={relations.error} />}
+        </Selection>
+      )}
     </>
   );
 }

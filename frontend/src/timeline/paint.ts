@@ -1,85 +1,129 @@
-import { PHASES } from "../ui/phases";
+// Paints the tracks.
 import { themeValue } from "../ui/theme";
-import { AXIS_PX, extentPx, type Hit, ROW_PX, type Scene, xPx } from "./geometry";
+import { ticks } from "./axis";
+import { snapped } from "./canvas";
+import { type Colouring, inkFor, painterFor } from "./colours";
+import { extentPx, scaleOf, type Scene } from "./geometry";
+import { laneTopPx, ROW_PX, rowTopPx, type TrackLane } from "./lanes";
+import { entriesOf, type Patch } from "./tiles";
+import { xPx } from "./window";
 
-const TICK_SPACING_PX = 130;
+type Context = CanvasRenderingContext2D;
+
 const LABEL_PADDING_PX = 4;
+const DIMMED = 0.22;
+/** These stay bright in a search, to find one's way by. */
+const BRIGHT: unknown[] = ["steps", "phases", "memory"];
 
-/** Sizes the canvas for the screen's density, which also clears it. */
-function prepare(canvas: HTMLCanvasElement, widthPx: number, heightPx: number): CanvasRenderingContext2D {
-  canvas.width = Math.round(widthPx * devicePixelRatio);
-  canvas.height = Math.round(heightPx * devicePixelRatio);
-  const context = canvas.getContext("2d")!;
-  context.scale(devicePixelRatio, devicePixelRatio);
-  context.font = `11px ${themeValue("mono")}`;
-  context.textBaseline = "middle";
-  return context;
-}
-
-function ticks({ window: { fromNs, toNs }, widthPx }: Scene): { ns: number; label: string }[] {
-  const leastNs = Math.max(((toNs - fromNs) * TICK_SPACING_PX) / widthPx, 1);
-  const power = 10 ** Math.floor(Math.log10(leastNs));
-  const stepNs = [1, 2, 5, 10].map((factor) => factor * power).find((ns) => ns >= leastNs)!;
-  const [unit, unitNs] = toNs >= 1e10 ? ["s", 1e9] : toNs >= 1e6 ? ["ms", 1e6] : ["µs", 1e3];
-  const digits = Math.max(Math.ceil(Math.log10(unitNs / stepNs) - 1e-9), 0);
-  const first = Math.ceil(fromNs / stepNs);
-  return Array.from({ length: Math.floor(toNs / stepNs) - first + 1 }, (_, index) => {
-    const ns = (first + index) * stepNs;
-    return { ns, label: `${(ns / unitNs).toFixed(digits)} ${unit}` };
-  });
-}
-
-export function paintAxis(canvas: HTMLCanvasElement, scene: Scene): void {
-  const context = prepare(canvas, scene.widthPx, AXIS_PX);
-  context.fillStyle = themeValue("muted");
-  for (const { ns, label } of ticks(scene)) {
-    const leftPx = Math.round(xPx(scene, ns));
-    context.fillRect(leftPx, AXIS_PX - 8, 1, 8);
-    context.fillText(label, leftPx + LABEL_PADDING_PX, AXIS_PX / 2);
+export function paintTracks(context: Context, scene: Scene, colouring: Colouring): void {
+  const style = {
+    colours: painterFor(colouring),
+    inkOn: inkFor(),
+    characterPx: context.measureText("m").width,
+  };
+  const [panel, sunken, rule] = [themeValue("panel"), themeValue("sunken"), themeValue("rule")];
+  const tickPx = ticks(scene).map(({ ns }) => Math.round(xPx(scene, ns)));
+  // Pinned tracks are painted last, over those that have scrolled under them.
+  for (const lane of scene.lanes.toSorted((one, other) => Number(one.isPinned) - Number(other.isPinned))) {
+    const topPx = laneTopPx(lane, scene.scrollPx);
+    if (topPx > scene.heightPx || topPx + lane.heightPx < 0) continue;
+    context.fillStyle = lane.track ? panel : sunken;
+    context.fillRect(0, topPx, scene.widthPx, lane.heightPx);
+    context.fillStyle = rule;
+    context.fillRect(0, topPx + lane.heightPx - 1, scene.widthPx, 1);
+    if (!lane.track) continue;
+    for (const leftPx of tickPx) context.fillRect(leftPx, topPx, 1, lane.heightPx);
+    const isCounter = lane.track.kind === "memory";
+    const isSearched = scene.q && !BRIGHT.includes(lane.track.kind);
+    for (const q of isSearched ? [undefined, scene.q] : [undefined]) {
+      for (const patch of scene.tiles.patches({ section: lane.section, q }, scene)) {
+        const scale = scaleOf(scene, lane.section);
+        const fromPx = Math.max(snapped(xPx(scale, patch.fromNs)), 0);
+        context.save();
+        context.beginPath();
+        context.rect(fromPx, topPx, Math.min(snapped(xPx(scale, patch.toNs)), scene.widthPx) - fromPx, lane.heightPx);
+        context.clip();
+        context.globalAlpha = isSearched && !q ? DIMMED : 1;
+        if (isCounter) paintCounter(context, scene, lane, patch);
+        else paintSpans(context, scene, lane, patch, style);
+        context.restore();
+      }
+    }
   }
 }
 
-export function paintSpans(canvas: HTMLCanvasElement, scene: Scene, heightPx: number, selected: Hit | null): void {
-  const context = prepare(canvas, scene.widthPx, heightPx);
-  context.fillStyle = themeValue("rule");
-  for (const { ns } of ticks(scene)) context.fillRect(Math.round(xPx(scene, ns)), 0, 1, heightPx);
-  const colours = PHASES.map((phase) => themeValue(`${phase}-span`));
-  const [plain, ink] = [themeValue("plain-span"), themeValue("text")];
-  const characterPx = context.measureText("m").width;
+interface Style {
+  colours: ReturnType<typeof painterFor>;
+  inkOn: (colour: string) => string;
+  characterPx: number;
+}
 
-  for (const patch of scene.patches) {
-    const { tile } = patch;
-    context.save();
-    const [fromPx, toPx] = [Math.round(xPx(scene, patch.fromNs)), Math.round(xPx(scene, patch.toNs))];
-    context.beginPath();
-    context.rect(Math.max(fromPx, 0), 0, Math.min(toPx, scene.widthPx) - Math.max(fromPx, 0), heightPx);
-    context.clip();
-    tile.row.forEach((row, entry) => {
-      const extent = extentPx(scene, patch, entry);
-      const [leftPx, rightPx] = [Math.max(extent[0], 0), Math.min(extent[1], scene.widthPx)];
-      if (rightPx <= leftPx) return;
-      const [topPx, widthPx] = [scene.rowTopsPx[row]!, rightPx - leftPx];
-      context.fillStyle = colours[tile.phase[entry]!] ?? plain;
-      context.fillRect(leftPx, topPx, widthPx > 4 ? widthPx - 1 : widthPx, ROW_PX - 1);
-      const room = Math.floor((widthPx - 2 * LABEL_PADDING_PX) / characterPx);
-      if (room < 3) return;
-      const name = tile.texts[tile.name[entry]!]!.replace(/^aten::/, "");
-      context.fillStyle = ink;
+function paintSpans(context: Context, scene: Scene, lane: TrackLane, patch: Patch, style: Style): void {
+  const { tile } = patch;
+  const { first_row, rows, kind } = lane.track;
+  const scale = scaleOf(scene, lane.section);
+  const colourOf = style.colours(tile, kind === "ops" || kind === "device");
+  const heightPx = lane.isCollapsed ? lane.rowPx : lane.rowPx - 1;
+  for (let row = first_row; row < first_row + rows; row++) {
+    const topPx = rowTopPx(lane, row, scene.scrollPx);
+    if (topPx > scene.heightPx || topPx + heightPx < 0) continue;
+    // Thin neighbours of one colour are painted as one box.
+    const box = { colour: "", leftPx: 0, rightPx: 0 };
+    const flush = () => {
+      if (box.rightPx <= box.leftPx) return;
+      context.fillStyle = box.colour;
+      context.fillRect(box.leftPx, topPx, box.rightPx - box.leftPx, heightPx);
+      box.rightPx = box.leftPx = -1;
+    };
+    const [first, end] = entriesOf(tile, row);
+    for (let entry = first; entry < end; entry++) {
+      const [startPx, endPx] = extentPx(scale, patch, entry);
+      if (endPx < 0 || startPx > scene.widthPx) continue;
+      const [leftPx, rightPx] = [snapped(Math.max(startPx, 0)), snapped(Math.min(endPx, scene.widthPx + 1))];
+      const [colour, isWide] = [colourOf(entry), rightPx - leftPx > 4];
+      if (isWide || colour !== box.colour || leftPx > box.rightPx) {
+        flush();
+        Object.assign(box, { colour, leftPx, rightPx: rightPx - Number(isWide) });
+      } else box.rightPx = Math.max(box.rightPx, rightPx);
+      if (!isWide) continue;
+      flush();
+      const room = Math.floor((rightPx - leftPx - 2 * LABEL_PADDING_PX) / style.characterPx);
+      if (room < 3 || lane.isCollapsed) continue;
+      context.fillStyle = style.inkOn(colour);
       context.fillText(
-        name.length > room ? `${name.slice(0, room - 1)}…` : name,
+        labelOf(tile.texts[tile.name[entry]!]!, kind, room),
         leftPx + LABEL_PADDING_PX,
         topPx + ROW_PX / 2,
       );
-    });
-    context.restore();
+    }
+    flush();
   }
+}
 
-  if (selected) {
-    const { tile, entry } = selected;
-    const leftPx = Math.max(xPx(scene, tile.start_ns[entry]!), -4);
-    const rightPx = Math.min(xPx(scene, tile.end_ns[entry]!), scene.widthPx + 4);
-    context.strokeStyle = ink;
-    context.lineWidth = 2;
-    if (rightPx >= leftPx) context.strokeRect(leftPx, scene.rowTopsPx[tile.row[entry]!]!, rightPx - leftPx, ROW_PX - 1);
+/** Of a path the end says most, and of any other name the beginning. */
+function labelOf(name: string, kind: TrackLane["track"]["kind"], room: number): string {
+  // A module's parents are in the rows above it.
+  const short = name.replace(kind === "modules" ? /^.*\.(?=\D)/ : /^(aten::|void |nn\.Module: )/, "");
+  if (short.length <= room) return short;
+  const isPath = kind === "lines" || kind === "python";
+  return isPath ? `…${short.slice(1 - room)}` : `${short.slice(0, room - 1)}…`;
+}
+
+/** A bucket shows its highest level, and then the one that lasts longest. */
+function paintCounter(context: Context, scene: Scene, lane: TrackLane, patch: Patch): void {
+  const { tile, bucketNs } = patch;
+  const scale = scaleOf(scene, lane.section);
+  const bottomPx = rowTopPx(lane, lane.track.first_row + 1, scene.scrollPx);
+  const pxPerByte = lane.rowPx / Math.max(lane.track.peak_bytes ?? 0, 1);
+  const bar = (leftPx: number, rightPx: number, bytes: number) => {
+    const [fromPx, toPx] = [snapped(Math.max(leftPx, -1)), snapped(Math.min(rightPx, scene.widthPx))];
+    if (toPx > fromPx && bytes > 0) context.fillRect(fromPx, bottomPx, toPx - fromPx, -bytes * pxPerByte);
+  };
+  context.fillStyle = themeValue("compute");
+  const [first, end] = entriesOf(tile, lane.track.first_row);
+  for (let entry = first; entry < end; entry++) {
+    const [leftPx, rightPx] = extentPx(scale, patch, entry);
+    bar(leftPx, rightPx, tile.value[entry]!);
+    if (tile.count[entry]! > 1) bar(leftPx, leftPx + xPx(scale, scale.window.fromNs + bucketNs), tile.peak[entry]!);
   }
 }

@@ -4,26 +4,45 @@ export interface TimeWindow {
   toNs: number;
 }
 
-const NARROWEST_NS = 200;
+/** Narrow enough that a bucket is one nanosecond, and so holds one span. */
+const NARROWEST_NS = 100;
 
-export function clamped({ fromNs, toNs }: TimeWindow, durationNs: number): TimeWindow {
-  const widthNs = Math.min(Math.max(toNs - fromNs, NARROWEST_NS), durationNs);
-  const startNs = Math.min(Math.max(fromNs, 0), durationNs - widthNs);
-  return { fromNs: startNs, toNs: startNs + widthNs };
+export const lengthNs = ({ fromNs, toNs }: TimeWindow) => toNs - fromNs;
+
+export function shifted({ fromNs, toNs }: TimeWindow, byNs: number): TimeWindow {
+  return { fromNs: fromNs + byNs, toNs: toNs + byNs };
+}
+
+export function clamped(window: TimeWindow, whole: TimeWindow): TimeWindow {
+  const widthNs = Math.min(Math.max(lengthNs(window), NARROWEST_NS), lengthNs(whole));
+  const fromNs = Math.min(Math.max(window.fromNs, whole.fromNs), whole.toNs - widthNs);
+  return { fromNs, toNs: fromNs + widthNs };
 }
 
 /** `anchor`, from 0 at the left edge to 1 at the right, stays where it is. */
-export function zoomed({ fromNs, toNs }: TimeWindow, factor: number, anchor = 0.5): TimeWindow {
-  const widthNs = Math.max((toNs - fromNs) * factor, NARROWEST_NS);
-  const startNs = fromNs + (toNs - fromNs - widthNs) * anchor;
-  return { fromNs: startNs, toNs: startNs + widthNs };
+export function zoomed(window: TimeWindow, factor: number, anchor = 0.5): TimeWindow {
+  const widthNs = Math.max(lengthNs(window) * factor, NARROWEST_NS);
+  const fromNs = window.fromNs + (lengthNs(window) - widthNs) * anchor;
+  return { fromNs, toNs: fromNs + widthNs };
 }
 
-export function panned({ fromNs, toNs }: TimeWindow, widths: number): TimeWindow {
-  const shiftNs = (toNs - fromNs) * widths;
-  return { fromNs: fromNs + shiftNs, toNs: toNs + shiftNs };
+export const panned = (window: TimeWindow, widths: number) => shifted(window, lengthNs(window) * widths);
+
+export const around = (stretch: TimeWindow) => zoomed(stretch, 1.04);
+
+/** Moves as little as it takes for the stretch to be on screen and wide enough to see. */
+export function revealing(window: TimeWindow, stretch: TimeWindow): TimeWindow {
+  const share = lengthNs(stretch) / lengthNs(window);
+  if (share < 0.01) return zoomed(stretch, 20);
+  if (share > 0.9) return zoomed(stretch, 1.5);
+  const isShown = stretch.fromNs >= window.fromNs && stretch.toNs <= window.toNs;
+  return isShown ? window : zoomed(stretch, 1 / share);
 }
 
-export function around(fromNs: number, toNs: number): TimeWindow {
-  return zoomed({ fromNs, toNs }, 1.04);
+export interface Scale {
+  window: TimeWindow;
+  widthPx: number;
 }
+
+export const xPx = ({ window, widthPx }: Scale, ns: number) => ((ns - window.fromNs) / lengthNs(window)) * widthPx;
+export const nsAt = ({ window, widthPx }: Scale, px: number) => window.fromNs + (px / widthPx) * lengthNs(window);

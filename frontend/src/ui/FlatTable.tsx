@@ -1,4 +1,5 @@
 import { type ReactNode, useMemo, useState } from "react";
+import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { UNKNOWN } from "./format";
 import { Bar } from "./phases";
 import { SortHeading, type Sorting, VirtualBody } from "./tableParts";
@@ -44,6 +45,8 @@ interface Props<T> extends Partial<Sorting> {
   query?: string;
   /** A row's bar: its parts by the names of their colours. */
   bar?: (row: T) => Record<string, number>;
+  /** The search that finds a row in the timeline. */
+  find?: (row: T) => string | null;
   className?: string;
 }
 
@@ -54,6 +57,7 @@ export function FlatTable<T>({
   columns,
   query = "",
   bar,
+  find,
   className = "panel scroll",
   ...given
 }: Props<T>) {
@@ -74,9 +78,15 @@ export function FlatTable<T>({
               </SortHeading>
             ))}
             {bar && <td className={columns.length > 5 ? "bars narrow" : "bars"} />}
+            {find && <td className="jump" />}
           </tr>
         </thead>
-        <VirtualBody scroller={scroller} count={shown.length} columns={columns.length + (bar ? 1 : 0)} query={query}>
+        <VirtualBody
+          scroller={scroller}
+          count={shown.length}
+          columns={columns.length + (bar ? 1 : 0) + (find ? 1 : 0)}
+          query={query}
+        >
           {(index) => (
             <tr key={index}>
               {columns.map(({ id, value, show = value, isText }) => (
@@ -91,6 +101,11 @@ export function FlatTable<T>({
               {bar && (
                 <td>
                   <Bar parts={bar(shown[index]!)} fullUs={full} />
+                </td>
+              )}
+              {find && (
+                <td className="jump">
+                  <ShowInTimeline q={find(shown[index]!)} />
                 </td>
               )}
             </tr>

@@ -93,9 +93,9 @@ def _progress(folder: Path) -> float | None:
 def _commit(lease: IngestLease, folder: Path) -> None:
     blobs, run_id = lease.services.blobs, lease.run_id
     parsed = msgspec.json.decode((folder / parse.RESULT).read_bytes(), type=parse.Parsed)
-    for name in map(parse.events_name, range(1 + len(parsed.other_ranks))):
+    for events in sorted(folder.glob("events*.parquet")):
         if not lease.is_lost:
-            blobs.keep(folder / name, blobs.events(run_id, name))
+            blobs.keep(events, blobs.events(run_id, events.name))
     with lease.ending() as (session, run):
         if run is None:
             if (other := session.get(Run, run_id)) is None or other.is_pruned:

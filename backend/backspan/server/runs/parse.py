@@ -40,9 +40,10 @@ class Parsed:
     other_ranks: list[Report] = field(default_factory=list)
 
 
-def events_name(position: int) -> str:
+def events_name(position: int, traced: bool = False) -> str:
     """Of the rank at this place among the run's ranks."""
-    return f"events-{position}.parquet" if position else EVENTS
+    suffix = (f"-{position}" if position else "") + ("-traced" if traced else "")
+    return EVENTS.replace(".", f"{suffix}.")
 
 
 def parse(upload: Path, folder: Path) -> None:
@@ -59,7 +60,12 @@ def parse(upload: Path, folder: Path) -> None:
             (folder / "progress.partial").replace(folder / PROGRESS)
 
     def keep(recording: Recording, attribution: Attribution) -> None:
-        write_timeline(build_timeline(attribution), folder / events_name(len(ranks)))
+        timeline = build_timeline(attribution)
+        timeline.layout.has_traced = attribution.detailed is not attribution
+        write_timeline(timeline, folder / events_name(len(ranks)))
+        if timeline.layout.has_traced:
+            (timeline := build_timeline(attribution.detailed)).layout.has_traced = True
+            write_timeline(timeline, folder / events_name(len(ranks), traced=True))
         ranks.append((recording.origin.name, recording.sources))
 
     try:

@@ -1,40 +1,44 @@
-"""A run's timeline, as tiles."""
+"""A run's timeline: its tiles, its spans' links, search, summaries and export."""
 
 import functools
-import threading
-from dataclasses import dataclass
-from pathlib import Path
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
 from typing import Annotated
 
 import msgspec
 import numpy as np
-from fastapi import HTTPException, Response
-from fastapi import Path as InPath
+from fastapi import HTTPException, Path, Query, Response
+from fastapi.responses import StreamingResponse
 
-from backspan.analysis.timeline import BUCKETS_PER_TILE, Layout, TileCutter, Timeline
+from backspan.analysis.timeline import Layout, search
+from backspan.analysis.timeline.blocks import Blocks
+from backspan.analysis.timeline.chrome import chrome_trace
+from backspan.analysis.timeline.model import TEXT_COLUMNS
+from backspan.analysis.timeline.relations import Relations, relate
+from backspan.analysis.timeline.summary import SummaryRow, summarise
+from backspan.analysis.timeline.tiles import cut_tile, stretch_ns
+from backspan.errors import InputError
 from backspan.recording import NONE
 from backspan.server.auth.access import needs, router_for
-from backspan.server.blobs import Blobs
-from backspan.server.runs.event_store import read_timeline
-from backspan.server.runs.lookup import RankQuery, find_rank, find_ready_run
-from backspan.server.runs.parse import events_name
-from backspan.server.runs.report_store import ANALYSIS_VERSION
-from backspan.server.services import Services, Shared
+from backspan.server.runs.timelines import Opened
 
 router = router_for("timeline")
-_TEXT_COLUMNS = ("name", "op", "file", "module", "shape", "role")
-# A page asks for several tiles at once, and the file should be read only for the first.
-_loading = threading.Lock()
+Time = Annotated[int, Query(gt=-(2**62), lt=2**62)]
+_WORDS = "Text, or name:, op:, function:, module:, shape: or line: and an exact value."
+_LONGEST_QUERY = 20_000
 
 
 @dataclass
 class Tile:
-    """Parallel lists, with an entry for each row and bucket in which spans start.
+    """Parallel lists, with an entry for each row and bucket in which spans start, and one for those that reach in.
 
-    `count` and `busy_ns` cover all those spans; the rest describe the longest. `phase` indexes data, forward,
-    backward, optimizer and other; `name`, `op`, `file`, `module`, `shape` and `role` index `texts`. -1 is unknown.
+    `count`, `busy_ns` and `peak` cover all those spans; the rest describe the longest. `phase` indexes data, forward,
+    backward, optimizer and other; `name`, `op`, `file`, `function`, `module`, `shape` and `role` index `texts`.
+    `value` and `peak` are bytes in a memory counter. -1 is unknown.
     """
 
+    id: list[int]
     row: list[int]
     start_ns: list[int]
     end_ns: list[int]
@@ -43,63 +47,99 @@ class Tile:
     op: list[int]
     file: list[int]
     line: list[int]
+    function: list[int]
     module: list[int]
     shape: list[int]
     role: list[int]
+    value: list[int]
     count: list[int]
     busy_ns: list[int]
+    peak: list[int]
     texts: list[str]
 
 
-@functools.lru_cache(maxsize=4)
-def _load(blobs: Blobs, blob: Path, edition: object) -> tuple[Timeline, TileCutter]:
-    """`edition` changes whenever the run is read again."""
-    with blobs.scratch() as folder:
-        timeline = read_timeline(blobs.fetch(blob, folder))
-    return timeline, TileCutter(timeline.spans)
+@functools.lru_cache(maxsize=32)
+def _query(blocks: Blocks, text: str) -> search.Query:
+    return search.Query(blocks, text)
 
 
-def _timeline(services: Services, run_id: str, rank: int | None) -> tuple[Timeline, TileCutter, bool]:
-    """Also says whether it is final: not if the run is to be analysed again, or a lower rank may yet come."""
-    with services.database.read() as session:
-        run = find_ready_run(session, run_id)
-        blob = services.blobs.events(run.id, events_name(find_rank(session, run, rank)[1]))
-    if run.is_pruned:
-        raise HTTPException(
-            410, "Retention has dropped the run's trace, so its timeline is gone. Its timings are kept."
-        )
-    is_final = run.analysis_version >= ANALYSIS_VERSION and not (run.parts and rank is None)
-    try:
-        with _loading:
-            return (*_load(services.blobs, blob, (run.received_at, run.analysis_version)), is_final)
-    except FileNotFoundError:
-        raise HTTPException(410, "The run's events are no longer stored, so its timeline is gone.") from None
+@functools.lru_cache(maxsize=32)
+def _counts(blocks: Blocks, text: str) -> list[int]:
+    return search.count_matches(blocks, _query(blocks, text))
 
 
 @router.get("/runs/{run_id}/timeline", openapi_extra=needs("read"))
-def get_timeline(services: Shared, run_id: str, rank: RankQuery = None) -> Layout:
-    return _timeline(services, run_id, rank)[0].layout
+def get_timeline(timeline: Opened) -> Layout:
+    return replace(timeline.blocks.layout, ranks=timeline.ranks)
+
+
+@router.get("/runs/{run_id}/timeline/spans/{span_id}", openapi_extra=needs("read"))
+def get_span(timeline: Opened, span_id: Annotated[int, Path(ge=0)]) -> Relations:
+    """A span's labels, its counterpart in the other pass, and its device work."""
+    if span_id >= timeline.blocks.layout.span_count:
+        raise HTTPException(404, "The timeline has no such span.")
+    return relate(timeline.blocks, span_id)
+
+
+@router.get("/runs/{run_id}/timeline/search", openapi_extra=needs("read"))
+def search_spans(
+    timeline: Opened,
+    q: Annotated[str, Query(min_length=1, max_length=_LONGEST_QUERY, description=_WORDS)],
+    after: Annotated[int | None, Query(ge=0, lt=2**31, description="Go on from this span.")] = None,
+    from_ns: Time = 0,
+    backwards: bool = False,
+) -> search.Found:
+    """The next match after a span, or else from a time. At either end the search goes round."""
+    blocks = timeline.blocks
+    after = search.last_id_before(blocks, from_ns) + backwards if after is None else after
+    return search.next_match(blocks, _query(blocks, q), _counts(blocks, q), after, backwards)
+
+
+@router.get("/runs/{run_id}/timeline/summary", openapi_extra=needs("read"))
+def summarise_range(timeline: Opened, from_ns: Time, to_ns: Time) -> list[SummaryRow]:
+    """What ran between two times, by name."""
+    _check(from_ns, to_ns)
+    return summarise(timeline.blocks, from_ns, to_ns)
+
+
+@router.get("/runs/{run_id}/timeline/export", response_class=StreamingResponse, openapi_extra=needs("read"))
+def export_timeline(timeline: Opened, from_ns: Time = 0, to_ns: Time = 2**62 - 1) -> StreamingResponse:
+    """A gzipped Chrome trace with Backspan's labels and arrows, which Perfetto opens."""
+    _check(from_ns, to_ns)
+
+    def compressed() -> Iterator[bytes]:
+        packer = zlib.compressobj(3, wbits=16 + zlib.MAX_WBITS)
+        yield from map(packer.compress, chrome_trace(timeline.blocks, timeline.title, from_ns, to_ns))
+        yield packer.flush()
+
+    headers = {"Content-Disposition": 'attachment; filename="timeline.json.gz"'}
+    return StreamingResponse(compressed(), media_type="application/gzip", headers=headers)
 
 
 @router.get("/runs/{run_id}/timeline/{level}/{index}", response_model=Tile, openapi_extra=needs("read"))
 def get_tile(
-    services: Shared,
-    run_id: str,
-    level: Annotated[int, InPath(ge=0, le=50, description="A bucket is 2**level nanoseconds wide.")],
-    index: Annotated[int, InPath(ge=0)],
-    rank: RankQuery = None,
+    timeline: Opened,
+    level: Annotated[int, Path(ge=0, le=50, description="A bucket is 2**level nanoseconds wide.")],
+    index: Annotated[int, Path(ge=0)],
+    q: Annotated[str, Query(max_length=_LONGEST_QUERY, description=f"Only the spans that match. {_WORDS}")] = "",
 ) -> Response:
-    timeline, cutter, is_final = _timeline(services, run_id, rank)
-    if (index * BUCKETS_PER_TILE) << level > timeline.layout.duration_ns:
+    blocks = timeline.blocks
+    if stretch_ns(level, index)[0] > blocks.layout.duration_ns:
         raise HTTPException(404, "The tile lies past the end of the recording.")
-    buckets = cutter.cut(level, index)
-    columns = vars(timeline.spans.select(buckets.span))
-    used = np.setdiff1d(np.concatenate([columns[name] for name in _TEXT_COLUMNS]), [NONE])
-    for name in _TEXT_COLUMNS:
-        columns[name] = np.where(columns[name] == NONE, NONE, np.searchsorted(used, columns[name]))
-    columns |= {"count": buckets.count, "busy_ns": buckets.busy_ns}
-    tile = Tile(
-        **{name: values.tolist() for name, values in columns.items()}, texts=[timeline.texts[at] for at in used]
-    )
-    headers = {"Cache-Control": "private, max-age=3600, immutable" if is_final else "no-store"}
+    entries = cut_tile(blocks, level, index, _query(blocks, q) if q else None)
+    columns = {it.name: getattr(entries, it.name) for it in fields(Tile) if it.name != "texts"}
+    # The last place is for -1.
+    is_used = np.zeros(len(blocks.texts) + 1, np.bool_)
+    for name in TEXT_COLUMNS:
+        is_used[columns[name]] = True
+    renumbered = np.append(np.cumsum(is_used[:-1]) - 1, NONE)
+    columns |= {name: renumbered[columns[name]] for name in TEXT_COLUMNS}
+    texts = [blocks.texts[at] for at in np.flatnonzero(is_used[:-1]).tolist()]
+    tile = Tile(**{name: values.tolist() for name, values in columns.items()}, texts=texts)
+    headers = {"Cache-Control": "private, max-age=3600, immutable" if timeline.is_final else "no-store"}
     return Response(msgspec.json.encode(tile), media_type="application/json", headers=headers)
+
+
+def _check(from_ns: int, to_ns: int) -> None:
+    if to_ns <= from_ns:
+        raise InputError("`to_ns` must be later than `from_ns`.")

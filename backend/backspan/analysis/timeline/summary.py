@@ -1,0 +1,50 @@
+"""What ran in a stretch of time."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from backspan.analysis.timeline.blocks import Blocks
+from backspan.analysis.timeline.model import TrackKind
+from backspan.recording import NONE
+
+_KINDS: list[TrackKind] = list(get_args(TrackKind))
+
+
+@dataclass
+class SummaryRow:
+    """Only the part of a span that lies in the stretch counts, and threads and streams add up."""
+
+    kind: TrackKind
+    name: str
+    # A span that lies directly inside another of the same name, as an op's overload does, is no second call.
+    count: int
+    total_ns: int
+    # Less what lies inside it in its own track. Unknown in a timeline that an earlier release stored.
+    self_ns: int | None
+
+
+def summarise(blocks: Blocks, from_ns: int, to_ns: int) -> list[SummaryRow]:
+    """By kind of track, then the most self time first."""
+    layout, width = blocks.layout, len(blocks.texts)
+    kind = np.array([_KINDS.index(track.kind) for track in layout.tracks])[layout.track_of_row()]
+    count, total_ns, self_ns = np.zeros((3, len(_KINDS) * width), np.int64)
+    # Kernels that overlap in a stream are drawn one below the other, but neither is part of the other.
+    nests = ~layout.rows_of("device")
+    for part in blocks.during(from_ns, to_ns, ["name", "parent_name"]):
+        inside_ns = np.minimum(part.end_ns, to_ns) - np.maximum(part.start_ns, from_ns)
+        base, is_child = kind[part.row] * width, (part.parent_name != NONE) & nests[part.row]
+        is_call = ~is_child | (part.parent_name != part.name)
+        np.add.at(count, (base + part.name)[is_call], 1)
+        np.add.at(total_ns, (base + part.name)[is_call], inside_ns[is_call])
+        np.add.at(self_ns, base + part.name, inside_ns)
+        np.subtract.at(self_ns, (base + part.parent_name)[is_child], inside_ns[is_child])
+    keys = sorted(np.flatnonzero(count).tolist(), key=lambda key: (key // width, -self_ns[key]))
+    knows_parents = not layout.rows_of("ops", thread=NONE).any()
+
+    def row(key: int) -> SummaryRow:
+        own_ns = max(int(self_ns[key]), 0) if knows_parents else None
+        return SummaryRow(_KINDS[key // width], blocks.texts[key % width], int(count[key]), int(total_ns[key]), own_ns)
+
+    return [row(key) for key in keys if _KINDS[key // width] != "memory"]

@@ -1,0 +1,83 @@
+import { useMutation } from "@tanstack/react-query";
+import { useEffect, useEffectEvent, useRef } from "react";
+import { api, dataOf } from "../api/client";
+import { queryClient } from "../api/queries";
+import { count } from "../ui/format";
+import { useShortcuts } from "./keys";
+import { paramsOf, type Shown, type Span, spanQuery } from "./sections";
+import type { Change, View } from "./view";
+import type { TimeWindow } from "./window";
+
+const TYPING_MS = 250;
+
+interface Props {
+  section: Shown;
+  view: View;
+  change: Change;
+  window: TimeWindow;
+  onFound: (section: Shown, span: Span) => void;
+}
+
+export function Search({ section, view, change, window, onFound }: Props) {
+  const input = useRef<HTMLInputElement>(null);
+  const typing = useRef(0);
+  const search = useMutation({
+    mutationFn: async ({ q, way }: { q: string; way?: "next" | "previous" }) => {
+      const after = view.span?.section === section.key ? view.span.id : undefined;
+      const start = { after, from_ns: Math.round(window.fromNs + section.offsetNs), backwards: way === "previous" };
+      const found = await dataOf(
+        api.GET("/api/v1/runs/{run_id}/timeline/search", paramsOf(section.source, {}, { q, ...start })),
+      );
+      const span = way && found.id !== null && (await queryClient.fetchQuery(spanQuery(section.source, found.id))).span;
+      return { ...found, span };
+    },
+  });
+  function go(way?: "next" | "previous", q = input.current?.value) {
+    clearTimeout(typing.current);
+    change({ q: q?.trim() ? q : undefined });
+    if (q?.trim()) search.mutate({ q, way }, { onSuccess: ({ span }) => span && onFound(section, span) });
+  }
+  const follow = useEffectEvent((q = "") => {
+    if (input.current && input.current !== document.activeElement) input.current.value = q;
+    // A link that names no window leads to the first match.
+    if (q && q !== search.variables?.q) go(view.window || view.span ? undefined : "next", q);
+  });
+  useEffect(() => follow(view.q), [view.q]);
+  useShortcuts({ "/": () => input.current?.select(), n: () => go("next"), N: () => go("previous") });
+
+  const found = view.q === search.variables?.q ? search.data : undefined;
+  const place = found?.span && found.span.id === view.span?.id ? `${count(found.position! + 1)} of ` : "";
+  const tally = found ? (found.count ? `${place}${count(found.count)}${place ? "" : " found"}` : "no match") : "…";
+  return (
+    <span className="search" role="search">
+      <input
+        ref={input}
+        type="search"
+        aria-label="Search spans"
+        placeholder="Name, module or file:line"
+        spellCheck={false}
+        onChange={() => {
+          clearTimeout(typing.current);
+          typing.current = setTimeout(go, TYPING_MS);
+        }}
+        onKeyDown={({ key, shiftKey, currentTarget }) => {
+          if (key === "Enter") go(shiftKey ? "previous" : "next");
+          if (key === "Escape") currentTarget.blur();
+        }}
+      />
+      {view.q && (
+        <>
+          <button aria-label="Previous match" title="Previous match (Shift+N)" onClick={() => go("previous")}>
+            ‹
+          </button>
+          <button aria-label="Next match" title="Next match (N)" onClick={() => go("next")}>
+            ›
+          </button>
+          <output aria-label="Matches" className="muted">
+            {search.error?.message ?? tally}
+          </output>
+        </>
+      )}
+    </span>
+  );
+}

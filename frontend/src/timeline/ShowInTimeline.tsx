@@ -1,0 +1,29 @@
+import { Link } from "@tanstack/react-router";
+import { createContext, use } from "react";
+import { RunContext } from "../report/RunContext";
+
+/** Outside a run's page: the run to show, and one to stack under it. */
+export const TimelineRuns = createContext<{ runId: string; other: string } | null>(null);
+
+/** `q` is a search, such as `op:aten::mm`. With children it is a plain link, and else an icon for a table's row. */
+export function ShowInTimeline({ q, children }: { q: string | null | undefined; children?: string }) {
+  const [run, pair] = [use(RunContext)?.run, use(TimelineRuns)];
+  const runId = pair?.runId ?? run?.id;
+  if (!q || !runId || run?.is_pruned) return children;
+  const icon = { className: "to-timeline", "aria-label": "Show in timeline" };
+  return (
+    <Link
+      to="/runs/$runId/timeline"
+      params={{ runId }}
+      search={{ q, with: pair ? `run-${pair.other}` : undefined }}
+      title="Show in timeline"
+      {...(children ? {} : icon)}
+    >
+      {children ?? (
+        <svg viewBox="0 0 14 14" width={14} height={14} aria-hidden>
+          <path d="M0 1h14v3H0zM1 5.5h7v3H1zM9.5 5.5H13v3H9.5zM3 10h4v3H3z" fill="currentColor" />
+        </svg>
+      )}
+    </Link>
+  );
+}

@@ -1,0 +1,180 @@
+import { useMutation, useQuery } from "@tanstack/react-query";
+import { type ReactNode, useState } from "react";
+import { download, type Schemas } from "../api/client";
+import { runsQuery } from "../api/queries";
+import { Switch } from "../ui/filters";
+import { duration, moment } from "../ui/format";
+import { PHASES } from "../ui/phases";
+import { Problem } from "../ui/states";
+import { type Colouring, COLOURINGS, KIND_NAMES } from "./colours";
+import type { Move } from "./gestures";
+import { Help } from "./Help";
+import { useShortcuts } from "./keys";
+import type { Shown } from "./sections";
+import type { Change, View } from "./view";
+import { lengthNs, type TimeWindow, zoomed } from "./window";
+
+interface Props {
+  run: Schemas["Run"];
+  main: Shown;
+  view: View;
+  change: Change;
+  window: TimeWindow;
+  whole: TimeWindow;
+  isStacked: boolean;
+  onMove: Move;
+  onStep: (step: number) => void;
+  children: ReactNode;
+}
+
+export function Toolbar({ run, main, view, change, window, whole, isStacked, onMove, onStep, children }: Props) {
+  const [helping, setHelping] = useState(false);
+  const { step_start_ns, has_traced } = main.layout;
+  const middleNs = (window.fromNs + window.toNs) / 2;
+  const step = Math.max(
+    step_start_ns.findLastIndex((ns) => ns <= middleNs),
+    0,
+  );
+  const goTo = (to: number) => to >= 0 && to < step_start_ns.length && onStep(to);
+  useShortcuts({ "?": () => setHelping(true), "[": () => goTo(step - 1), "]": () => goTo(step + 1) });
+  const save = useMutation({
+    mutationFn: () => {
+      const { rank, traced } = main.source;
+      const query = new URLSearchParams({ traced: String(traced), ...(rank !== undefined && { rank: String(rank) }) });
+      if (view.range)
+        for (const [name, ns] of [
+          ["from_ns", view.range.fromNs],
+          ["to_ns", view.range.toNs],
+        ] as const)
+          query.set(name, String(ns));
+      return download(`/api/v1/runs/${run.id}/timeline/export?${query}`, `${run.name}-timeline`);
+    },
+  });
+  return (
+    <>
+      <div className="toolbar">
+        <label className="step">
+          Step
+          <input
+            type="number"
+            min={1}
+            max={step_start_ns.length}
+            value={step + 1}
+            onFocus={({ target }) => target.select()}
+            onChange={({ target }) => goTo(target.valueAsNumber - 1)}
+          />
+          <span className="muted">of {step_start_ns.length}</span>
+        </label>
+        <span className="switch">
+          <button aria-label="Zoom in" title="Zoom in (W)" onClick={() => onMove((window) => zoomed(window, 0.5))}>
+            +
+          </button>
+          <button aria-label="Zoom out" title="Zoom out (S)" onClick={() => onMove((window) => zoomed(window, 2))}>
+            −
+          </button>
+          <button onClick={() => onMove(() => whole)}>Show all</button>
+        </span>
+        {children}
+        <span className="grow" />
+        <OtherRun run={run} value={view.otherRun} onChange={(otherRun) => change({ otherRun })} />
+        <button
+          disabled={save.isPending}
+          title="A Chrome trace with these labels, for Perfetto"
+          onClick={() => save.mutate()}
+        >
+          {save.isPending ? "Exporting…" : view.range ? "Export range" : "Export"}
+        </button>
+        <button aria-label="Keys" title="Keys (?)" onClick={() => setHelping(true)}>
+          ?
+        </button>
+      </div>
+      <div className="toolbar">
+        <select
+          aria-label="Colour"
+          value={view.colouring}
+          onChange={({ target }) => change({ colouring: target.value as Colouring })}
+        >
+          {COLOURINGS.map((one) => (
+            <option key={one} value={one}>
+              Colour by {one}
+            </option>
+          ))}
+        </select>
+        <Legend colouring={view.colouring} />
+        <span className="grow" />
+        {isStacked && <span className="muted">Aligned at the start of step {view.step + 1} ·</span>}
+        <output className="muted" aria-label="Window" aria-live="off">
+          {duration(lengthNs(window) / 1e3)} of {duration(lengthNs(whole) / 1e3)}
+        </output>
+        {has_traced && (
+          <span title="The traced steps have the memory counter, but line tracing slows them">
+            <Switch
+              label="Steps"
+              options={["Profiled steps", "Traced steps"]}
+              value={view.traced ? "Traced steps" : "Profiled steps"}
+              onChange={(to) =>
+                change({
+                  traced: to === "Traced steps",
+                  window: undefined,
+                  span: undefined,
+                  range: undefined,
+                  step: 0,
+                  flipped: [],
+                  pinned: [],
+                })
+              }
+            />
+          </span>
+        )}
+      </div>
+      <Problem error={save.error} />
+      {helping && <Help onClose={() => setHelping(false)} />}
+    </>
+  );
+}
+
+function Legend({ colouring }: { colouring: Colouring }) {
+  if (colouring === "module")
+    return <span className="muted">A module keeps its colour in forward, backward and on the device</span>;
+  return (
+    <span className="legend">
+      {(colouring === "phase" ? PHASES : KIND_NAMES).map((name, index) => (
+        <span key={name}>
+          <i
+            className="swatch"
+            style={{ background: `var(--${colouring === "phase" ? `${name}-span` : `series-${index}`})` }}
+          />
+          {name}
+        </span>
+      ))}
+    </span>
+  );
+}
+
+function OtherRun({ run, value, onChange }: { run: Schemas["Run"]; value?: string; onChange: (id?: string) => void }) {
+  const [wanted, setWanted] = useState(Boolean(value));
+  const runs = useQuery({
+    ...runsQuery({ project: run.project, status: "ready", limit: 100 }),
+    enabled: wanted,
+    refetchInterval: false,
+  });
+  const others = runs.data?.items.filter(({ id, is_pruned }) => id !== run.id && !is_pruned) ?? [];
+  return (
+    <select
+      className="other-run"
+      aria-label="Stack another run"
+      value={value ?? ""}
+      onPointerEnter={() => setWanted(true)}
+      onFocus={() => setWanted(true)}
+      onChange={({ target }) => onChange(target.value || undefined)}
+    >
+      <option value="">{value ? "No other run" : "Stack another run"}</option>
+      {value && !others.some(({ id }) => id === value) && <option value={value}>Run {value}</option>}
+      {others.map(({ id, name, created_at }) => (
+        <option key={id} value={id}>
+          {name}, {moment(created_at)}
+        </option>
+      ))}
+    </select>
+  );
+}

@@ -1,0 +1,72 @@
+import { bytes } from "../ui/format";
+import { canCollapse, type Lane } from "./lanes";
+import { type Change, toggled, type View } from "./view";
+
+export const LABELS_PX = 224;
+
+export function TrackLabels({ lanes, view, change }: { lanes: Lane[]; view: View; change: Change }) {
+  const flip = (key: string) => change({ flipped: toggled(view.flipped, key) });
+  return (
+    <div style={{ width: LABELS_PX }}>
+      {lanes.map((lane) => {
+        const { key, section, track, isPinned, heightPx, topPx } = lane;
+        if (!track) {
+          return (
+            <div key={key} className="track heading" style={{ height: heightPx }}>
+              <button
+                className="twist"
+                aria-label={section.title}
+                aria-expanded={section.isOpen}
+                onClick={() => flip(key)}
+              />
+              <span className="clip" title={section.title}>
+                {section.title}
+              </span>
+              {section.isOpen && !section.layout && (
+                <span className="aside" role="status">
+                  {section.error?.message ?? "Loading…"}
+                </span>
+              )}
+            </div>
+          );
+        }
+        const name = isPinned && section.title ? `${section.title}: ${track.name}` : track.name;
+        return (
+          <div
+            key={key}
+            className={isPinned ? "track pinned" : "track"}
+            style={{ height: heightPx, top: isPinned ? topPx : undefined }}
+          >
+            {canCollapse(track) ? (
+              <button
+                className="twist"
+                aria-label={`Rows of ${name}`}
+                aria-expanded={!lane.isCollapsed}
+                onClick={() => flip(key)}
+              />
+            ) : (
+              <span className="twist" />
+            )}
+            <span className="clip grow" title={name}>
+              {name}
+              {typeof track.peak_bytes === "number" && !lane.isCollapsed && (
+                <small>up to {bytes(track.peak_bytes)}</small>
+              )}
+            </span>
+            <button
+              className="pin"
+              aria-label={`Pin ${name}`}
+              aria-pressed={isPinned}
+              title="Keep at the top"
+              onClick={() => change({ pinned: toggled(view.pinned, key) })}
+            >
+              <svg viewBox="0 0 12 12" width={12} height={12} aria-hidden>
+                <path d="M3.5 1h5v1h-.75v3l1.75 2v1H6.5v3.5h-1V8h-3V7l1.75-2V2H3.5z" fill="currentColor" />
+              </svg>
+            </button>
+          </div>
+        );
+      })}
+    </div>
+  );
+}

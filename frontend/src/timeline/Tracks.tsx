@@ -1,0 +1,171 @@
+import { type KeyboardEvent, useEffect, useEffectEvent, useLayoutEffect, useRef, useState } from "react";
+import { Problem } from "../ui/states";
+import { useTheme } from "../ui/theme";
+import { AXIS_PX, paintAxis } from "./axis";
+import { prepared, useSize } from "./canvas";
+import { type Hit, hitTest, type Scene } from "./geometry";
+import { type Move, type Point, useDrag, useWheel } from "./gestures";
+import { useMovingKeys } from "./keys";
+import { heightOf, type Lane, laneAt, laneOfRow, laneTopPx, pinnedPx, rowTopPx, type TrackLane } from "./lanes";
+import { paintRange, paintSelection } from "./marks";
+import { Minimap } from "./Minimap";
+import { neighbour } from "./neighbours";
+import { paintTracks } from "./paint";
+import { type Shown, stretchOf } from "./sections";
+import type { Selected } from "./Selection";
+import { Tooltip } from "./SpanFacts";
+import { type Feed, Tiles } from "./tiles";
+import { LABELS_PX, TrackLabels } from "./TrackLabels";
+import { type Change, toggled, type View } from "./view";
+import { around, nsAt, type TimeWindow } from "./window";
+
+const FETCH_DELAY_MS = 30;
+
+interface Props {
+  main: Shown;
+  lanes: Lane[];
+  view: View;
+  change: Change;
+  window: TimeWindow;
+  whole: TimeWindow;
+  onMove: Move;
+  selected?: Selected;
+  /** Counts the times that the selection should be scrolled into view. */
+  reveals: number;
+}
+
+export function Tracks({ main, lanes, view, change, window, whole, onMove, selected, reveals }: Props) {
+  const [scroller, setScroller] = useState<HTMLElement | null>(null);
+  const [canvas, setCanvas] = useState<HTMLCanvasElement | null>(null);
+  const [axis, setAxis] = useState<HTMLCanvasElement | null>(null);
+  const size = useSize(scroller);
+  const [scrollPx, setScrollPx] = useState(0);
+  const [arrival, setArrival] = useState<{ error: Error | null }>({ error: null });
+  const [tiles] = useState(() => new Tiles((error) => setArrival({ error })));
+  const [hover, setHover] = useState<{ hit: Hit; at: Point } | null>(null);
+  const [marking, setMarking] = useState<TimeWindow>();
+  const aim = useRef(0.5);
+  const theme = useTheme();
+
+  const [widthPx, heightPx] = [Math.max(size.widthPx - LABELS_PX, 0), Math.min(size.heightPx, heightOf(lanes))];
+  const scene: Scene = { window, widthPx, heightPx, scrollPx, lanes, tiles, q: view.q };
+  const inSight = lanes.filter((lane): lane is TrackLane => {
+    const topPx = laneTopPx(lane, scrollPx);
+    return lane.track !== undefined && topPx < heightPx && topPx + lane.heightPx > 0;
+  });
+  const sections = [...new Map(inSight.map(({ section }) => [section.key, section])).values()];
+  const feedsOf = (section: Shown): Feed[] => (view.q ? [{ section }, { section, q: view.q }] : [{ section }]);
+  const feeds = sections.flatMap(feedsOf);
+
+  const request = useEffectEvent(() => widthPx && void tiles.request(feeds, scene, feedsOf(main)));
+  const fetchTimer = useRef(0);
+  const wanted = `${sections.map(({ key, offsetNs, source }) => [key, offsetNs, source.runId]).join()} ${view.q}`;
+  // Throttled and not debounced, so that tiles come while a key is held.
+  useEffect(() => {
+    fetchTimer.current ||= setTimeout(() => {
+      fetchTimer.current = 0;
+      request();
+    }, FETCH_DELAY_MS);
+  }, [window.fromNs, window.toNs, widthPx, wanted]);
+
+  const paint = useEffectEvent(() => {
+    if (!canvas || !axis || !widthPx || !heightPx) return;
+    paintAxis(prepared(axis, widthPx, AXIS_PX), scene);
+    const context = prepared(canvas, widthPx, heightPx);
+    paintTracks(context, scene, view.colouring);
+    if (selected) paintSelection(context, scene, selected.section, selected.found);
+    const range = marking ?? view.range;
+    if (range) paintRange(context, scene, range);
+  });
+  useLayoutEffect(() => paint(), [lanes, size, scrollPx, arrival, marking, theme]);
+
+  const showSelected = useEffectEvent(() => {
+    const lane = selected && laneOfRow(lanes, selected.section, selected.found.span.row);
+    if (!scroller || !lane || lane.isPinned) return;
+    const topPx = rowTopPx(lane, selected.found.span.row, scroller.scrollTop);
+    const [leastPx, mostPx] = [pinnedPx(lanes), scroller.clientHeight - lane.rowPx];
+    if (topPx < leastPx || topPx > mostPx) scroller.scrollBy(0, topPx - (leastPx + mostPx) / 2);
+  });
+  useEffect(() => showSelected(), [selected?.found, reveals, scroller]);
+
+  const moveUnhovered: Move = (how) => {
+    setHover(null);
+    onMove(how);
+  };
+  const select = (hit: Hit | null) =>
+    change({ span: hit ? { section: hit.section.key, id: hit.span.id } : undefined, range: undefined });
+  function onMark(from: Point, to: Point, isDone: boolean, section = sections[0] ?? main) {
+    const [fromNs, toNs] = [from.xPx, to.xPx].map((px) => Math.round(nsAt(scene, px))).sort((a, b) => a - b) as [
+      number,
+      number,
+    ];
+    setMarking(isDone ? undefined : { fromNs, toNs });
+    if (isDone && toNs > fromNs) change({ range: { fromNs, toNs, section: section.key }, span: undefined });
+  }
+  const trackAt = ({ yPx }: Point) => {
+    const lane = laneAt(lanes, yPx, scrollPx);
+    return lane?.track && lane;
+  };
+  const onTracks = useDrag({
+    onMove: moveUnhovered,
+    marks: ({ shiftKey }) => shiftKey,
+    onMark: (from, to, isDone) => onMark(from, to, isDone, trackAt(from)?.section),
+    onScroll: (byPx) => scroller?.scrollBy(0, byPx),
+    onClick: (at) => {
+      const lane = trackAt(at);
+      if (lane?.isCollapsed) change({ flipped: toggled(view.flipped, lane.key) });
+      else select(hitTest(scene, at.xPx, at.yPx));
+    },
+    onHover: (at, { clientX, clientY }) => {
+      aim.current = at ? at.xPx / widthPx : 0.5;
+      const hit = at && hitTest(scene, at.xPx, at.yPx);
+      setHover(hit && { hit, at: { xPx: clientX, yPx: clientY } });
+    },
+  });
+  const onAxis = useDrag({ onMove, marks: () => true, onMark });
+  useWheel(canvas, moveUnhovered);
+  useWheel(axis, onMove);
+  useMovingKeys(moveUnhovered, () => aim.current);
+
+  function onKeyDown(event: KeyboardEvent) {
+    if (!event.key.startsWith("Arrow")) return;
+    event.preventDefault();
+    const hit = neighbour(scene, selected, event.key);
+    if (hit) select(hit);
+  }
+
+  return (
+    <>
+      <Problem error={arrival.error} />
+      <div className="panel timeline">
+        <div className="ruler" style={{ paddingLeft: LABELS_PX }}>
+          <Minimap {...{ main, tiles, window, whole, widthPx, onMove }} q={view.q} changes={[arrival, size, theme]} />
+          <canvas ref={setAxis} className="axis" style={{ width: widthPx, height: AXIS_PX }} {...onAxis} />
+        </div>
+        <div
+          ref={setScroller}
+          className="tracks"
+          onScroll={({ currentTarget }) => setScrollPx(currentTarget.scrollTop)}
+        >
+          <TrackLabels lanes={lanes} view={view} change={change} />
+          <canvas
+            ref={setCanvas}
+            style={{ width: widthPx, height: heightPx }}
+            tabIndex={0}
+            role="img"
+            aria-label="Timeline"
+            aria-description="The arrow keys select spans. Press ? for all keys."
+            aria-busy={!widthPx || !tiles.isComplete(feeds, scene)}
+            {...onTracks}
+            onKeyDown={onKeyDown}
+            onDoubleClick={({ nativeEvent }) => {
+              const hit = hitTest(scene, nativeEvent.offsetX, nativeEvent.offsetY);
+              if (hit) moveUnhovered(() => around(stretchOf(hit.section, hit.span)));
+            }}
+          />
+        </div>
+      </div>
+      {hover && <Tooltip {...hover} />}
+    </>
+  );
+}

@@ -1,0 +1,65 @@
+// What a span's colour says.
+import { PHASES } from "../ui/phases";
+import { themeValue } from "../ui/theme";
+import type { Tile } from "./tiles";
+
+export const COLOURINGS = ["phase", "module", "op kind"] as const;
+export type Colouring = (typeof COLOURINGS)[number];
+
+/** The first that fits the span's own name counts, or else the first that fits its forward op's. */
+const KINDS: [name: string, pattern: RegExp][] = [
+  ["communication", /[nr]ccl|gloo|c10d|all_?(reduce|gather|to_?all)|reduce_?scatter|param_comms/i],
+  ["attention", /attention|flash|fmha|sdpa/i],
+  ["convolution", /conv(?!ert)|[dw]grad|fprop|winograd/i],
+  ["matrix product", /gem[mv]|matmul|linear|einsum|Cijk_|(^|::|add|b)mm(_|$|Backward)/i],
+  ["norm or reduction", /norm(?!al)|softmax|sum|mean|reduce|pool|loss|::(var|std|a?max|a?min)\b/i],
+  [
+    "copy or view",
+    /copy|memcpy|memset|clone|::(to|t|cat)$|view|shape|transpose|permute|slice|select|index|stride|expand|empty|fill|zero|embedding|gather|scatter|squeeze|detach|contiguous|split/i,
+  ],
+];
+export const KIND_NAMES = [...KINDS.map(([name]) => name), "other op"];
+const SERIES = KIND_NAMES.length;
+
+const kindOf = (name: string) => KINDS.findIndex(([, pattern]) => pattern.test(name));
+
+function hash(text: string): number {
+  let sum = 0;
+  for (let at = 0; at < text.length; at++) sum = (sum * 31 + text.charCodeAt(at)) % 1_000_003;
+  return sum;
+}
+
+/** Worked out once for each of a tile's texts. */
+const known = new WeakMap<Tile, Partial<Record<Colouring, number[]>>>();
+
+function byText(tile: Tile, colouring: Colouring, of: (text: string) => number): number[] {
+  if (!known.has(tile)) known.set(tile, {});
+  return (known.get(tile)![colouring] ??= tile.texts.map(of));
+}
+
+/** The series' colours are light in both themes. */
+export function inkFor(): (colour: string) => string {
+  const [light, text] = [new Set(seriesColours()), themeValue("text")];
+  return (colour) => (light.has(colour) ? "#111" : text);
+}
+
+const seriesColours = () => Array.from({ length: SERIES }, (_, index) => themeValue(`series-${index}`));
+
+/** Gives, for a tile, the colour of each entry. `isWork` is for tracks of ops and kernels. */
+export function painterFor(colouring: Colouring): (tile: Tile, isWork: boolean) => (entry: number) => string {
+  const phases = PHASES.map((phase) => themeValue(`${phase}-span`));
+  const series = seriesColours();
+  const plain = themeValue("plain-span");
+  return (tile, isWork) => {
+    if (colouring === "phase") return (entry) => phases[tile.phase[entry]!] ?? plain;
+    if (colouring === "module") {
+      const place = byText(tile, colouring, (text) => hash(text) % (SERIES - 1));
+      return (entry) => series[place[tile.module[entry]!] ?? -1] ?? plain;
+    }
+    const kinds = byText(tile, colouring, kindOf);
+    return (entry) => {
+      const own = kinds[tile.name[entry]!]!;
+      return isWork ? series.at(own >= 0 ? own : (kinds[tile.op[entry]!] ?? -1))! : plain;
+    };
+  };
+}

@@ -1,0 +1,110 @@
+// The timelines that are stacked: the run's ranks, and another run. Each has its own clock.
+import { keepPreviousData, queryOptions, useQueries, useQuery } from "@tanstack/react-query";
+import { api, dataOf, type Schemas } from "../api/client";
+import { runQuery } from "../api/queries";
+import { shifted, type TimeWindow } from "./window";
+
+export type Layout = Schemas["Layout"];
+export type Span = Schemas["Span"];
+
+export interface Source {
+  runId: string;
+  rank?: number;
+  traced: boolean;
+  /** Changes when a further rank joins the run. */
+  edition: number;
+}
+
+export interface Section {
+  /** Its name in the URL. */
+  key: string;
+  title: string;
+  source: Source;
+  isOpen: boolean;
+  error: Error | null;
+  /** Unset while it is closed or loading. */
+  layout?: Layout;
+  /** Its own time, less that of the axis. */
+  offsetNs: number;
+}
+
+export type Shown = Section & { layout: Layout };
+export const MAIN = "main";
+export const OTHER = "other";
+
+export const isShown = (section: Section): section is Shown => section.isOpen && section.layout !== undefined;
+
+export const paramsOf = <Path, Query>({ runId, rank, traced }: Source, path?: Path, query?: Query) => ({
+  params: { path: { run_id: runId, ...(path as Path) }, query: { rank, traced, ...(query as Query) } },
+});
+
+export const layoutQuery = (source: Source) =>
+  queryOptions({
+    queryKey: ["timeline", source],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/timeline", paramsOf(source))),
+    staleTime: Infinity,
+  });
+
+export const spanQuery = (source: Source, span_id: number) =>
+  queryOptions({
+    queryKey: ["timeline", source, "span", span_id],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/timeline/spans/{span_id}", paramsOf(source, { span_id }))),
+    staleTime: Infinity,
+    gcTime: 10_000,
+  });
+
+export const summaryQuery = (source: Source, { fromNs, toNs }: TimeWindow) =>
+  queryOptions({
+    queryKey: ["timeline", source, "summary", fromNs, toNs],
+    queryFn: () =>
+      dataOf(api.GET("/api/v1/runs/{run_id}/timeline/summary", paramsOf(source, {}, { from_ns: fromNs, to_ns: toNs }))),
+    placeholderData: keepPreviousData,
+    staleTime: Infinity,
+    gcTime: 10_000,
+  });
+
+/** On the axis. */
+export const stretchOf = ({ offsetNs }: Section, span: Pick<Span, "start_ns" | "end_ns">) =>
+  shifted({ fromNs: span.start_ns, toNs: span.end_ns }, -offsetNs);
+
+export function wholeOf(sections: Shown[]): TimeWindow {
+  return {
+    fromNs: Math.min(...sections.map(({ offsetNs }) => -offsetNs)),
+    toNs: Math.max(...sections.map(({ layout, offsetNs }) => Math.max(layout.duration_ns, 1) - offsetNs)),
+  };
+}
+
+interface Choices {
+  /** The keys of the sections that are open though closed by default, or the reverse. */
+  flipped: string[];
+  otherRun?: string;
+  /** The step, from 0, at whose start all sections are aligned. */
+  step: number;
+}
+
+export function useSections(run: Schemas["Run"], main: Source, layout: Layout, choices: Choices): Section[] {
+  const other = useQuery({ ...runQuery(choices.otherRun ?? ""), enabled: Boolean(choices.otherRun) }).data;
+  const ranks = layout.ranks ?? [];
+  const ownRank = main.rank ?? ranks[0];
+  const rankTitle = ranks.length > 1 ? `Rank ${ownRank}` : "";
+  const planned = [
+    { key: MAIN, title: choices.otherRun ? `${run.name} ${rankTitle}` : rankTitle, source: main, isOpen: true },
+    ...[choices.otherRun ?? []].flat().map((runId) => ({
+      key: OTHER,
+      title: other?.name ?? "Other run",
+      source: { runId, traced: main.traced, edition: 0 },
+      isOpen: true,
+    })),
+    ...ranks
+      .filter((rank) => rank !== ownRank)
+      .map((rank) => ({ key: `rank${rank}`, title: `Rank ${rank}`, source: { ...main, rank }, isOpen: false })),
+  ].map((one) => ({ ...one, isOpen: one.isOpen !== choices.flipped.includes(one.key) }));
+  const loaded = useQueries({
+    queries: planned.map(({ source, isOpen }) => ({ ...layoutQuery(source), enabled: isOpen })),
+  });
+  const startNs = ({ step_start_ns }: Layout) => step_start_ns[Math.min(choices.step, step_start_ns.length - 1)] ?? 0;
+  return planned.map((one, index) => {
+    const { data, error } = loaded[index]!;
+    return { ...one, layout: data, error, offsetNs: data ? startNs(data) - startNs(layout) : 0 };
+  });
+}

@@ -1,0 +1,102 @@
+// The timeline's state. It lives here, where a change is instant, and the URL follows a moment later.
+import { getRouteApi } from "@tanstack/react-router";
+import { useCallback, useEffect, useRef, useState } from "react";
+import { type Colouring, COLOURINGS } from "./colours";
+import type { TimeWindow } from "./window";
+
+const route = getRouteApi("/runs/$runId/timeline");
+const URL_DELAY_MS = 200;
+
+export interface View {
+  /** Unset until the user moves: the first step is shown. */
+  window?: TimeWindow;
+  span?: { section: string; id: number };
+  /** On the axis. */
+  range?: TimeWindow & { section: string };
+  q?: string;
+  colouring: Colouring;
+  flipped: string[];
+  pinned: string[];
+  otherRun?: string;
+  /** From 0. */
+  step: number;
+  traced: boolean;
+}
+
+export type Change = (changes: Partial<View> | ((view: View) => Partial<View>)) => void;
+
+type Search = Partial<
+  Record<"q" | "span" | "range" | "colour" | "fold" | "pin" | "with" | "steps", string> &
+    Record<"from" | "to" | "align", number>
+>;
+
+function stretchOf(from?: string | number, to?: string | number): TimeWindow | undefined {
+  const [fromNs, toNs] = [Number(from), Number(to)];
+  return Number.isSafeInteger(fromNs) && Number.isSafeInteger(toNs) && fromNs <= toNs ? { fromNs, toNs } : undefined;
+}
+
+function viewOf(search: Search): View {
+  const [spanSection, id] = search.span?.split(".") ?? [];
+  const [rangeSection = "", from, to] = search.range?.split(".") ?? [];
+  const range = stretchOf(from, to);
+  return {
+    window: stretchOf(search.from, search.to),
+    span: spanSection && /^\d{1,10}$/.test(id ?? "") ? { section: spanSection, id: Number(id) } : undefined,
+    range: range && { ...range, section: rangeSection },
+    q: search.q,
+    colouring: COLOURINGS.find((one) => one === search.colour) ?? "phase",
+    flipped: search.fold?.split("_") ?? [],
+    pinned: search.pin?.split("_") ?? [],
+    otherRun: search.with?.replace(/^run-/, ""),
+    step: Math.max((search.align ?? 1) - 1, 0),
+    traced: search.steps === "traced",
+  };
+}
+
+function searchOf(view: View): Search {
+  const { window, span, range } = view;
+  return {
+    from: window && Math.round(window.fromNs),
+    to: window && Math.round(window.toNs),
+    span: span && `${span.section}.${span.id}`,
+    range: range && `${range.section}.${range.fromNs}.${range.toNs}`,
+    q: view.q,
+    colour: view.colouring === "phase" ? undefined : view.colouring,
+    fold: view.flipped.join("_") || undefined,
+    pin: view.pinned.join("_") || undefined,
+    // An id alone could be read as a number.
+    with: view.otherRun && `run-${view.otherRun}`,
+    align: view.step ? view.step + 1 : undefined,
+    steps: view.traced ? "traced" : undefined,
+  };
+}
+
+const textOf = (view: View) => JSON.stringify(searchOf(view));
+
+export function useView(): [View, Change] {
+  const navigate = route.useNavigate();
+  const linked = textOf(viewOf(route.useSearch()));
+  const [view, setView] = useState(() => viewOf(JSON.parse(linked) as Search));
+  const written = useRef(linked);
+  // The back button, or a link, has changed the URL.
+  useEffect(() => {
+    if (linked !== written.current) setView(viewOf(JSON.parse((written.current = linked)) as Search));
+  }, [linked]);
+  useEffect(() => {
+    if (textOf(view) === written.current) return;
+    const timer = setTimeout(() => {
+      if (!location.pathname.endsWith("/timeline")) return;
+      written.current = textOf(view);
+      void navigate({ search: searchOf(view), replace: true, resetScroll: false });
+    }, URL_DELAY_MS);
+    return () => clearTimeout(timer);
+  }, [view, navigate]);
+  const change: Change = useCallback(
+    (changes) => setView((before) => ({ ...before, ...(typeof changes === "function" ? changes(before) : changes) })),
+    [],
+  );
+  return [view, change];
+}
+
+export const toggled = (keys: string[], key: string) =>
+  keys.includes(key) ? keys.filter((one) => one !== key) : [...keys, key];

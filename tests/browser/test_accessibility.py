@@ -1,0 +1,71 @@
+"""axe on every page, with real data, in both themes."""
+
+import pytest
+
+from support.archives import tar_of
+from support.jobs import TRAINING
+from support.ranks import JOB
+from support.servers import ROOT, missing
+from support.service import PASSWORD, Service
+
+AXE = ROOT / "frontend/node_modules/axe-core/axe.min.js"
+SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
+  .filter(({ impact }) => impact === "serious" || impact === "critical")
+  .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 120)} ${nodes[0].any[0]?.message ?? ""}`)"""
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory, run_file):
+    """The service's address, and each page's path, some with a button that opens a dialog."""
+    if not AXE.exists():
+        missing("axe-core is not installed: `make lint` installs it")
+    with Service(tmp_path_factory.mktemp("axe"), "--require-login") as service:
+        job = service.submit(script=TRAINING, name="job")
+        service.new_token("read", by=service.new_user("root", is_admin=True, default="manager"))
+        own, again = (service.upload(run_file.read_bytes())["id"] for _ in range(2))
+        ranks = service.upload(tar_of(JOB))["id"]
+        series = service.add_runs("default", [100, 101, 99, 100, 102, 150, 151, 149], name="train", hardware="rig")
+        service.ended_job(job)
+        tabs = "source lines functions ops modules ranges self-times memory flops flame timeline?q=op:aten::addmm"
+        paths = ["", "?q=nothing", "jobs", "jobs/new", f"jobs/{job}", "workers", "nowhere", "project?name=default"]
+        paths += [f"runs/{own}#Edit", *(f"runs/{own}/{tab}" for tab in tabs.split())]
+        paths += [
+            f"runs/{ranks}/{tab}" for tab in ("", "kernels", "device", "ranks", "timeline?range=main.0.30000#Keys")
+        ]
+        paths += [
+            f"compare?runs={runs}"
+            for runs in (own, f"{own},{again}", f"{own},{again}&view=source", ",".join(series[3:6]))
+        ]
+        paths += ["series?project=default&name=train&hardware=rig"]
+        paths += ["settings#New token", *(f"settings?view={view}" for view in ("projects", "users", "password"))]
+        yield service.url, paths
+
+
+def test_no_page_has_a_serious_violation(page, pages):
+    url, paths = pages
+    found = {}
+
+    def check(name):
+        page.wait_for_function(
+            "() => !document.querySelector('.waiting, [aria-busy=true]') && document.querySelector('main > *')"
+        )
+        for theme in ("light", "dark"):
+            page.emulate_media(color_scheme=theme)
+            page.wait_for_selector(f"html[data-theme={theme}]")
+            if violations := page.evaluate(SERIOUS):
+                found[name, theme] = violations
+
+    page.add_init_script(path=AXE)
+    page.goto(url)
+    check("sign in")
+    page.get_by_label("Name").fill("root")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_label("Password").press("Enter")
+    page.get_by_role("button", name="Sign out").wait_for()
+    for path, _, button in (one.partition("#") for one in paths):
+        page.goto(f"{url}/{path}")
+        check(path)
+        if button:
+            page.get_by_role("button", name=button).click()
+            check(button)
+    assert found == {}
