@@ -40,6 +40,11 @@ def test_a_failing_script_shows_its_own_traceback_is_not_retried_and_leaves_no_p
     assert service.owner.post(f"/jobs/{job['id']}/cancel").status_code == 409
 
 
+def test_an_error_that_is_not_utf8_ends_the_job_once(service):
+    job = service.ended_job(service.submit(script="import os\nraise ValueError(os.fsdecode(b'caf\\xe9'))"))
+    assert (job["error"], job["attempts"]) == ("The script raised ValueError: caf\\udce9", 1)
+
+
 def test_the_values_of_variables_reach_the_script_but_no_reader(service):
     job_id = service.submit(script="import os; print(len(os.environ['KEY']))", env={"KEY": "hunter2"})
     job = service.ended_job(job_id)

@@ -54,6 +54,9 @@ def run_job(client: Client, job_id: str, stop: threading.Event, station: Station
             result = {"status": "failed", "error": f"The worker could not run the job: {error}"}
     _log.info("Job %s: %s", job_id, result["status"], extra={"job_id": job_id})
     if not lease.lost:
+        # An exception's text may hold a file name that is not UTF-8, which JSON cannot carry.
+        for key in ("error", "traceback"):
+            result[key] = result.get(key) and result[key].encode(errors="backslashreplace").decode()
         finish = partial(client.request, "POST", f"/attempts/{claim['attempt']}/finish", json=result)
         _patiently(finish, time.sleep, claim["lease_s"])
 
