@@ -18,7 +18,8 @@ def capture_command(request: Request, folder: Path, python: str | None = None) -
     if interpreter is None:
         raise InputError(f"The interpreter {python!r} does not exist or is not executable.")
     request.write(folder)
-    return [interpreter, str(_BOOT), str(folder)]
+    # A job starts in its own folder. Resolving links would leave a virtual environment.
+    return [str(Path(interpreter).absolute()), str(_BOOT), str(folder)]
 
 
 def capture_environment() -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Jobs on the real local worker."""
 
 import base64
+import os
 import re
 import subprocess
 import sys
@@ -132,7 +133,7 @@ def test_a_job_comes_from_a_repositorys_revision_and_runs_in_the_interpreter_tha
     run = service.settled_run(ended(git_revision="trunk")["run_id"])
     assert (run["git_commit"], run["git_branch"]) == (git("rev-parse", "HEAD"), "trunk")
     assert "first yes" in service.job_log(
-        ended(git_revision=git("rev-parse", "--short", "HEAD~"), python=str(python))["id"]
+        ended(git_revision=git("rev-parse", "--short", "HEAD~"), python=os.path.relpath(python))["id"]
     )
     assert "has no branch, tag or commit 'gone'" in service.job_log(ended(git_revision="gone")["id"])
     assert "has no file 'other.py'" in ended(target="other.py")["error"]
