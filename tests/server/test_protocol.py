@@ -1,5 +1,6 @@
 """The worker protocol, with the test as the worker, and the migrations."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -9,6 +10,7 @@ from alembic.migration import MigrationContext
 from fastapi.testclient import TestClient
 from sqlalchemy import text, update
 
+from backspan.client import Client
 from backspan.errors import InputError
 from backspan.server.app import create_app
 from backspan.server.database import Base, now
@@ -16,7 +18,12 @@ from backspan.server.jobs.attempts import expire_leases
 from backspan.server.jobs.tables import Attempt
 from backspan.server.services import Services, Tokens
 from backspan.server.settings import Settings
+from backspan_worker.supervisor import run_job
+from support import jobs
+from support.commands import until
 from support.pictures import TRAINING, trace_of
+
+OWNER = {"Authorization": "Bearer owner"}
 
 
 @pytest.fixture
@@ -32,7 +39,7 @@ def worker(services):
 
 @pytest.fixture
 def job(worker):
-    reply = worker.post("/jobs", json={"script": "pass"}, headers={"Authorization": "Bearer owner"})
+    reply = worker.post("/jobs", json={"script": "pass"}, headers=OWNER)
     return f"/jobs/{reply.json()['id']}"
 
 
@@ -69,6 +76,22 @@ def test_a_stale_attempt_is_refused_and_the_job_has_one_run(services, worker, jo
     assert (ended["status"], ended["attempts"], ended["run_id"]) == ("succeeded", 2, run_id)
     worker.delete(f"/runs/{run_id}")
     assert worker.get(job).json()["run_id"] is None
+
+
+def test_a_job_whose_run_is_never_read_can_be_cancelled(worker):
+    """Nothing reads uploads here."""
+    client, stop = Client("localhost"), threading.Event()
+    client._http = worker
+    job_id = worker.post("/jobs", json={"script": jobs.TRAINING}, headers=OWNER).json()["id"]
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run_job, client, job_id, stop)
+        try:
+            until(lambda: worker.get(f"/jobs/{job_id}").json()["run_id"], "the job's run")
+            worker.post(f"/jobs/{job_id}/cancel", headers=OWNER)
+            running.result(10)
+        finally:
+            stop.set()
+    assert worker.get(f"/jobs/{job_id}").json()["status"] == "cancelled"
 
 
 def test_sending_a_failed_upload_again_reads_it_again(services, worker):

@@ -153,6 +153,8 @@ class _Attempt:
         run_id, sent = _patiently(upload, self._pause), time.monotonic()
 
         def give_up() -> bool:
+            if self._execution.lease.cancelled:
+                raise AttemptOver("cancelled")
             # On the server's own machine, its work on this run would disturb the next job's timings.
             is_late = not self._station.is_local and time.monotonic() - sent > _PATIENCE_S
             return is_late or self._execution.stop.is_set() or self._execution.lease.lost
