@@ -78,6 +78,16 @@ def test_a_stale_attempt_is_refused_and_the_job_has_one_run(services, worker, jo
     assert worker.get(job).json()["run_id"] is None
 
 
+def test_a_restarted_worker_replaces_the_killed_one_and_says_if_no_job_can_reach_it(worker, job):
+    killed, restarted, facts = "a" * 12, "b" * 12, {"name": "gpu", "host": "gpu"}
+    for worker_id in (killed, restarted):
+        worker.put(f"/workers/{worker_id}", json=facts)
+    worker.delete(f"/workers/{killed}")
+    worker.put(f"/workers/{restarted}", json=facts)
+    assert [one["id"] for one in worker.get("/workers").json()] == [restarted]
+    assert "The server has no BACKSPAN_BROKER_URL" in worker.get(job).json()["waiting"]
+
+
 def test_a_job_whose_run_is_never_read_can_be_cancelled(worker):
     """Nothing reads uploads here."""
     client, stop = Client("localhost"), threading.Event()

@@ -37,6 +37,9 @@ def run_worker(client: Client, broker: Broker, station: Station) -> None:
 
     def start(job_id: str) -> None:
         """The claim gives the job its GPUs, or refuses it, so there is no limit to keep here."""
+        # A job that was just handed back may be offered again, and claiming it would use up an attempt.
+        if stop.is_set():
+            return
         running[:] = [thread for thread in running if thread.is_alive()]
         running.append(threading.Thread(target=run, args=[job_id], daemon=True))
         running[-1].start()

@@ -29,10 +29,14 @@ def list_workers(services: Shared, caller: Calling) -> list[schemas.Worker]:
 def put_worker(services: Shared, worker_id: WorkerId, facts: schemas.WorkerFacts) -> schemas.Registration:
     """A worker repeats this for as long as it runs. It takes the place of an offline one with its name."""
     lease_s = services.settings.lease_s
+    if not (facts.is_local or services.settings.broker_url):
+        facts.problem = "The server has no BACKSPAN_BROKER_URL, so it cannot send any."
     with services.database.write() as session:
-        if is_new := session.get(Worker, worker_id) is None:
-            is_namesake = (Worker.name == facts.name) & (Worker.pool == facts.pool) & (Worker.online_until < now())
-            session.execute(delete(Worker).where(is_namesake | (Worker.seen_at < now() - _FORGOTTEN_AFTER)))
+        is_new = session.get(Worker, worker_id) is None
+        # Each time, since one that was killed still counts as online when its successor starts.
+        is_namesake = (Worker.name == facts.name) & (Worker.pool == facts.pool) & (Worker.online_until < now())
+        is_gone = is_namesake | (Worker.seen_at < now() - _FORGOTTEN_AFTER)
+        session.execute(delete(Worker).where(is_gone, Worker.id != worker_id))
         until = now() + timedelta(seconds=lease_s)
         session.merge(Worker(id=worker_id, seen_at=now(), online_until=until, **facts.model_dump()))
     if is_new:
