@@ -85,6 +85,17 @@ def test_a_corrected_file_under_the_same_key_replaces_one_that_failed(service):
     assert (failed["status"], mended["status"], mended["id"]) == ("failed", "ready", failed["id"])
 
 
+def test_an_upload_to_one_project_cannot_change_a_run_that_was_moved_to_another(service):
+    key = {"Idempotency-Key": "moved"}
+    whole = service.anyone.post("/runs", content=b"oops", headers=key).json()["id"]
+    for run_id in (whole, send(service, "moved", 0).json()["id"]):
+        service.settled_run(run_id)
+        service.anyone.patch(f"/runs/{run_id}", json={"project": "private"})
+    assert "moved to another project" in send(service, "moved", 1).json()["detail"]
+    assert service.anyone.post("/runs", content=trace_of(TRAINING), headers=key).status_code == 409
+    assert service.anyone.get(f"/runs/{whole}/file").content == b"oops"
+
+
 def test_text_that_postgresql_cannot_hold_does_not_fail_a_run_or_a_search(service):
     run = service.upload(
         trace_of(TRAINING).replace(b"aten::mul", b"aten::\\u0000mul\\\\u0000"), filename="\0" + "é" * 999

@@ -92,6 +92,10 @@ def _store_whole(services: Services, file: _Received, new: NewRun, key: str | No
     run_id = earlier.id if earlier else new_id()
     # The file may have been corrected, or the cause may have passed, as a lack of memory does.
     is_wanted = earlier is None or earlier.status == "failed"
+    if earlier and is_wanted and _has_moved(earlier, new):
+        raise HTTPException(
+            409, "This upload's failed run has been moved to another project. Send it with another key."
+        )
 
     def discard() -> None:
         if earlier is None:
@@ -140,7 +144,9 @@ def _has_part(session: Session, run: Run, new: NewRun, file: _Received) -> bool:
     part = session.get(Part, (run.id, new.rank))
     if part and part.sha256 == file.sha256 and run.status != "failed":
         return True
-    if run.is_pruned:
+    if _has_moved(run, new):
+        cause = "it has been moved to another project"
+    elif run.is_pruned:
         cause = "retention has dropped its files"
     elif part and run.status != "failed":
         cause = f"it has another file for rank {new.rank}"
@@ -149,6 +155,11 @@ def _has_part(session: Session, run: Run, new: NewRun, file: _Received) -> bool:
     else:
         return False
     raise HTTPException(409, f"The file cannot join the run of this group: {cause}. Send it with another group.")
+
+
+def _has_moved(run: Run, new: NewRun) -> bool:
+    """A run keeps its key in another project, where the sender may have no rights."""
+    return run.project.name != new.project
 
 
 def _add_part(session: Session, run: Run, new: NewRun, file: _Received, blob_id: str) -> str | None:
