@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 import prometheus_client as prometheus
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from prometheus_client.core import GaugeMetricFamily
 from sqlalchemy import func, select
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -36,7 +36,8 @@ def health(services: Shared) -> dict[str, str]:
 @metrics_router.get("/metrics", response_class=Response, openapi_extra=needs("read"))
 def get_metrics(request: Request, caller: Calling) -> Response:
     """In Prometheus' format. The figures cover all projects, so the caller must be able to read them all."""
-    caller.require("read")
+    if not caller.may("read"):
+        raise HTTPException(403, "This needs a token that reads all projects. `backspan admin create-token` makes one.")
     return Response(prometheus.generate_latest(request.app.state.metrics), media_type=prometheus.CONTENT_TYPE_LATEST)
 
 
