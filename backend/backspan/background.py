@@ -50,7 +50,7 @@ def repeating(
 
 
 def first_line(error: BaseException) -> str:
-    """The rest of a database's error quotes the statement's values."""
+    """The rest of a database's error quotes the statement."""
     return str(error).partition("\n")[0]
 
 

@@ -9,6 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from fastapi.testclient import TestClient
 from sqlalchemy import text, update
+from sqlalchemy.exc import DatabaseError
 
 from backspan.client import Client
 from backspan.errors import InputError
@@ -113,6 +114,12 @@ def test_sending_a_failed_upload_again_reads_it_again(services, worker):
         session.execute(text("update runs set status = 'failed', error = 'out of memory'"))
     assert send() == run_id
     assert worker.get(f"/runs/{run_id}").json()["status"] == "processing"
+
+
+def test_a_database_error_does_not_quote_values(services):
+    with pytest.raises(DatabaseError) as caught, services.database.write() as session:
+        session.execute(text("update jobs set missing = :value"), {"value": "hunter2"})
+    assert "hunter2" not in str(caught.value)
 
 
 def test_the_migrations_give_the_tables_that_the_code_declares(services):

@@ -87,6 +87,8 @@ class Database:
         """`path` is SQLite's file, or a postgresql:// URL."""
         self.is_sqlite = isinstance(path, Path)
         self.engine = _sqlite(path) if isinstance(path, Path) else _postgresql(path)
+        # An error would quote them into the log, a job's variables among them.
+        self.engine.hide_parameters = True
         self.name = str(path) if self.is_sqlite else self.engine.url.set("postgresql", query={}).render_as_string()
         self._writer = self.engine.execution_options(writes=True)
         # As on SQLite, a reader sees one moment, or a report could mix the rows of two analyses.
