@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -30,16 +31,18 @@ class ServerError(InputError):
 class Client:
     def __init__(self, url: str, token: str | None = None) -> None:
         """With no token, the owner's is used, but it is never sent to another machine."""
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        url = (url if "://" in url else f"http://{url}").rstrip("/")
+        # This one is shown, so it holds no password.
+        self.url = re.sub(r"://[^/]*@", "://", url)
         try:
-            local = is_loopback(httpx.URL(self.url).host)
+            local = is_loopback(httpx.URL(url).host)
         except httpx.InvalidURL as error:
-            raise InputError(f"{url!r} is not a server's address: {error}.") from error
+            raise InputError(f"{self.url!r} is not a server's address: {error}.") from error
         token = token or (read_owner_token() if local else None)
         if token and not (token.isascii() and token.isprintable()):
             raise InputError("The token holds characters that no token has.")
         self._http = httpx.Client(
-            base_url=f"{self.url}/api/v1",
+            base_url=f"{url}/api/v1",
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=httpx.Timeout(60, connect=10),
             trust_env=not local,
