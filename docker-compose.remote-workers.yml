@@ -1,5 +1,5 @@
 # Publishes Redis over TLS, for workers on other hosts. docs/workers.md says how to add one.
-#   docker compose -f docker-compose.yml -f docker-compose.remote-workers.yml up --detach
+#   echo COMPOSE_FILE=docker-compose.yml:docker-compose.remote-workers.yml >> .env && docker compose up --detach
 services:
   redis:
     command: >-
