@@ -43,6 +43,8 @@ class Broker:
             address = urlsplit("")
         if address.scheme not in ("redis", "rediss"):
             raise InputError("The broker's URL must look like redis://:PASSWORD@HOST:6379, or rediss:// for TLS.")
+        if {"ssl_cert_reqs", "ssl_check_hostname"} & parse_qs(address.query).keys():
+            raise InputError("Redis' certificate is always checked. Name its issuer in the URL with ssl_ca_certs=FILE.")
         self.name = address.netloc.rpartition("@")[2]
         self._app = Celery("backspan", broker=address._replace(query="").geturl(), set_as_current=False)
         self._app.conf.update(

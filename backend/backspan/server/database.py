@@ -41,6 +41,12 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _ESCAPED_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
+def is_outage(error: Exception) -> bool:
+    """A value that is past one of PostgreSQL's limits raises the same class, and would again."""
+    state = getattr(getattr(error, "orig", None), "sqlstate", None) or ""
+    return isinstance(error, UNAVAILABLE) and not state.startswith("54")
+
+
 def now() -> datetime:
     return datetime.now(timezone.utc)
 

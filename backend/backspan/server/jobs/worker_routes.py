@@ -77,7 +77,9 @@ async def upload_result(services: Shared, request: Request, token: str, base: bo
         git_commit=job.git_commit,
         git_branch=job.git_branch,
     )
-    return Created(id=await receive_run(services, request, new, f"job:{job.id}{':base' * base}", attach))
+    # Two variants can be compared only if one attempt ran them in turns.
+    attempt = f":{job.attempts}" if job.capture.get("against") and job.attempts > 1 else ""
+    return Created(id=await receive_run(services, request, new, f"job:{job.id}{':base' * base}{attempt}", attach))
 
 
 @router.post("/attempts/{token}/finish", status_code=204, openapi_extra=needs("work"))

@@ -7,13 +7,12 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import msgspec
 
 from backspan.background import first_line, repeating
-from backspan.server.database import UNAVAILABLE
+from backspan.server.database import UNAVAILABLE, is_outage
 from backspan.server.runs import parse
 from backspan.server.runs.files import fetch_upload, parts_of
 from backspan.server.runs.ingest_lease import IngestLease, due_runs
@@ -36,16 +35,17 @@ def ingest_run(services: Services, run_id: str, stop: threading.Event) -> None:
     lease = IngestLease.take(services, run_id)
     if lease is None:
         return
-    started = time.monotonic()
     try:
         with services.blobs.scratch() as folder:
             _ingest(lease, folder, stop)
-        _log.info("Read run %s", run_id, extra={"run_id": run_id, "seconds": round(time.monotonic() - started, 2)})
-    except (OSError, *UNAVAILABLE) as error:
-        cause = error.strerror if isinstance(error, OSError) else "the database is not available"
-        _log.warning("Run %s will be read again: %s", run_id, first_line(error), extra={"run_id": run_id})
-        lease.give_up(services.settings.lease_s, f"The server could not store the run, and will try again: {cause}.")
     except Exception as error:
+        if isinstance(error, OSError) or is_outage(error):
+            cause = error.strerror if isinstance(error, OSError) else "the database is not available"
+            _log.warning("Run %s will be read again: %s", run_id, first_line(error), extra={"run_id": run_id})
+            lease.give_up(
+                services.settings.lease_s, f"The server could not store the run, and will try again: {cause}."
+            )
+            return
         _log.exception("Run %s could not be stored", run_id, extra={"run_id": run_id})
         _fail(lease, f"The server could not store the run ({type(error).__name__}). See its log.")
 
@@ -112,6 +112,7 @@ def _commit(lease: IngestLease, folder: Path) -> None:
         run.git_branch = run.git_branch or found.git_branch
         run.hardware = run.hardware or (found.hardware and found.hardware[:_LONGEST_NAME])
         run.status = "ready"
+    _log.info("Read run %s", run_id, extra={"run_id": run_id})
 
 
 def _fail(lease: IngestLease, error: str) -> None:
@@ -119,5 +120,8 @@ def _fail(lease: IngestLease, error: str) -> None:
         if run and run.status == "ready":
             _log.warning("Run %s keeps its earlier analysis. %s", run.id, error)
             run.analysis_version = ANALYSIS_VERSION
+        elif run and run.step_us is not None:
+            run.status, run.error = "ready", f"The latest ranks are missing from this report. {error}"
         elif run:
+            _log.info("Run %s could not be read. %s", run.id, error, extra={"run_id": run.id})
             run.status, run.error = "failed", error
