@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.flames import assert_flame_agrees
+
 
 def assert_adds_up(report):
     def both(rows):
@@ -33,6 +35,7 @@ def assert_adds_up(report):
     for pool in report.memory:
         for held in filter(None, vars(pool.at_peak).values() if pool.at_peak else ()):
             assert sum(one.bytes for one in held) == pool.peak_bytes
+    assert_flame_agrees(report)
 
 
 def row(rows, **fields):

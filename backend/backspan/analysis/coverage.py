@@ -57,6 +57,15 @@ def lacks_its_device(attribution: Attribution) -> bool:
     )
 
 
+def lacks_its_backward(attribution: Attribution) -> bool:
+    """Whether an optimizer ran, and yet hardly any of the nodes that the ops made."""
+    recording, links = attribution.structure.recording, attribution.structure.links
+    made, ran = np.count_nonzero(links.is_maker), np.count_nonzero(links.is_node)
+    if made < 20 or ran > made / 20:
+        return False
+    return any(name.startswith(OPTIMIZER_STEP_PREFIX) for name in recording.names)
+
+
 def find_gaps(attribution: Attribution) -> list[str]:
     return [
         *_missing_levels(attribution),
@@ -96,11 +105,10 @@ def _missing_forward(attribution: Attribution) -> list[str]:
 
 
 def _missing_backward(attribution: Attribution) -> list[str]:
-    recording, links = attribution.structure.recording, attribution.structure.links
-    trains = recording.names_that(lambda name: name.startswith(OPTIMIZER_STEP_PREFIX)).any()
-    made, ran = np.count_nonzero(links.is_maker), np.count_nonzero(links.is_node)
-    if not trains or made < 20 or ran > made / 20:
+    if not lacks_its_backward(attribution):
         return []
+    links = attribution.structure.links
+    made, ran = np.count_nonzero(links.is_maker), np.count_nonzero(links.is_node)
     return [
         f"The ops made {made:,} backward nodes, and only {ran:,} are in the trace. The autograd engine's thread "
         "seems to be missing, so backward times and FLOPs are unknown, though they show as zero."

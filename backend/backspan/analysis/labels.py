@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
+from backspan.analysis.callers import Callers
 from backspan.analysis.stacks import read_stacks
 from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Ints, ModuleName, Site, all_unknown, pick
@@ -27,6 +28,8 @@ class Labels:
     shapes: list[str] = field(default_factory=list)
     # Otherwise a site is a whole function, at the line of its `def`.
     sites_are_lines: bool = True
+    # Only a stock trace has whole stacks.
+    callers: Callers | None = None
 
     @property
     def line(self) -> Ints:
@@ -58,7 +61,7 @@ def _stack_labels(structure: Structure) -> Labels:
     stacks = read_stacks(structure)
     if stacks is None:
         return Labels(nothing, nothing, recording.events.shape, shapes=recording.shapes)
-    _inherit(structure, stacks.site, stacks.module)
+    _inherit(structure, stacks.site, stacks.module, stacks.callers.call)
     return _spread(structure, Labels(shape=recording.events.shape, shapes=recording.shapes, **vars(stacks)))
 
 
@@ -149,4 +152,6 @@ def _spread(structure: Structure, labels: Labels) -> Labels:
     """Give what runs inside an op the op's line and module."""
     unit = structure.links.ops.nearest(structure.is_unit | structure.links.is_node)
     labels.site, labels.module = pick(labels.site, unit), pick(labels.module, unit)
+    if labels.callers:
+        labels.callers.call = pick(labels.callers.call, unit)
     return labels

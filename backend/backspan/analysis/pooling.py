@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from backspan.analysis.comparison.gradients import compare_gradients
+from backspan.analysis.flame_tree import pool_flames
 from backspan.analysis.schema import Report
 from backspan.analysis.totals import add_totals
 
@@ -65,6 +66,7 @@ def pool(reports: list[Report], numbered_backward_us: list[float]) -> Report:
     fingerprint = first.fingerprint
     if fingerprint and any(compare_gradients(first, other).verdict != "match" for other in reports[1:]):
         fingerprint = replace(fingerprint, is_repeatable=False)
+    flames = [report.flame for report in reports if report.flame]
     # Warnings that differ only in their figures are one.
     warnings = {"".join(filter(str.isalpha, text)): text for one in reversed(reports) for text in one.warnings}
     return replace(
@@ -75,6 +77,7 @@ def pool(reports: list[Report], numbered_backward_us: list[float]) -> Report:
         gradient=replace(first.gradient, ratio=ratio),
         totals=add_totals([(report.totals, us) for report, us in zip(reports, numbered_backward_us, strict=True)]),
         fingerprint=fingerprint,
+        flame=pool_flames(flames, counts) if len(flames) == len(reports) else None,
         warnings=list(warnings.values()),
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 from backspan.analysis.attribution import Attribution, attribute
 from backspan.analysis.coverage import find_gaps, find_levels
 from backspan.analysis.device_time import find_device_times
+from backspan.analysis.flame import build_flame
 from backspan.analysis.flops import find_flops
 from backspan.analysis.kernels import kernel_rows, role_times
 from backspan.analysis.peak import find_memory
@@ -60,6 +61,7 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
         flop_ops=flop_ops,
         collectives=sorted(attribution.collectives.rows, key=lambda row: -row.us),
         fingerprint=recording.fingerprint,
+        flame=build_flame(attribution),
         rank=origin.rank,
         world_size=origin.world_size,
     )

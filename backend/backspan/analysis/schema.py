@@ -294,6 +294,34 @@ class CollectiveRow:
     wait_us: float | None = None
 
 
+FlameKind = Literal["module", "function", "line", "op", "rest", "folded"]
+
+
+@dataclass
+class FlameNode:
+    """The times are the sums of its children's. `parent` is the position of an earlier node."""
+
+    parent: int | None
+    kind: FlameKind
+    name: str
+    file: str | None
+    line: int | None
+    forward_us: float
+    backward_us: float
+
+
+@dataclass
+class Flame:
+    """Each tree holds the time of all ops, and is empty where the recording lacks that level."""
+
+    modules: list[FlameNode]
+    stacks: list[FlameNode]
+    # Otherwise a stack is only the innermost function.
+    has_callers: bool
+    # The backward pass is missing or cannot be linked, so backward times are lower bounds.
+    lacks_backward: bool
+
+
 @dataclass
 class Analyses:
     levels: list[Level] = field(default_factory=list)
@@ -306,6 +334,7 @@ class Analyses:
     flop_ops: list[FlopRow] = field(default_factory=list)
     collectives: list[CollectiveRow] = field(default_factory=list)
     fingerprint: Fingerprint | None = None
+    flame: Flame | None = None
 
 
 @dataclass

@@ -3,9 +3,11 @@
 import re
 import sys
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
+from backspan.analysis.callers import Callers, callers_of_frames, callers_of_stacks
 from backspan.analysis.nesting import Forest
 from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Frames, Ints, ModuleName, Site, pick, unset
@@ -26,6 +28,7 @@ class Stacks:
     sites: list[Site]
     modules: list[ModuleName]
     sites_are_lines: bool
+    callers: Callers
 
 
 def read_stacks(structure: Structure) -> Stacks | None:
@@ -35,11 +38,18 @@ def read_stacks(structure: Structure) -> Stacks | None:
     if not any(args.stack for args in recording.args):
         return None
     sites: dict[Site, int] = {}
-    innermost = (next(filter(None, map(_users_site, args.stack.split(";"))), None) for args in recording.args)
-    by_args = np.array([sites.setdefault(at, len(sites)) if at else NONE for at in innermost], np.int32)
+
+    @cache
+    def site_of(frame: str) -> int:
+        at = _users_site(frame)
+        return sites.setdefault(at, len(sites)) if at else NONE
+
+    stacks = [[site for site in map(site_of, args.stack.split(";")) if site != NONE] for args in recording.args]
     # Inside a node, a stack shows only the line that called backward.
-    site = np.where(structure.links.node == NONE, pick(by_args, recording.events.args), NONE)
-    return Stacks(site, unset(len(site)), list(sites), [], sites_are_lines=True)
+    args = np.where(structure.links.node == NONE, recording.events.args, NONE)
+    site = pick(np.array([stack[0] if stack else NONE for stack in stacks], np.int32), args)
+    callers = callers_of_stacks(stacks, args)
+    return Stacks(site, unset(len(site)), list(sites), [], sites_are_lines=True, callers=callers)
 
 
 def _users_site(frame: str) -> Site | None:
@@ -68,16 +78,16 @@ def _from_frames(structure: Structure, frames: Frames) -> Stacks:
 
     units = np.flatnonzero(structure.is_unit)
     node_ns = pick(events.start_ns, links.node[units], np.iinfo(np.int64).min)
-    site, module = unset(len(events)), unset(len(events))
+    function_frame, module_frame = unset(len(events)), unset(len(events))
     site_by_frame = site_by_name[frames.name]
-    for column, forest, by_frame in (
-        (site, Forest(frames, site_by_frame != NONE), site_by_frame),
-        (module, calls, module_by_frame),
-    ):
+    functions = Forest(frames, site_by_frame != NONE)
+    for column, forest in ((function_frame, functions), (module_frame, calls)):
         frame = forest.at(events.lane[units], events.start_ns[units])
         # A frame that was open before a node began is the one that called backward.
-        column[units] = np.where(pick(frames.start_ns, frame) >= node_ns, pick(by_frame, frame), NONE)
-    return Stacks(site, module, list(sites), modules, sites_are_lines=False)
+        column[units] = np.where(pick(frames.start_ns, frame) >= node_ns, frame, NONE)
+    site, module = pick(site_by_frame, function_frame), pick(module_by_frame, module_frame)
+    callers = callers_of_frames(structure, frames, functions.parent, site_by_frame, function_frame)
+    return Stacks(site, module, list(sites), modules, sites_are_lines=False, callers=callers)
 
 
 def _module_paths(structure: Structure, frames: Frames, calls: Forest, rows: Ints) -> tuple[Ints, list[ModuleName]]:

@@ -22,7 +22,7 @@ from backspan.analysis.schema import (
     Timing,
 )
 from backspan.analysis.sums import Sum, named_time, sum_by
-from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Ints, Mask, pick
+from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Ints, Mask, ModuleName, pick
 
 _Row = TypeVar("_Row", bound=Timing)
 
@@ -148,9 +148,8 @@ def _tree(own: dict[int, Sum], parents: list[int], depths: list[int]) -> dict[in
     return rows
 
 
-def _modules(attribution: Attribution, module: Ints, owner: Ints) -> list[ModuleRow]:
-    """In the order of `named_modules()`. A row's calls are the ops that ran in it."""
-    modules = attribution.labels.modules
+def module_parents(modules: list[ModuleName]) -> list[int]:
+    """The position of each one's nearest listed ancestor."""
     index = {(name.root, name.path): position for position, name in enumerate(modules)}
 
     def parent(root: str, path: str) -> int:
@@ -159,8 +158,14 @@ def _modules(attribution: Attribution, module: Ints, owner: Ints) -> list[Module
                 return index[root, path]
         return NONE
 
+    return [parent(name.root, name.path) for name in modules]
+
+
+def _modules(attribution: Attribution, module: Ints, owner: Ints) -> list[ModuleRow]:
+    """In the order of `named_modules()`. A row's calls are the ops that ran in it."""
+    modules = attribution.labels.modules
     own = {row: total for (row,), total in sum_by(attribution.ledger, module != NONE, [module], owner).items()}
-    rows = _tree(own, [parent(name.root, name.path) for name in modules], [len(name.path) for name in modules])
+    rows = _tree(own, module_parents(modules), [len(name.path) for name in modules])
     return [ModuleRow(**fields, **vars(modules[row])) for row, fields in rows.items()]
 
 
