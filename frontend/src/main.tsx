@@ -12,6 +12,7 @@ import "./styles/code.css";
 import "./styles/compare.css";
 import "./styles/settings.css";
 import "./styles/timeline.css";
+import "./styles/flame.css";
 
 createRoot(document.getElementById("root")!).render(
   <StrictMode>

@@ -33,7 +33,10 @@ function search<Text extends string, Count extends string>(texts: Text[], counts
   };
 }
 
-const root = createRootRoute({ component: Shell, notFoundComponent: () => <Empty title="There is no such page" /> });
+const root = createRootRoute({
+  component: Shell,
+  notFoundComponent: () => <Empty title="There is no such page" />,
+});
 const runs = createRoute({
   getParentRoute: () => root,
   path: "/",
@@ -137,6 +140,12 @@ const analyses = [
     path: "memory",
     component: lazyRouteComponent(() => import("./memory/MemoryPage"), "MemoryPage"),
     validateSearch: search(["of", "by"], []),
+  }),
+  createRoute({
+    ...inRun,
+    path: "flame",
+    component: lazyRouteComponent(() => import("./flame/FlamePage"), "FlamePage"),
+    validateSearch: search(["by", "at"], []),
   }),
 ] as const;
 const table = createRoute({ ...listed, path: "$table", component: TablePage });

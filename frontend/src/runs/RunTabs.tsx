@@ -11,6 +11,7 @@ export function RunTabs() {
   const tables = Object.entries(TABLES).filter(([, table]) => table.isOffered?.(report) ?? true);
   const onDevice = report.clock === "device";
   const pages = [
+    ["/runs/$runId/flame", "Flame graph", true],
     ["/runs/$runId/self-times", "Self times", true],
     ["/runs/$runId/kernels", "Kernels", onDevice],
     ["/runs/$runId/device", "Device", onDevice],

@@ -1,0 +1,51 @@
+import { useRun } from "../report/RunContext";
+import { type Column, FlatTable, numberColumn, textColumn } from "../ui/FlatTable";
+import { share } from "../ui/format";
+import { Panel } from "../ui/Panel";
+import { timeText } from "./figures";
+import { timeOf, type Way } from "./layout";
+import type { Node } from "./tree";
+
+/** Lists the children, so that one too narrow for a bar can still be reached. */
+export function Inside({ top, onZoom }: { top: Node; onZoom: (node: Node) => void }) {
+  const { report } = useRun();
+  const time = (way: Way, heading: string): Column<Node> => ({
+    id: way,
+    heading,
+    value: (node) => timeOf(node, way),
+    show: (node) => (
+      <span className={timeOf(node, way) ? "" : "muted"}>{timeText(timeOf(node, way), way, report)}</span>
+    ),
+  });
+  const name = (node: Node) => (
+    <>
+      <button className="flame-link" onClick={() => onZoom(node)}>
+        <code>{node.label}</code>
+      </button>
+      <code className="muted aside">{node.detail}</code>
+    </>
+  );
+  const title = top.children.length ? "One level down" : "On this level";
+  return (
+    <Panel title={title}>
+      <FlatTable
+        key={top.id}
+        label={title}
+        className="scroll short"
+        rows={top.children.length ? top.children : (top.parent?.children ?? [])}
+        columns={[
+          textColumn("name", "Name", (node) => node.name, { show: name }),
+          time("forward", "Forward"),
+          time("backward", "Backward"),
+          numberColumn<Node>(
+            "total",
+            "Of step",
+            (node) => node.forward_us + node.backward_us,
+            (us) => share(us, report.steps.mean_us),
+          ),
+        ]}
+        bar={(node) => ({ forward: node.forward_us, backward: node.backward_us })}
+      />
+    </Panel>
+  );
+}

@@ -1,0 +1,42 @@
+import { Link } from "@tanstack/react-router";
+import { LineLink, type Place } from "../report/LineLink";
+import { useRun } from "../report/RunContext";
+import { type Node, pathTo } from "./tree";
+
+/** An op's line, or a function's costliest. */
+function placeOf(node: Node): Place | undefined {
+  const found = [node, node.parent, ...(node.kind === "function" ? node.children : [])].find(
+    (one) => one?.kind === "line",
+  );
+  return found && { file: found.file!, line: found.line! };
+}
+
+/** The way to the node that is zoomed in on, and the ways from it to other views. */
+export function Trail({ top, onZoom }: { top: Node; onZoom: (node: Node) => void }) {
+  const { run, report } = useRun();
+  const place = report.provenance.command && placeOf(top);
+  return (
+    <header className="toolbar flame-trail">
+      <nav className="grow" aria-label="Zoom">
+        {pathTo(top).map((node) => (
+          <button
+            key={node.id}
+            className="quiet clip"
+            title={[node.name, node.detail].filter(Boolean).join("\n")}
+            aria-current={node === top ? "location" : undefined}
+            onClick={() => onZoom(node)}
+          >
+            {node.label}
+          </button>
+        ))}
+      </nav>
+      {place && <LineLink place={place}>Show line {place.line} in source</LineLink>}
+      {["op", "module", "line"].includes(top.kind) && !run.is_pruned && (
+        <Link to="/runs/$runId/timeline" params={{ runId: run.id }} search={{ q: `${top.kind}:${top.name}` }}>
+          Show in timeline
+        </Link>
+      )}
+      <span className="muted">{top.parent ? "Esc goes back" : "Click a bar, or use the arrow keys and Enter"}</span>
+    </header>
+  );
+}

@@ -1,0 +1,51 @@
+import type { Schemas } from "../api/client";
+import { useRun } from "../report/RunContext";
+import { duration, share } from "../ui/format";
+import { Panel } from "../ui/Panel";
+import { Swatch } from "../ui/phases";
+import { timeText } from "./figures";
+import { timeOf } from "./layout";
+import type { Node } from "./tree";
+
+/** The graph holds every op. These are the remainders that belong to none, with which it adds up to the step. */
+function beyondOps({ module_rest }: Schemas["Report"]): Schemas["NamedTime"][] {
+  return module_rest.filter(({ name }) => !name.endsWith(" ops outside modules"));
+}
+
+export function WholeStep({ root }: { root: Node }) {
+  const { report } = useRun();
+  const stepUs = report.steps.mean_us;
+  return (
+    <Panel title="The whole step" aside="Grey rows are not in the graph">
+      <table className="timings flame-step">
+        <tbody>
+          {(["forward", "backward"] as const).map((way) => (
+            <tr key={way}>
+              <td>
+                <Swatch phase={way} />
+                All ops, {way}
+              </td>
+              <td className="number">{timeText(timeOf(root, way), way, report)}</td>
+              <td className="number">{timeOf(root, way) > 0 && share(timeOf(root, way), stepUs)}</td>
+            </tr>
+          ))}
+          {beyondOps(report).map(({ name, us }) => (
+            <tr key={name}>
+              <td title={name}>
+                <Swatch phase="other" />
+                {name}
+              </td>
+              <td className="number">{duration(us)}</td>
+              <td className="number">{share(us, stepUs)}</td>
+            </tr>
+          ))}
+          <tr className="strong">
+            <td>Whole step</td>
+            <td className="number">{duration(stepUs)}</td>
+            <td className="number">{share(stepUs, stepUs)}</td>
+          </tr>
+        </tbody>
+      </table>
+    </Panel>
+  );
+}
