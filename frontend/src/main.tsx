@@ -13,6 +13,7 @@ import "./styles/compare.css";
 import "./styles/settings.css";
 import "./styles/timeline.css";
 import "./styles/flame.css";
+import "./styles/offline.css";
 
 createRoot(document.getElementById("root")!).render(
   <StrictMode>

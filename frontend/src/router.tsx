@@ -1,6 +1,7 @@
 // All view state lives in the URL, so that a pasted link shows a colleague the same thing.
 import "./api/token";
 import {
+  createHashHistory,
   createRootRoute,
   createRoute,
   createRouter,
@@ -8,6 +9,9 @@ import {
   retainSearchParams,
 } from "@tanstack/react-router";
 import { PREFIX } from "./api/prefix";
+import { FILE } from "./offline/file";
+import { FileRun } from "./offline/FileRun";
+import { FileShell } from "./offline/FileShell";
 import { Overview } from "./report/Overview";
 import { SelfTimesPage } from "./report/SelfTimesPage";
 import { TablePage } from "./report/TablePage";
@@ -34,7 +38,7 @@ function search<Text extends string, Count extends string>(texts: Text[], counts
 }
 
 const root = createRootRoute({
-  component: Shell,
+  component: FILE ? FileShell : Shell,
   notFoundComponent: () => <Empty title="There is no such page" />,
 });
 const runs = createRoute({
@@ -94,7 +98,7 @@ const job = createRoute({
 const run = createRoute({
   getParentRoute: () => root,
   path: "/runs/$runId",
-  component: RunPage,
+  component: FILE ? FileRun : RunPage,
   validateSearch: search([], ["rank"]),
   search: { middlewares: [retainSearchParams(["rank"])] },
 });
@@ -162,7 +166,7 @@ const routeTree = root.addChildren([
   run.addChildren([overview, source, timeline, ...analyses, table]),
 ]);
 
-export const router = createRouter({ routeTree, basepath: PREFIX || "/" });
+export const router = createRouter({ routeTree, basepath: PREFIX || "/", history: FILE && createHashHistory() });
 
 declare module "@tanstack/react-router" {
   interface Register {

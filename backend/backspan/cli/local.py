@@ -22,6 +22,7 @@ from backspan.repeats import Repeats, target_of
 
 if TYPE_CHECKING:
     from backspan.analysis.schema import Report
+    from backspan.reading import OnRank
 
 
 def run(
@@ -104,6 +105,10 @@ def report(
         ),
     ] = None,
     rank: Annotated[int | None, typer.Option(min=0, help="The rank to show.", show_default="the lowest")] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write the run, with its source, as one HTML file that opens offline."),
+    ] = None,
 ) -> None:
     """Print the report of a run file, a trace, or the traces of several ranks. Needs no server and no torch."""
     # No linear algebra is done, and the threads that NumPy would start for it spin for a tenth of a second.
@@ -114,13 +119,28 @@ def report(
         from backspan.reading import of_rank
 
     ranks = declared_ranks(files) if one_run is None else None
-    if len(files) == 1 or not (one_run or ranks):
+    if len(files) > 1 and not (one_run or ranks):
+        if html:
+            raise InputError("--html holds one run. Give one file, or --one-run if these are the ranks of a job.")
         print_reports([(_title([path]), of_rank(_read_reports([path]), rank)) for path in files], as_json)
         return
-    reports = _read_reports(files)
+    reports = _read_into_html(files, rank, html) if html else _read_reports(files)
     # Several files give a list in JSON, unless one run or one rank is asked for.
-    shown = ranks if ranks and as_json and rank is None else [rank]
+    shown = ranks if ranks and len(files) > 1 and as_json and rank is None else [rank]
     print_reports([(_title(files), of_rank(reports, one)) for one in shown], as_json)
+    if html:
+        print(f"HTML file: {html}", file=sys.stderr)
+
+
+def _read_into_html(paths: list[Path], rank: int | None, html: Path) -> list["Report"]:
+    from backspan.cli.html_report import Extras, check_target, write_html
+    from backspan.reading import of_rank
+
+    check_target(html)
+    extras = Extras()
+    reports = _read_reports(paths, extras.keep)
+    write_html(html, _title(paths), reports, of_rank(reports, rank), extras)
+    return reports
 
 
 @contextlib.contextmanager
@@ -138,12 +158,12 @@ def _title(paths: list[Path]) -> str:
     return paths[0].absolute().name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
 
 
-def _read_reports(paths: list[Path]) -> list["Report"]:
+def _read_reports(paths: list[Path], on_rank: "OnRank | None" = None) -> list["Report"]:
     from backspan.reading import read_reports
 
     try:
         with showing_progress(f"Reading {plain(_title(paths))}") as progress:
-            return read_reports(paths, progress)
+            return read_reports(paths, progress, on_rank)
     except InputError as error:
         raise InputError(plain(f"{paths[0]}: {error}" if len(paths) == 1 else str(error))) from error
 

@@ -1,4 +1,5 @@
 import createClient from "openapi-fetch";
+import { answerFrom, FILE } from "../offline/file";
 import { PREFIX } from "./prefix";
 import type { components, paths } from "./schema.gen";
 import { authorization } from "./token";
@@ -16,7 +17,7 @@ export class ApiError extends Error {
 
 async function send(request: Request): Promise<Response> {
   for (const [name, value] of Object.entries(authorization())) request.headers.set(name, value);
-  const response = await fetch(request).catch(() => {
+  const response = await (FILE ? Promise.resolve(answerFrom(FILE, request)) : fetch(request)).catch(() => {
     throw new ApiError("The server cannot be reached.");
   });
   if (response.ok) return response;

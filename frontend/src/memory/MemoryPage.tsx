@@ -1,5 +1,6 @@
 import { getRouteApi } from "@tanstack/react-router";
 import type { Schemas } from "../api/client";
+import { FILE } from "../offline/file";
 import { Missing } from "../report/Missing";
 import { useRun } from "../report/RunContext";
 import { Chart } from "../ui/Chart";
@@ -29,7 +30,8 @@ export function MemoryPage() {
         aside={
           <>
             <span className="muted grow">
-              Dotted lines start a {provenance.command && "detail "}step. Drag to zoom, double-click to go back
+              Dotted lines start a {provenance.command && "detail "}step
+              {!FILE && ". Drag to zoom, double-click to go back"}
             </span>
             <Switch
               label="Memory of"

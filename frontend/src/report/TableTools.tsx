@@ -1,6 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import { download } from "../api/client";
+import { FILE } from "../offline/file";
 import { SearchBox } from "../ui/filters";
 import { Problem } from "../ui/states";
 import { useRun } from "./RunContext";
@@ -26,8 +27,8 @@ export function TableTools({ table, noun, query, onQuery, children }: Props) {
       <div className="toolbar">
         <SearchBox label={`Search ${noun}`} value={query} onChange={onQuery} />
         {children}
-        <button onClick={() => save.mutate("csv")}>Export CSV</button>
-        <button onClick={() => save.mutate("json")}>Export JSON</button>
+        {!FILE && <button onClick={() => save.mutate("csv")}>Export CSV</button>}
+        {!FILE && <button onClick={() => save.mutate("json")}>Export JSON</button>}
       </div>
       <Problem error={save.error} />
     </>

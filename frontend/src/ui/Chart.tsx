@@ -1,6 +1,8 @@
 import { useQuery } from "@tanstack/react-query";
 import type * as PlotlyModule from "plotly.js";
 import { useEffect, useRef } from "react";
+import { FILE } from "../offline/file";
+import { PlainChart } from "../offline/PlainChart";
 import { Problem } from "./states";
 import { themeValue, useTheme } from "./theme";
 
@@ -54,7 +56,14 @@ interface Props<T> {
   onPick?: (value: string) => void;
 }
 
-export function Chart<T>({ label, of, plot, onPick }: Props<T>) {
+export const Chart = FILE ? OfflineChart : PlotlyChart;
+
+function OfflineChart<T>({ label, of, plot }: Props<T>) {
+  useTheme();
+  return <PlainChart label={label} plot={plot(of)} />;
+}
+
+function PlotlyChart<T>({ label, of, plot, onPick }: Props<T>) {
   const host = useRef<HTMLDivElement>(null);
   const theme = useTheme();
   const { data, error } = useQuery({

@@ -1,0 +1,74 @@
+import { getRouteApi, Outlet, useLocation } from "@tanstack/react-router";
+import { useMemo } from "react";
+import type { Schemas } from "../api/client";
+import { RunContext } from "../report/RunContext";
+import { RunTabs } from "../runs/RunTabs";
+import { Empty, Title } from "../ui/states";
+import { FILE, FILE_RUN_ID } from "./file";
+
+const route = getRouteApi("/runs/$runId");
+
+function runOf(name: string, { provenance, steps, gradient }: Schemas["Report"]): Schemas["Run"] {
+  return {
+    id: FILE_RUN_ID,
+    name,
+    git_commit: provenance.git_commit,
+    git_branch: provenance.git_branch,
+    hardware: provenance.hardware,
+    processes: steps.by_process.length || 1,
+    step_us: steps.median_us,
+    unprofiled_step_us: steps.unprofiled_median_us,
+    gradient_ratio: gradient.ratio,
+    status: "ready",
+    // Like a run whose trace retention has dropped, it has timings and no timeline.
+    is_pruned: true,
+    // The rest is a server's bookkeeping, which no view of a report shows.
+    project: "",
+    tags: [],
+    notes: "",
+    is_baseline: false,
+    error: null,
+    progress: null,
+    created_at: "",
+    size_bytes: 0,
+    parts: 0,
+    world_size: null,
+    costliest: null,
+  };
+}
+
+/** Takes the place of `RunPage` in an offline file. */
+export function FileRun() {
+  const { name, reports, ranks } = FILE!;
+  const { rank } = route.useSearch();
+  const held = rank === undefined ? reports[0] : reports.find((report) => (report.rank ?? 0) === rank);
+  const shown = useMemo(() => {
+    const report = { ...(held ?? reports[0]!), ranks };
+    return { run: runOf(name, report), report };
+  }, [held, name, reports, ranks]);
+  const isTimeline = useLocation().pathname.endsWith("/timeline");
+  return (
+    <RunContext value={shown}>
+      <Title>{name}</Title>
+      <div className="toolbar">
+        <h1 className="clip" title={name}>
+          {name}
+        </h1>
+        <span className="grow muted">{shown.run.hardware}</span>
+      </div>
+      <RunTabs />
+      {!held && (
+        <p className="notice" role="status">
+          Rank {rank} is not in this file, so this is rank {shown.report.rank ?? 0}. The file holds the tables of{" "}
+          {reports.length > 1 ? "ranks " : "rank "}
+          {reports
+            .map((report) => report.rank ?? 0)
+            .sort((a, b) => a - b)
+            .join(", ")}
+          . To write one with another, pass <code>--rank</code>.
+        </p>
+      )}
+      {isTimeline ? <Empty title="An offline report has no timeline" /> : <Outlet />}
+    </RunContext>
+  );
+}

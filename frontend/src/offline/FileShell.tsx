@@ -1,0 +1,32 @@
+import { Link, Navigate, Outlet, useLocation } from "@tanstack/react-router";
+import { useState } from "react";
+import { toggleTheme, useTheme } from "../ui/theme";
+import { FILE, FILE_RUN_ID } from "./file";
+
+const RUN = { to: "/runs/$runId", params: { runId: FILE_RUN_ID } } as const;
+
+/** Takes the place of `Shell` in an offline file, which has one run and no account. */
+export function FileShell() {
+  const { iconUrl, version, licences } = FILE!;
+  const other = useTheme() === "dark" ? "Light" : "Dark";
+  const isInRun = useLocation().pathname.startsWith(`/runs/${FILE_RUN_ID}`);
+  const [licencesUrl] = useState(() => URL.createObjectURL(new Blob([licences], { type: "text/plain" })));
+  return (
+    <>
+      <header className="top">
+        <Link {...RUN} className="brand">
+          <img src={iconUrl} alt="" width={20} height={20} />
+          Backspan
+        </Link>
+        <span className="muted grow">Offline report, written by version {version}</span>
+        <a className="muted" href={licencesUrl} download="licences.txt">
+          Licences
+        </a>
+        <button className="quiet" onClick={toggleTheme}>
+          {other} theme
+        </button>
+      </header>
+      <main>{isInRun ? <Outlet /> : <Navigate {...RUN} replace />}</main>
+    </>
+  );
+}

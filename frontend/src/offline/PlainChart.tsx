@@ -1,0 +1,124 @@
+import type { Plot } from "../ui/Chart";
+
+/** The part of Plotly's traces that the views of a report use: stacked bars, or one line that moves in steps. */
+interface Series {
+  type: "bar" | "scatter";
+  name?: string;
+  x: number[];
+  y: number[];
+  customdata: string[];
+  marker?: { color: string };
+  line?: { color: string };
+  fillcolor?: string;
+}
+
+type Scale = (value: number) => number;
+const percent = (value: number) => `${value}%`;
+const SIDES = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
+
+function ticks(low: number, high: number, most: number, least = 0): number[] {
+  const rough = Math.max((high - low) / most, least);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((times) => times * power >= rough)!;
+  const first = Math.ceil(low / step);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => +((first + at) * step).toPrecision(12));
+}
+
+function range(values: number[]): [number, number] {
+  const low = values.reduce((least, value) => Math.min(least, value), Infinity);
+  const high = values.reduce((most, value) => Math.max(most, value), -Infinity);
+  return [low, high > low ? high : low + 1];
+}
+
+/** Draws a `Plot` in an offline file, which plotly.js would make five times as large. */
+export function PlainChart({ label, plot: { data, layout } }: { label: string; plot: Plot }) {
+  const series = data as Series[];
+  const first = series[0]!;
+  const isBars = first.type === "bar";
+  const shapes = layout.shapes ?? [];
+  const heights = first.x.map((_, at) => series.reduce((sum, { y }) => sum + y[at]!, 0));
+  const marks = shapes.flatMap(({ yref, x0 }) => (yref === "paper" ? Number(x0) : []));
+  const [left, right] = isBars ? [0.5, first.x.length + 0.5] : range([...first.x, ...marks]);
+  const levels = shapes.flatMap(({ xref, y0 }) => (xref === "paper" ? Number(y0) : []));
+  const [bottom, top] = range([0, ...heights, ...levels]);
+  const x: Scale = (value) => (100 * (value - left)) / (right - left);
+  const y: Scale = (value) => (100 * (top - value)) / (top - bottom);
+  const across = (value: unknown, ref?: string) => percent(ref === "paper" ? 100 * Number(value) : x(Number(value)));
+  const down = (value: unknown, ref?: string) =>
+    percent(ref === "paper" ? 100 - 100 * Number(value) : y(Number(value)));
+  return (
+    <div className="chart plain-chart" role="img" aria-label={label} style={{ paddingRight: layout.margin?.r ?? 24 }}>
+      <svg>
+        {ticks(bottom, top, 5).map((value) => (
+          <g key={value}>
+            <line className="grid" x1="0" x2="100%" y1={down(value)} y2={down(value)} />
+            <text x={-6} y={down(value)} dy={4} textAnchor="end">
+              {value}
+              {layout.yaxis?.ticksuffix}
+            </text>
+          </g>
+        ))}
+        {ticks(left, right, 8, isBars ? 1 : 0).map((value) => (
+          <text key={value} x={across(value)} y="100%" dy={17} textAnchor="middle">
+            {layout.xaxis?.tickprefix}
+            {value}
+            {layout.xaxis?.ticksuffix}
+          </text>
+        ))}
+        <svg {...SIDES}>
+          {isBars ? <Bars {...{ series, x, y }} gap={layout.bargap ?? 0} /> : <Curve {...{ x, y }} series={first} />}
+        </svg>
+        {shapes.map(({ x0, x1, y0, y1, xref, yref, line }, at) => (
+          <line
+            key={at}
+            {...{ x1: across(x0, xref), x2: across(x1, xref), y1: down(y0, yref), y2: down(y1, yref) }}
+            stroke={line?.color as string}
+            strokeDasharray={line?.dash === "dot" ? "2 3" : "6 4"}
+          />
+        ))}
+        {layout.annotations?.map(({ text, xref, xanchor, ...at }) => (
+          <text
+            key={text}
+            x={across(at.x, xref)}
+            y={down(at.y)}
+            {...(xanchor === "left" ? { dx: 4, dy: 4 } : { dy: -5, textAnchor: "middle" })}
+          >
+            {text}
+          </text>
+        ))}
+      </svg>
+    </div>
+  );
+}
+
+function Bars({ series, x, y, gap }: { series: Series[]; x: Scale; y: Scale; gap: number }) {
+  const width = (x(1) - x(0)) * (1 - gap);
+  return series[0]!.x.map((step, at) => (
+    <g key={step}>
+      <title>
+        {[`step ${step}`, ...series.map(({ name, customdata }) => `${name}: ${customdata[at]}`)].join("\n")}
+      </title>
+      {series.map((one, level) => {
+        const top = series.slice(0, level + 1).reduce((sum, under) => sum + under.y[at]!, 0);
+        const box = { x: x(step) - width / 2, y: y(top), width, height: y(0) - y(one.y[at]!) };
+        return <rect key={level} {...box} fill={one.marker?.color} />;
+      })}
+    </g>
+  ));
+}
+
+function Curve({ series, x, y }: { series: Series; x: Scale; y: Scale }) {
+  const steps = series.x.map((time, at) => `H${x(time)}V${y(series.y[at]!)}`).join("");
+  return (
+    <>
+      <path d={`M0 ${y(0)}${steps}V${y(0)}Z`} fill={series.fillcolor} />
+      <path
+        d={`M0 ${y(series.y[0]!)}${steps}`}
+        fill="none"
+        stroke={series.line?.color}
+        strokeWidth={1.5}
+        vectorEffect="non-scaling-stroke"
+      />
+    </>
+  );
+}
