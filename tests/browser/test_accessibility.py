@@ -51,7 +51,7 @@ def test_no_page_has_a_serious_violation(page, pages):
         )
         for theme in ("light", "dark"):
             page.emulate_media(color_scheme=theme)
-            page.wait_for_selector(f"html[data-theme={theme}]")
+            page.wait_for_selector(f"html[data-theme={theme}]", state="attached")
             if violations := page.evaluate(SERIOUS):
                 found[name, theme] = violations
 

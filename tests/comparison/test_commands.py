@@ -27,7 +27,7 @@ def interleaved(tmp_path_factory):
     Script(folder, fast + BODY.format("Fast.apply(hidden)"), "old/base.py")
     new = Script(folder, BODY.format("Slow.apply(hidden)"), "slow.py")
     done = backspan(
-        "run", "--json", "--repeats", 2, "--against", "old/base.py", "--out", "a.backspan", "slow.py", cwd=folder
+        "run", "--json", "--repeats", 3, "--against", "old/base.py", "--out", "a.backspan", "slow.py", cwd=folder
     )
     assert done.returncode == 0, done.stderr
     return folder, new, done
@@ -35,16 +35,17 @@ def interleaved(tmp_path_factory):
 
 def test_two_variants_take_turns_and_the_change_is_at_its_line(interleaved):
     folder, new, done = interleaved
-    assert [line[4:] for line in done.stderr.splitlines() if line.startswith("ran")] == ["base", "slow", "slow", "base"]
+    order = [line[4:] for line in done.stderr.splitlines() if line.startswith("ran")]
+    assert order == ["base", "slow", "slow", "base", "base", "slow"]
     comparison = json.loads(done.stdout)
     top = comparison["lines"][0]
-    assert (comparison["verdict"], comparison["gradients"], comparison["new"]["processes"]) == ("slower", "match", 2)
+    assert (comparison["verdict"], comparison["gradients"], comparison["new"]["processes"]) == ("slower", "match", 3)
     assert (top["file"], top["line"], top["base_line"]) == ("slow.py", new.line("changed"), new.line("changed") + 3)
     assert (top["change"], top["backward"]["significant"]) == ("cost", True)
     changes = sum(one["delta_us"] for one in comparison["lines"] + comparison["rest"])
     assert changes == pytest.approx(comparison["new"]["profiled_us"] - comparison["base"]["profiled_us"], abs=0.01)
     pooled = report(folder / "a.backspan")
-    assert (pooled.steps.by_process, pooled.steps.unprofiled_by_process) == ([5, 5], [5, 5])
+    assert (pooled.steps.by_process, pooled.steps.unprofiled_by_process) == ([5, 5, 5], [5, 5, 5])
     assert_adds_up(pooled)
 
 
@@ -93,13 +94,13 @@ def test_real_traces_from_two_kinds_of_gpu_warn_about_the_hardware(real_traces):
 
 
 def test_a_job_runs_both_variants_and_its_runs_compare_as_the_files_do(service, interleaved):
-    options = ("--server", service.url, "--wait", "--json", "--folder", ".", "--repeats", 2, "--against", "old/base.py")
+    options = ("--server", service.url, "--wait", "--json", "--folder", ".", "--repeats", 3, "--against", "old/base.py")
     done = backspan("submit", *options, "slow.py", cwd=interleaved[0])
     comparison = json.loads(done.stdout)
     assert (comparison["verdict"], comparison["base"]["name"], comparison["base"]["processes"]) == (
         "slower",
         "slow (base)",
-        2,
+        3,
     )
     assert comparison["lines"][0]["line"] == interleaved[1].line("changed")
     job = service.anyone.get("/jobs?q=slow").json()["items"][0]

@@ -1144,6 +1144,43 @@ export interface components {
              */
             is_repeatable: boolean;
         };
+        /**
+         * Flame
+         * @description Each tree holds the time of all ops, and is empty where the recording lacks that level.
+         */
+        Flame: {
+            /** Modules */
+            modules: components["schemas"]["FlameNode"][];
+            /** Stacks */
+            stacks: components["schemas"]["FlameNode"][];
+            /** Has Callers */
+            has_callers: boolean;
+            /** Lacks Backward */
+            lacks_backward: boolean;
+        };
+        /**
+         * FlameNode
+         * @description The times are the sums of its children's. `parent` is the position of an earlier node.
+         */
+        FlameNode: {
+            /** Parent */
+            parent: number | null;
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "module" | "function" | "line" | "op" | "rest" | "folded";
+            /** Name */
+            name: string;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Forward Us */
+            forward_us: number;
+            /** Backward Us */
+            backward_us: number;
+        };
         /** FlopRow */
         FlopRow: {
             /** Op */
@@ -2048,6 +2085,7 @@ export interface components {
             /** Collectives */
             collectives: components["schemas"]["CollectiveRow"][];
             fingerprint: components["schemas"]["Fingerprint"] | null;
+            flame: components["schemas"]["Flame"] | null;
             /** Rank */
             rank: number | null;
             /** World Size */
