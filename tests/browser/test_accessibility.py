@@ -68,4 +68,4 @@ def test_no_page_has_a_serious_violation(page, pages):
         if button:
             page.get_by_role("button", name=button).click()
             check(button)
-    assert found == {}
+    assert not found, "\n".join(f"{page}: {one}" for page, violations in found.items() for one in violations)

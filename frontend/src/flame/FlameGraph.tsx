@@ -121,12 +121,13 @@ const FlameBar = memo(function FlameBar({ box, fullUs, isTabStop, isLit }: BarPr
   const { node, way, narrow, skipped } = box;
   const time = timeText(box.us, way, useRun().report);
   const label = narrow ? counted(narrow, "narrow item") : node.label.replace(/^aten::/, "");
+  const notes = [!narrow && node.detail, skipped && `through ${skipped} more callers`].filter(Boolean);
   return (
     <button
       className={`flame-bar ${narrow ? "folded" : node.kind}${isLit ? " lit" : ""}`}
       data-key={box.key}
       tabIndex={isTabStop ? 0 : -1}
-      aria-label={`${narrow ? label : node.name}, ${time}`}
+      aria-label={[narrow ? label : node.name, ...notes, time].join(", ")}
       style={{
         left: `${(100 * box.startUs) / fullUs}%`,
         width: `${(100 * box.us) / fullUs}%`,
@@ -136,9 +137,8 @@ const FlameBar = memo(function FlameBar({ box, fullUs, isTabStop, isLit }: BarPr
     >
       <span className="clip">
         {label}
-        {!narrow && node.detail && <small> {node.detail}</small>}
-        {skipped && <small> · through {skipped} more callers</small>}
-      </span>
+        {notes.length > 0 && <small> {notes.join(" · ")}</small>}
+      </span>{" "}
       <small className="time">{time}</small>
     </button>
   );

@@ -21,7 +21,7 @@ export function Editor({ text, onChange }: { text: string; onChange: (text: stri
         keymap.of([...defaultKeymap, ...historyKeymap, indentWithTab]),
         pythonLanguage,
         syntaxHighlighting(highlighter),
-        EditorView.contentAttributes.of({ "aria-label": "Script" }),
+        EditorView.contentAttributes.of({ "aria-label": "Script", tabindex: "0" }),
         EditorView.updateListener.of((update) => update.docChanged && changed(update.state.doc.toString())),
       ],
     });

@@ -17,7 +17,7 @@ function RankLink({ row }: { row: Row }) {
   const { run, report } = useRun();
   return (
     <>
-      <Link to="/runs/$runId" params={{ runId: run.id }} search={{ rank: row.rank }}>
+      <Link to="/runs/$runId" params={{ runId: run.id }} search={{ rank: row.rank }} className="strong">
         Rank {row.rank}
       </Link>{" "}
       <Role role={report.straggler?.rank === row.rank ? "straggler" : null} />

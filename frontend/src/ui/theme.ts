@@ -4,12 +4,11 @@ const KEY = "backspan.theme";
 const system = matchMedia("(prefers-color-scheme: dark)");
 const changes = new EventTarget();
 
-function current(): string {
-  return localStorage.getItem(KEY) ?? (system.matches ? "dark" : "light");
-}
+// Not asked of `system` each time: in Chromium, reading it just after a change swallows that change's event.
+const current = () => document.documentElement.dataset.theme!;
 
 function apply(): void {
-  document.documentElement.dataset.theme = current();
+  document.documentElement.dataset.theme = localStorage.getItem(KEY) ?? (system.matches ? "dark" : "light");
   changes.dispatchEvent(new Event("change"));
 }
 
