@@ -14,7 +14,7 @@ from backspan.analysis.timeline.model import BUCKETS_PER_TILE, Entries, Spans
 from backspan.recording import NONE, Ints, Mask
 
 # A tile over more blocks than this is made from its two halves, and is worth storing.
-_MOST_BLOCKS = 4
+_MOST_BLOCKS = 2
 OnLarge = Callable[[int, int, Entries], None]
 
 
