@@ -1,12 +1,3 @@
-import {
-  type ColumnDef,
-  type ExpandedState,
-  getCoreRowModel,
-  getExpandedRowModel,
-  getSortedRowModel,
-  type Row as TableRow,
-  useReactTable,
-} from "@tanstack/react-table";
 import { useMemo, useState } from "react";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { count, duration, share } from "../ui/format";
@@ -17,6 +8,7 @@ import { type Row, type Table, totalUs } from "./rows";
 import { useRun } from "./RunContext";
 
 const INDENT_PX = 18;
+const NAMES = new Intl.Collator("en", { numeric: true });
 
 interface Props extends Sorting {
   table: Table;
@@ -35,21 +27,45 @@ function matching(rows: Row[], words: string[], leading: Set<Row>): Row[] {
   });
 }
 
-function columnsOf({ nameHeading, callsHeading, isTree }: Table): ColumnDef<Row>[] {
-  const numeric = (id: string, header: string, accessorFn: (row: Row) => number | undefined): ColumnDef<Row> => ({
+interface Column {
+  id: string;
+  heading: string;
+  compare: (one: Row, other: Row) => number;
+}
+
+function columnsOf({ nameHeading, callsHeading, isTree }: Table): Column[] {
+  const numeric = (id: string, heading: string, of: (row: Row) => number): Column => ({
     id,
-    header,
-    accessorFn,
-    sortingFn: "basic",
+    heading,
+    compare: (one, other) => of(one) - of(other),
   });
   return [
-    { id: "name", header: nameHeading, accessorFn: (row) => row.name, sortingFn: "alphanumeric" },
+    { id: "name", heading: nameHeading, compare: (one, other) => NAMES.compare(one.name, other.name) },
     numeric("calls", callsHeading, (row) => row.calls),
     numeric("forward", "Forward", (row) => row.forward_us),
     numeric("backward", "Backward", (row) => row.backward_us),
-    ...(isTree ? [numeric("self", "Self", (row) => row.selfUs)] : []),
+    ...(isTree ? [numeric("self", "Self", (row) => row.selfUs ?? 0)] : []),
     numeric("total", "Total", totalUs),
   ];
+}
+
+interface Listed {
+  row: Row;
+  depth: number;
+  isOpen: boolean;
+}
+
+/** Each open row is followed by its children. */
+function listed(rows: Row[], isOpen: (row: Row) => boolean, compare?: Column["compare"]): Listed[] {
+  const found: Listed[] = [];
+  const visit = (rows: Row[], depth: number) => {
+    for (const row of compare ? rows.toSorted(compare) : rows) {
+      found.push({ row, depth, isOpen: isOpen(row) });
+      if (row.children && isOpen(row)) visit(row.children, depth + 1);
+    }
+  };
+  visit(rows, 0);
+  return found;
 }
 
 export function TimingTable({ table, rows, query, sort, onSort }: Props) {
@@ -58,36 +74,16 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
     const leading = new Set<Row>();
     return [matching(rows, query.toLowerCase().split(/\s+/), leading), leading];
   }, [rows, query]);
-  const sorting = useMemo(
-    () =>
-      [{ id: sort.replace(/^-/, ""), desc: sort.startsWith("-") }].filter(({ id }) => columns.some((c) => c.id === id)),
-    [sort, columns],
-  );
   // Rows that the reader has opened or closed, for this search.
-  const [toggled, setToggled] = useState({ data, open: {} });
-  const expanded = useMemo<ExpandedState>(() => {
-    const open: Record<string, boolean> = {};
-    const visit = (row: Row, id: string) => {
-      open[id] = table.isTree || leading.has(row);
-      if (open[id]) row.children?.forEach((child, index) => visit(child, `${id}.${index}`));
-    };
-    data.forEach((row, index) => visit(row, String(index)));
-    return { ...open, ...(toggled.data === data && toggled.open) };
-  }, [data, leading, table, toggled]);
-  const toggle = (row: TableRow<Row>) =>
-    setToggled({ data, open: { ...(toggled.data === data && toggled.open), [row.id]: !row.getIsExpanded() } });
-
-  const model = useReactTable({
-    data,
-    columns,
-    state: { sorting, expanded },
-    getSubRows: (row) => row.children,
-    getCoreRowModel: getCoreRowModel(),
-    getSortedRowModel: getSortedRowModel(),
-    getExpandedRowModel: getExpandedRowModel(),
-    autoResetAll: false,
-  });
-  const visible = model.getRowModel().rows;
+  const [toggled, setToggled] = useState({ data, open: new Map<Row, boolean>() });
+  const open = toggled.data === data ? toggled.open : undefined;
+  const toggle = ({ row, isOpen }: Listed) => setToggled({ data, open: new Map(open).set(row, !isOpen) });
+  const visible = useMemo(() => {
+    const column = columns.find(({ id }) => id === sort.replace(/^-/, ""));
+    const sign = sort.startsWith("-") ? -1 : 1;
+    const isOpen = (row: Row) => open?.get(row) ?? (table.isTree || leading.has(row));
+    return listed(data, isOpen, column && ((one, other) => sign * column.compare(one, other)));
+  }, [data, leading, open, table, columns, sort]);
   const [scroller, setScroller] = useState<HTMLElement | null>(null);
   const fullUs = useMemo(() => rows.reduce((most, row) => Math.max(most, totalUs(row)), 0), [rows]);
 
@@ -96,9 +92,9 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
       <table className="timings">
         <thead>
           <tr>
-            {columns.map(({ id, header }) => (
-              <SortHeading key={id} id={id!} isText={id === "name"} sort={sort} onSort={onSort}>
-                {header as string}
+            {columns.map(({ id, heading }) => (
+              <SortHeading key={id} id={id} isText={id === "name"} sort={sort} onSort={onSort}>
+                {heading}
               </SortHeading>
             ))}
             <th className="number">Of step</th>
@@ -107,7 +103,7 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
           </tr>
         </thead>
         <VirtualBody scroller={scroller} count={visible.length} columns={columns.length + 3} query={query}>
-          {(index) => <TimingRow key={visible[index]!.id} row={visible[index]!} fullUs={fullUs} onToggle={toggle} />}
+          {(index) => <TimingRow key={index} shown={visible[index]!} fullUs={fullUs} onToggle={toggle} />}
         </VirtualBody>
         {!query && <Remainders table={table} rows={rows} span={columns.length - 1} />}
       </table>
@@ -115,26 +111,18 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
   );
 }
 
-function TimingRow({
-  row,
-  fullUs,
-  onToggle,
-}: {
-  row: TableRow<Row>;
-  fullUs: number;
-  onToggle: (row: TableRow<Row>) => void;
-}) {
-  const { name, place, find, detail, role, calls, forward_us, backward_us, selfUs } = row.original;
+function TimingRow({ shown, fullUs, onToggle }: { shown: Listed; fullUs: number; onToggle: (shown: Listed) => void }) {
+  const { name, place, find, detail, role, calls, forward_us, backward_us, selfUs, children } = shown.row;
   const stepUs = useRun().report.steps.mean_us;
   return (
     <tr>
-      <td title={`${name} ${detail ?? ""}`} style={{ paddingLeft: 6 + row.depth * INDENT_PX }}>
-        {row.getCanExpand() ? (
+      <td title={`${name} ${detail ?? ""}`} style={{ paddingLeft: 6 + shown.depth * INDENT_PX }}>
+        {children?.length ? (
           <button
             className="twist"
             aria-label={`Rows inside ${name}`}
-            aria-expanded={row.getIsExpanded()}
-            onClick={() => onToggle(row)}
+            aria-expanded={shown.isOpen}
+            onClick={() => onToggle(shown)}
           />
         ) : (
           <span className="twist" />
