@@ -4,6 +4,7 @@ import io
 import json
 from collections import Counter, defaultdict
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -128,6 +129,19 @@ def test_a_span_leads_to_its_other_half_and_its_kernels():
     assert links("third") == ("aten::mul", None, {pair, ("launch", "third")})
     flows = [one for one in json.loads(b"".join(chrome_trace(blocks, "", 0, 10**9)))["traceEvents"] if "id" in one]
     assert Counter(Counter(one["id"] for one in flows).values()) == {2: 5}
+
+
+def test_a_node_from_before_the_recording_is_not_paired_with_the_op_whose_labels_it_borrows():
+    picture = """
+        main  [step..................................]
+        main   [mul #3] [<Mul #3] [<Mul #1.........]
+    """
+    flow = {"cat": "fwdbwd", "name": "fwdbwd", "id": 1, "pid": 1, "tid": "main"}
+    recording = recording_of(picture, [{**flow, "ph": "s", "ts": 1_000_007}, {**flow, "ph": "f", "ts": 1_000_016}])
+    recording.step_sequences = np.array([2, 4])
+    blocks, spans = stored(recording)
+    op, own, _, earlier, _ = (span for span in spans if span.op == "aten::mul")
+    assert [relate(blocks, span.id).counterpart for span in (op, own, earlier)] == [own, op, None]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def trail(page):
 
 
 def timeline_query(page):
-    return parse_qs(urlsplit(page.get_by_role("link", name="Show in timeline").get_attribute("href")).query)["q"]
+    return parse_qs(urlsplit(page.get_by_text("Show in timeline").get_attribute("href")).query)["q"]
 
 
 def open_flame(page, service, trace):
@@ -68,7 +68,7 @@ def test_a_zoom_is_in_the_url_and_leads_to_the_timeline_and_the_source(page, run
     assert re.fullmatch(r"line:.*mlp\.py:17", *timeline_query(page))
     bar(page, "Backward", "aten::addmm").click()
     expect(trail(page).last).to_have_text("aten::addmm")
-    assert timeline_query(page) == ["op:aten::addmm"]
+    assert re.fullmatch(r"op:aten::addmm & line:.*mlp\.py:17", *timeline_query(page))
     page.get_by_role("link", name="Show line 17 in source").click()
     expect(page.locator(".line.selected")).to_have_attribute("data-line", "17")
 

@@ -210,6 +210,9 @@ def test_another_run_is_stacked_and_aligned_at_the_start_of_a_step(page, service
     x, _ = in_track(page, "Phases", 30 / 72)
     page.mouse.click(x, page.locator(".track").last.bounding_box()["y"] + 11)
     expect(selected(page)).to_contain_text(re.compile(r"^aten::mulslower.*Duration20\.0 µs"))
+    page.wait_for_url(re.compile("span=other"))
+    choice.select_option(index=0)
+    page.wait_for_url(lambda url: "span=" not in url)
 
 
 def test_the_other_ranks_open_under_the_first(page, service):
@@ -225,3 +228,21 @@ def test_the_other_ranks_open_under_the_first(page, service):
     label = page.locator(".track").last.bounding_box()
     page.mouse.click(in_track(page, "Phases", 0.5)[0], label["y"] + 11)
     expect(selected(page)).to_contain_text(re.compile(r"^kRank 2.*Duration39\.0 µs.*Launched by"))
+    page.wait_for_url(re.compile("span=rank2"))
+    page.get_by_label("Rank", exact=True).select_option("1")
+    page.wait_for_url(re.compile(r"timeline\?rank=1$"))
+
+    opened(page, f"{page.url}&fold=rank2&range=rank2.0.50000")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export range").click()
+    events = json.loads(gzip.decompress(download.value.path().read_bytes()))["traceEvents"]
+    assert [one["dur"] for one in events if one["name"] == "k"] == [39]
+
+
+def test_a_tile_that_failed_is_reported_and_asked_for_again(page, drawn):
+    page.route(re.compile(r"/timeline/\d+/0"), lambda route: route.fulfill(body="cut off"))
+    page.goto(drawn)
+    expect(page.get_by_role("alert")).to_be_visible()
+    page.unroute_all()
+    expect(page.get_by_role("img", name="Timeline")).to_have_attribute("aria-busy", "false")
+    expect(page.get_by_role("alert")).to_have_count(0)

@@ -1,11 +1,13 @@
 import { useNavigate, useSearch } from "@tanstack/react-router";
 import { type ReactNode, useMemo } from "react";
 import type { Schemas } from "../api/client";
+import type { Runs } from "../timeline/ShowInTimeline";
 import { type Column, FlatTable, numberColumn, textColumn } from "../ui/FlatTable";
 import { duration } from "../ui/format";
 import { type Change, signed, tone, why } from "./words";
 
-export type Row = Schemas["Delta"] & Partial<Change> & { name: string; label?: ReactNode; find?: string };
+export type Row = Schemas["Delta"] &
+  Partial<Change> & { name: string; label?: ReactNode; find?: string; hasMoved?: boolean };
 
 function deltaColumn(id: string, heading: string, of: (row: Row) => Schemas["Delta"] | undefined): Column<Row> {
   const show = (row: Row) => {
@@ -19,8 +21,14 @@ const reason = (row: Row) => (row.change ? why(row as Change) : row.significant 
 const split = (row: Row) =>
   row.change && `${signed(row.from_calls_us!)} from calls, ${signed(row.from_cost_us!)} from cost per call`;
 
+/** One search runs in both timelines, and in the other run a line's number may be that of different code. */
+function runsOf({ change, hasMoved }: Row, ids: string[]): Runs {
+  const [runId, other] = change === "removed" ? ids : ids.toReversed();
+  return { runId: runId!, other: hasMoved ? undefined : other };
+}
+
 /** Rows keep the order in which they are given until a heading is clicked. */
-export function ChangeTable({ heading, rows }: { heading: string; rows: Row[] }) {
+export function ChangeTable({ heading, rows, ids }: { heading: string; rows: Row[]; ids: string[] }) {
   const { q, sort = "" } = useSearch({ strict: false });
   const navigate = useNavigate();
   const columns = useMemo(
@@ -51,6 +59,7 @@ export function ChangeTable({ heading, rows }: { heading: string; rows: Row[] })
       rows={rows}
       columns={columns}
       find={({ find }) => find ?? null}
+      findIn={(row) => runsOf(row, ids)}
       query={q}
       sort={sort}
       onSort={onSort}

@@ -2,7 +2,6 @@ import { useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
 import { useMemo } from "react";
 import { comparisonQuery } from "../api/queries";
-import { TimelineRuns } from "../timeline/ShowInTimeline";
 import { Chart } from "../ui/Chart";
 import { SearchBox, Switch } from "../ui/filters";
 import { Panel } from "../ui/Panel";
@@ -66,9 +65,7 @@ function Changes({ comparison, ids }: { comparison: Comparison; ids: string[] })
       {view === "source" ? (
         <SourceDiff comparison={comparison} ids={ids} />
       ) : (
-        <TimelineRuns value={{ runId: ids[1]!, other: ids[0]! }}>
-          <ChangeTable key={view} heading={VIEWS[view]!.heading} rows={tables.get(view)!} />
-        </TimelineRuns>
+        <ChangeTable key={view} heading={VIEWS[view]!.heading} rows={tables.get(view)!} ids={ids} />
       )}
     </Panel>
   );

@@ -40,6 +40,7 @@ function lineRows({ lines, rest, files }: Comparison): Row[] {
     return {
       ...row,
       find: findLine(row),
+      hasMoved: side === "base" || row.base_file !== row.file || row.base_line !== row.line,
       name: `${place} ${row.source ?? ""}`,
       label: detailed(file < 0 ? place : link, row.source),
     };
@@ -55,7 +56,7 @@ function moduleRows({ modules }: Comparison): Row[] {
   for (const row of modules) {
     const above = pathOf(row).map((_, length, parts) => parts.slice(0, length).join("\n"));
     const parent = above.findLast((key) => known.has(key)) ?? "";
-    children.set(parent, [...(children.get(parent) ?? []), row]);
+    if (!children.get(parent)?.push(row)) children.set(parent, [row]);
   }
   const below = (key: string, depth: number): Row[] =>
     (children.get(key) ?? []).flatMap((row) => [

@@ -4,7 +4,7 @@ import { share } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { timeText } from "./figures";
 import { timeOf, type Way } from "./layout";
-import type { Node } from "./tree";
+import { findNode, type Node } from "./tree";
 
 /** Lists the children, so that one too narrow for a bar can still be reached. */
 export function Inside({ top, onZoom }: { top: Node; onZoom: (node: Node) => void }) {
@@ -44,6 +44,7 @@ export function Inside({ top, onZoom }: { top: Node; onZoom: (node: Node) => voi
             (us) => share(us, report.steps.mean_us),
           ),
         ]}
+        find={findNode}
         bar={(node) => ({ forward: node.forward_us, backward: node.backward_us })}
       />
     </Panel>

@@ -1,7 +1,7 @@
-import { Link } from "@tanstack/react-router";
 import { LineLink, type Place } from "../report/LineLink";
 import { useRun } from "../report/RunContext";
-import { type Node, pathTo } from "./tree";
+import { ShowInTimeline } from "../timeline/ShowInTimeline";
+import { findNode, type Node, pathTo } from "./tree";
 
 /** An op's line, or a function's costliest. */
 function placeOf(node: Node): Place | undefined {
@@ -15,6 +15,7 @@ function placeOf(node: Node): Place | undefined {
 export function Trail({ top, onZoom }: { top: Node; onZoom: (node: Node) => void }) {
   const { run, report } = useRun();
   const place = report.provenance.command && placeOf(top);
+  const q = findNode(top);
   return (
     <header className="toolbar flame-trail">
       <nav className="grow" aria-label="Zoom">
@@ -31,11 +32,7 @@ export function Trail({ top, onZoom }: { top: Node; onZoom: (node: Node) => void
         ))}
       </nav>
       {place && <LineLink place={place}>Show line {place.line} in source</LineLink>}
-      {["op", "module", "line"].includes(top.kind) && !run.is_pruned && (
-        <Link to="/runs/$runId/timeline" params={{ runId: run.id }} search={{ q: `${top.kind}:${top.name}` }}>
-          Show in timeline
-        </Link>
-      )}
+      {q && !run.is_pruned && <ShowInTimeline q={q}>Show in timeline</ShowInTimeline>}
       <span className="muted">{top.parent ? "Esc goes back" : "Click a bar, or use the arrow keys and Enter"}</span>
     </header>
   );

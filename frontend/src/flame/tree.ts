@@ -74,6 +74,13 @@ export function buildTree(stored: Stored[], report: Report): Tree {
   return { root, byId: new Map([root, ...nodes].map((node) => [node.id, node])) };
 }
 
+/** The search that finds it in the timeline. An op stands only for its calls in the module or line above it. */
+export function findNode(node: Node): string | null {
+  if (!["module", "function", "line", "op"].includes(node.kind)) return null;
+  const above = node.kind === "op" && findNode(node.parent!);
+  return `${node.kind}:${node.name}${above ? ` & ${above}` : ""}`;
+}
+
 /** From the root down to the node itself. */
 export function pathTo(node: Node): Node[] {
   const path = [];

@@ -1,7 +1,9 @@
+import { useMemo } from "react";
 import type { Schemas } from "../api/client";
 import { LineLink } from "../report/LineLink";
 import { ListedTable } from "../report/ListedTable";
 import { Missing } from "../report/Missing";
+import { findUse } from "../report/rows";
 import { useRun } from "../report/RunContext";
 import { Figure } from "../ui/Figure";
 import { type Column, numberColumn, textColumn } from "../ui/FlatTable";
@@ -41,7 +43,9 @@ const COLUMNS = [
 ];
 
 export function FlopsPage() {
-  const { flops: totals, flop_ops, clock, roles } = useRun().report;
+  const { flops: totals, flop_ops, clock, roles, shapes } = useRun().report;
+  // Only a forward op in its own right can be found by its shapes and line, and not one that runs inside another.
+  const uses = useMemo(() => new Set(shapes.map(findUse)), [shapes]);
   if (!totals || !flop_ops.length) {
     const otherwise = "No matrix product, convolution or attention ran as an op of torch's own.";
     return <Missing title="No FLOPs to count" level="shapes and FLOPs" otherwise={otherwise} />;
@@ -63,7 +67,7 @@ export function FlopsPage() {
         rows={flop_ops}
         columns={COLUMNS}
         firstSort=""
-        find={(row) => `name:${row.op}`}
+        find={(row) => (uses.has(findUse(row)) ? findUse(row) : `name:${row.op}`)}
       >
         <span className="muted grow">
           Products, convolutions and attention per step. A rate is over the {clock} time of these ops alone

@@ -3,6 +3,8 @@ import { TABLES } from "../report/rows";
 import { useRun } from "../report/RunContext";
 
 const TAB = { activeProps: { className: "current" }, activeOptions: { exact: true, includeSearch: false } };
+/** Each rank has its own clock, and numbers its spans and tracks itself. */
+const OF_ONE_RANK = Object.fromEntries(["from", "to", "span", "range", "fold", "pin"].map((key) => [key, undefined]));
 
 /** Views that say nothing about this kind of run are left out. Those that a profiler flag would fill say which. */
 export function RunTabs() {
@@ -58,7 +60,7 @@ function RankChoice() {
       onChange={({ target }) =>
         void navigate({
           to: ".",
-          search: (search) => ({ ...search, from: undefined, to: undefined, rank: Number(target.value) }),
+          search: (search) => ({ ...search, ...OF_ONE_RANK, rank: Number(target.value) }),
         })
       }
     >

@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import { useState } from "react";
+import { useMemo, useState } from "react";
 import type { Schemas } from "../api/client";
 import { Switch } from "../ui/filters";
 import { FlatTable, numberColumn, textColumn } from "../ui/FlatTable";
@@ -20,6 +20,8 @@ const KINDS: Record<string, Row["kind"]> = {
   Python: "python",
   Phases: "phases",
 };
+/** One call of a module is a span in forward and another in backward, and two calls in a row are one. */
+const NOT_CALLS: unknown[] = ["lines", "modules", "phases"];
 const fromNs = (ns: number) => duration(ns / 1e3);
 
 interface Props {
@@ -29,32 +31,40 @@ interface Props {
   onFit: () => void;
 }
 
+const columnsOf = (kind: Row["kind"] | undefined, rangeNs: number, change: Change) => [
+  textColumn<Row>("name", "Name", (row) => row.name, {
+    show: ({ name }) => (
+      <button className="link" title="Find it" onClick={() => change({ q: `name:${name}` })}>
+        <code>{name}</code>
+      </button>
+    ),
+  }),
+  numberColumn<Row>("count", NOT_CALLS.includes(kind) ? "Spans" : "Calls", (row) => row.count, count),
+  numberColumn<Row>("total", "Total", (row) => row.total_ns, fromNs, {
+    title: "Inside the range, over all threads or streams",
+  }),
+  numberColumn<Row>("self", "Self", (row) => row.self_ns, fromNs, { title: "Less what runs inside it" }),
+  numberColumn<Row>(
+    "share",
+    "Of range",
+    (row) => row.self_ns,
+    (ns) => share(ns, rangeNs),
+    { title: "Of the self time" },
+  ),
+];
+
+/** It is drawn again at every move of the window, so what grows with its rows is kept. */
 export function RangeTable({ section, range, change, onFit }: Props) {
   const query = useQuery(summaryQuery(section.source, shifted(range, section.offsetNs)));
   const [chosen, setChosen] = useState("");
-  const offered = Object.keys(KINDS).filter((title) => query.data?.some(({ kind }) => kind === KINDS[title]));
+  const byTitle = useMemo(
+    () =>
+      new Map(Object.entries(KINDS).map(([title, kind]) => [title, query.data?.filter((row) => row.kind === kind)])),
+    [query.data],
+  );
+  const offered = Object.keys(KINDS).filter((title) => byTitle.get(title)?.length);
   const title = offered.includes(chosen) ? chosen : (offered[0] ?? "");
-  const columns = [
-    textColumn<Row>("name", "Name", (row) => row.name, {
-      show: ({ name }) => (
-        <button className="link" title="Find it" onClick={() => change({ q: `name:${name}` })}>
-          <code>{name}</code>
-        </button>
-      ),
-    }),
-    numberColumn<Row>("count", "Calls", (row) => row.count, count),
-    numberColumn<Row>("total", "Total", (row) => row.total_ns, fromNs, {
-      title: "Inside the range, over all threads or streams",
-    }),
-    numberColumn<Row>("self", "Self", (row) => row.self_ns, fromNs, { title: "Less what runs inside it" }),
-    numberColumn<Row>(
-      "share",
-      "Of range",
-      (row) => row.self_ns,
-      (ns) => share(ns, lengthNs(range)),
-      { title: "Of the self time" },
-    ),
-  ];
+  const columns = useMemo(() => columnsOf(KINDS[title], lengthNs(range), change), [title, range, change]);
   return (
     <section className="panel range" aria-label="Selected range" aria-busy={query.isFetching}>
       <header className="toolbar">
@@ -69,14 +79,9 @@ export function RangeTable({ section, range, change, onFit }: Props) {
         <button onClick={() => change({ range: undefined })}>Close</button>
       </header>
       <Loaded query={query}>
-        {(rows) =>
+        {() =>
           offered.length ? (
-            <FlatTable
-              label={title}
-              className="scroll"
-              rows={rows.filter(({ kind }) => kind === KINDS[title])}
-              columns={columns}
-            />
+            <FlatTable label={title} className="scroll" rows={byTitle.get(title)!} columns={columns} />
           ) : (
             <p className="padded muted">Nothing was recorded in this range.</p>
           )

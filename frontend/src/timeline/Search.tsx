@@ -21,8 +21,9 @@ interface Props {
 export function Search({ section, view, change, window, onFound }: Props) {
   const input = useRef<HTMLInputElement>(null);
   const typing = useRef(0);
+  const within = JSON.stringify(section.source);
   const search = useMutation({
-    mutationFn: async ({ q, way }: { q: string; way?: "next" | "previous" }) => {
+    mutationFn: async ({ q, way }: { q: string; within: string; way?: "next" | "previous" }) => {
       const after = view.span?.section === section.key ? view.span.id : undefined;
       const start = { after, from_ns: Math.round(window.fromNs + section.offsetNs), backwards: way === "previous" };
       const found = await dataOf(
@@ -35,17 +36,18 @@ export function Search({ section, view, change, window, onFound }: Props) {
   function go(way?: "next" | "previous", q = input.current?.value) {
     clearTimeout(typing.current);
     change({ q: q?.trim() ? q : undefined });
-    if (q?.trim()) search.mutate({ q, way }, { onSuccess: ({ span }) => span && onFound(section, span) });
+    if (q?.trim()) search.mutate({ q, within, way }, { onSuccess: ({ span }) => span && onFound(section, span) });
   }
+  const isCurrent = view.q === search.variables?.q && within === search.variables?.within;
   const follow = useEffectEvent((q = "") => {
     if (input.current && input.current !== document.activeElement) input.current.value = q;
     // A link that names no window leads to the first match.
-    if (q && q !== search.variables?.q) go(view.window || view.span ? undefined : "next", q);
+    if (q && !isCurrent) go(view.window || view.span || view.range ? undefined : "next", q);
   });
-  useEffect(() => follow(view.q), [view.q]);
+  useEffect(() => follow(view.q), [view.q, within]);
   useShortcuts({ "/": () => input.current?.select(), n: () => go("next"), N: () => go("previous") });
 
-  const found = view.q === search.variables?.q ? search.data : undefined;
+  const found = isCurrent ? search.data : undefined;
   const place = found?.span && found.span.id === view.span?.id ? `${count(found.position! + 1)} of ` : "";
   const tally = found ? (found.count ? `${place}${count(found.count)}${place ? "" : " found"}` : "no match") : "…";
   return (
@@ -73,8 +75,8 @@ export function Search({ section, view, change, window, onFound }: Props) {
           <button aria-label="Next match" title="Next match (N)" onClick={() => go("next")}>
             ›
           </button>
-          <output aria-label="Matches" className="muted">
-            {search.error?.message ?? tally}
+          <output aria-label="Matches" className="muted clip">
+            {search.error?.message ?? (found && section.title ? `${tally} in ${section.title}` : tally)}
           </output>
         </>
       )}

@@ -11,17 +11,20 @@ export interface Selected {
 
 interface Props {
   selected?: Selected;
+  isSelecting: boolean;
   onGo: (section: Shown, span: Span) => void;
   onFit: () => void;
   children: ReactNode;
 }
 
-export function Selection({ selected, children, ...actions }: Props) {
+export function Selection({ selected, isSelecting, children, ...actions }: Props) {
   return (
     <section className="panel padded selection" aria-label="Selected span" aria-live="polite" tabIndex={0}>
       {children}
       {selected ? (
         <Details {...selected} {...actions} />
+      ) : isSelecting ? (
+        <p className="muted">Loading…</p>
       ) : (
         <p className="muted">
           Click a span for its line, its kernels and its other half; <kbd>J</kbd> then jumps between forward and

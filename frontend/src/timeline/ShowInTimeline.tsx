@@ -1,21 +1,31 @@
 import { Link } from "@tanstack/react-router";
-import { createContext, use } from "react";
+import { use } from "react";
 import { RunContext } from "../report/RunContext";
 
 /** Outside a run's page: the run to show, and one to stack under it. */
-export const TimelineRuns = createContext<{ runId: string; other: string } | null>(null);
+export interface Runs {
+  runId: string;
+  other?: string;
+}
 
-/** `q` is a search, such as `op:aten::mm`. With children it is a plain link, and else an icon for a table's row. */
-export function ShowInTimeline({ q, children }: { q: string | null | undefined; children?: string }) {
-  const [run, pair] = [use(RunContext)?.run, use(TimelineRuns)];
-  const runId = pair?.runId ?? run?.id;
+interface Props {
+  /** A search, such as `op:aten::mm`. */
+  q: string | null | undefined;
+  runs?: Runs;
+  children?: string;
+}
+
+/** With children it is a plain link, and else an icon for a table's row. */
+export function ShowInTimeline({ q, runs, children }: Props) {
+  const run = use(RunContext)?.run;
+  const runId = runs?.runId ?? run?.id;
   if (!q || !runId || run?.is_pruned) return children;
   const icon = { className: "to-timeline", "aria-label": "Show in timeline" };
   return (
     <Link
       to="/runs/$runId/timeline"
       params={{ runId }}
-      search={{ q, with: pair ? `run-${pair.other}` : undefined }}
+      search={{ q, with: runs?.other && `run-${runs.other}` }}
       title="Show in timeline"
       {...(children ? {} : icon)}
     >

@@ -67,6 +67,7 @@ function Timeline({ run, source, layout, view, change }: Props) {
   const owner = view.span && sectionOf(view.span.section);
   const relations = useQuery({ ...spanQuery(owner?.source ?? source, view.span?.id ?? 0), enabled: Boolean(owner) });
   const selected = owner && relations.data && { section: owner, found: relations.data };
+  const isSelecting = Boolean(owner) && relations.isLoading;
   const rangeOwner = view.range && sectionOf(view.range.section);
   const [reveals, setReveals] = useState(0);
 
@@ -86,7 +87,7 @@ function Timeline({ run, source, layout, view, change }: Props) {
   }
   const counterpart = selected?.found.counterpart;
   useShortcuts({
-    f: fit,
+    f: () => isSelecting || fit(),
     j: () => counterpart && goTo(selected.section, counterpart),
     Escape: () => change(view.span || view.range ? { span: undefined, range: undefined } : { q: undefined }),
   });
@@ -94,18 +95,17 @@ function Timeline({ run, source, layout, view, change }: Props) {
   return (
     <>
       <Toolbar
-        {...{ run, main, view, change, window, whole }}
-        isStacked={shown.length > 1}
+        {...{ run, main, shown, view, change, window, whole }}
         onMove={move}
         onStep={(step) => change({ step, window: clamped(stepWindow(step), whole) })}
       >
         <Search section={owner ?? shown[0] ?? main} {...{ view, change, window }} onFound={goTo} />
       </Toolbar>
-      <Tracks {...{ main, lanes, view, change, window, whole, selected }} onMove={move} reveals={reveals} />
+      <Tracks {...{ main, lanes, view, change, window, whole, selected, isSelecting, reveals }} onMove={move} />
       {rangeOwner && view.range ? (
         <RangeTable section={rangeOwner} range={view.range} change={change} onFit={fit} />
       ) : (
-        <Selection selected={selected} onGo={goTo} onFit={fit}>
+        <Selection selected={selected} isSelecting={isSelecting} onGo={goTo} onFit={fit}>
           {owner && <Problem error={relations.error} />}
         </Selection>
       )}

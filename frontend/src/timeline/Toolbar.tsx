@@ -11,8 +11,8 @@ import type { Move } from "./gestures";
 import { Help } from "./Help";
 import { useShortcuts } from "./keys";
 import type { Shown } from "./sections";
-import type { Change, View } from "./view";
-import { lengthNs, type TimeWindow, zoomed } from "./window";
+import { type Change, type View, withOtherRun } from "./view";
+import { lengthNs, shifted, type TimeWindow, zoomed } from "./window";
 
 interface Props {
   run: Schemas["Run"];
@@ -21,13 +21,13 @@ interface Props {
   change: Change;
   window: TimeWindow;
   whole: TimeWindow;
-  isStacked: boolean;
+  shown: Shown[];
   onMove: Move;
   onStep: (step: number) => void;
   children: ReactNode;
 }
 
-export function Toolbar({ run, main, view, change, window, whole, isStacked, onMove, onStep, children }: Props) {
+export function Toolbar({ run, main, view, change, window, whole, shown, onMove, onStep, children }: Props) {
   const [helping, setHelping] = useState(false);
   const { step_start_ns, has_traced } = main.layout;
   const middleNs = (window.fromNs + window.toNs) / 2;
@@ -37,17 +37,20 @@ export function Toolbar({ run, main, view, change, window, whole, isStacked, onM
   );
   const goTo = (to: number) => to >= 0 && to < step_start_ns.length && onStep(to);
   useShortcuts({ "?": () => setHelping(true), "[": () => goTo(step - 1), "]": () => goTo(step + 1) });
+  const rangeOwner = shown.find(({ key }) => key === view.range?.section);
   const save = useMutation({
     mutationFn: () => {
-      const { rank, traced } = main.source;
-      const query = new URLSearchParams({ traced: String(traced), ...(rank !== undefined && { rank: String(rank) }) });
-      if (view.range)
-        for (const [name, ns] of [
-          ["from_ns", view.range.fromNs],
-          ["to_ns", view.range.toNs],
-        ] as const)
-          query.set(name, String(ns));
-      return download(`/api/v1/runs/${run.id}/timeline/export?${query}`, `${run.name}-timeline`);
+      const { source, title, offsetNs } = rangeOwner ?? main;
+      const query = new URLSearchParams({ traced: String(source.traced) });
+      if (source.rank !== undefined) query.set("rank", String(source.rank));
+      if (rangeOwner && view.range) {
+        const { fromNs, toNs } = shifted(view.range, offsetNs);
+        query.set("from_ns", String(fromNs));
+        query.set("to_ns", String(toNs));
+      }
+      const name =
+        source.runId !== run.id ? title : source.rank === undefined ? run.name : `${run.name}-rank${source.rank}`;
+      return download(`/api/v1/runs/${source.runId}/timeline/export?${query}`, `${name}-timeline`);
     },
   });
   return (
@@ -76,13 +79,13 @@ export function Toolbar({ run, main, view, change, window, whole, isStacked, onM
         </span>
         {children}
         <span className="grow" />
-        <OtherRun run={run} value={view.otherRun} onChange={(otherRun) => change({ otherRun })} />
+        <OtherRun run={run} value={view.otherRun} onChange={(id) => change((before) => withOtherRun(before, id))} />
         <button
           disabled={save.isPending}
           title="A Chrome trace with these labels, for Perfetto"
           onClick={() => save.mutate()}
         >
-          {save.isPending ? "Exporting…" : view.range ? "Export range" : "Export"}
+          {save.isPending ? "Exporting…" : rangeOwner ? "Export range" : "Export"}
         </button>
         <button aria-label="Keys" title="Keys (?)" onClick={() => setHelping(true)}>
           ?
@@ -102,7 +105,12 @@ export function Toolbar({ run, main, view, change, window, whole, isStacked, onM
         </select>
         <Legend colouring={view.colouring} />
         <span className="grow" />
-        {isStacked && <span className="muted">Aligned at the start of step {view.step + 1} ·</span>}
+        {shown.length > 1 && (
+          <span className="muted">
+            Aligned at the start of step {view.step + 1}
+            {shown.some(({ layout }) => layout.step_start_ns.length <= view.step) && ", or of a shorter run's last"} ·
+          </span>
+        )}
         <output className="muted" aria-label="Window" aria-live="off">
           {duration(lengthNs(window) / 1e3)} of {duration(lengthNs(whole) / 1e3)}
         </output>

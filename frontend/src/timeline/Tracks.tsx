@@ -20,6 +20,7 @@ import { type Change, toggled, type View } from "./view";
 import { around, nsAt, type TimeWindow } from "./window";
 
 const FETCH_DELAY_MS = 30;
+const RETRY_MS = 2000;
 
 interface Props {
   main: Shown;
@@ -30,11 +31,13 @@ interface Props {
   whole: TimeWindow;
   onMove: Move;
   selected?: Selected;
+  /** A span is chosen, but what is known of it has not yet come. */
+  isSelecting: boolean;
   /** Counts the times that the selection should be scrolled into view. */
   reveals: number;
 }
 
-export function Tracks({ main, lanes, view, change, window, whole, onMove, selected, reveals }: Props) {
+export function Tracks({ main, lanes, view, change, window, whole, onMove, selected, isSelecting, reveals }: Props) {
   const [scroller, setScroller] = useState<HTMLElement | null>(null);
   const [canvas, setCanvas] = useState<HTMLCanvasElement | null>(null);
   const [axis, setAxis] = useState<HTMLCanvasElement | null>(null);
@@ -67,6 +70,12 @@ export function Tracks({ main, lanes, view, change, window, whole, onMove, selec
       request();
     }, FETCH_DELAY_MS);
   }, [window.fromNs, window.toNs, widthPx, wanted]);
+  useEffect(() => {
+    if (!arrival.error) return;
+    const timer = setTimeout(() => request(), RETRY_MS);
+    return () => clearTimeout(timer);
+  }, [arrival]);
+  useEffect(() => () => tiles.abort(), [tiles]);
 
   const paint = useEffectEvent(() => {
     if (!canvas || !axis || !widthPx || !heightPx) return;
@@ -95,10 +104,9 @@ export function Tracks({ main, lanes, view, change, window, whole, onMove, selec
   const select = (hit: Hit | null) =>
     change({ span: hit ? { section: hit.section.key, id: hit.span.id } : undefined, range: undefined });
   function onMark(from: Point, to: Point, isDone: boolean, section = sections[0] ?? main) {
-    const [fromNs, toNs] = [from.xPx, to.xPx].map((px) => Math.round(nsAt(scene, px))).sort((a, b) => a - b) as [
-      number,
-      number,
-    ];
+    // A drag goes on past the edges, where there may be no recording.
+    const timeAt = (px: number) => Math.round(nsAt(scene, Math.min(Math.max(px, 0), widthPx)));
+    const [fromNs, toNs] = [timeAt(Math.min(from.xPx, to.xPx)), timeAt(Math.max(from.xPx, to.xPx))];
     setMarking(isDone ? undefined : { fromNs, toNs });
     if (isDone && toNs > fromNs) change({ range: { fromNs, toNs, section: section.key }, span: undefined });
   }
@@ -130,7 +138,7 @@ export function Tracks({ main, lanes, view, change, window, whole, onMove, selec
   function onKeyDown(event: KeyboardEvent) {
     if (!event.key.startsWith("Arrow")) return;
     event.preventDefault();
-    const hit = neighbour(scene, selected, event.key);
+    const hit = !isSelecting && neighbour(scene, selected, event.key);
     if (hit) select(hit);
   }
 

@@ -1,5 +1,5 @@
 // The timelines that are stacked: the run's ranks, and another run. Each has its own clock.
-import { keepPreviousData, queryOptions, useQueries, useQuery } from "@tanstack/react-query";
+import { queryOptions, useQueries, useQuery } from "@tanstack/react-query";
 import { api, dataOf, type Schemas } from "../api/client";
 import { runQuery } from "../api/queries";
 import { shifted, type TimeWindow } from "./window";
@@ -58,7 +58,6 @@ export const summaryQuery = (source: Source, { fromNs, toNs }: TimeWindow) =>
     queryKey: ["timeline", source, "summary", fromNs, toNs],
     queryFn: () =>
       dataOf(api.GET("/api/v1/runs/{run_id}/timeline/summary", paramsOf(source, {}, { from_ns: fromNs, to_ns: toNs }))),
-    placeholderData: keepPreviousData,
     staleTime: Infinity,
     gcTime: 10_000,
   });

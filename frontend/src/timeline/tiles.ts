@@ -57,6 +57,8 @@ export class Tiles {
   /** A map keeps the order of insertion, so the first key is the least recently used. */
   private readonly held = new Map<string, Tile>();
   private readonly asked = new Map<string, AbortController>();
+  /** A tile that failed leaves a gap which looks like idle time, so its error stands for as long as it is wanted. */
+  private readonly failed = new Map<string, Error>();
   private wanted = new Set<string>();
 
   constructor(private readonly onChange: (error: Error | null) => void) {}
@@ -99,9 +101,19 @@ export class Tiles {
     const wasComplete = this.isComplete(feeds, scale);
     const wanted = (this.wanted = new Set([...margins, ...tops].map(({ key }) => key)));
     for (const [key, request] of this.asked) if (!wanted.has(key)) request.abort();
+    for (const key of this.failed.keys()) if (!wanted.has(key) && this.failed.delete(key)) this.report();
     await Promise.all(needed.map((one) => this.load(one)));
-    const later = wasComplete ? tops : [...margins, ...tops];
+    const later = wasComplete && !this.failed.size ? tops : [...margins, ...tops];
     await Promise.all(later.filter(({ key }) => this.wanted.has(key)).map((one) => this.load(one)));
+  }
+
+  abort(): void {
+    this.wanted = new Set();
+    for (const request of this.asked.values()) request.abort();
+  }
+
+  private report(): void {
+    this.onChange(this.failed.values().next().value ?? null);
   }
 
   private async load({ key, feed, level, index }: Address): Promise<void> {
@@ -114,9 +126,12 @@ export class Tiles {
       const options = { ...paramsOf(feed.section.source, { level, index }, { q: feed.q }), signal: request.signal };
       this.held.set(key, await dataOf(api.GET("/api/v1/runs/{run_id}/timeline/{level}/{index}", options)));
       this.forgetOldest();
-      this.onChange(null);
+      this.failed.delete(key);
+      this.report();
     } catch (error) {
-      if (!request.signal.aborted) this.onChange(error as Error);
+      if (request.signal.aborted) return;
+      this.failed.set(key, error as Error);
+      this.report();
     } finally {
       if (this.asked.get(key) === request) this.asked.delete(key);
     }

@@ -2,6 +2,7 @@
 import { getRouteApi } from "@tanstack/react-router";
 import { useCallback, useEffect, useRef, useState } from "react";
 import { type Colouring, COLOURINGS } from "./colours";
+import { OTHER } from "./sections";
 import type { TimeWindow } from "./window";
 
 const route = getRouteApi("/runs/$runId/timeline");
@@ -96,6 +97,18 @@ export function useView(): [View, Change] {
     [],
   );
   return [view, change];
+}
+
+/** Spans and tracks are known by number, which in another run would name something else. */
+export function withOtherRun({ span, range, flipped, pinned }: View, otherRun?: string): Partial<View> {
+  const stays = (key = "") => key.split(".")[0] !== OTHER;
+  return {
+    otherRun,
+    span: stays(span?.section) ? span : undefined,
+    range: stays(range?.section) ? range : undefined,
+    flipped: flipped.filter((key) => stays(key)),
+    pinned: pinned.filter((key) => stays(key)),
+  };
 }
 
 export const toggled = (keys: string[], key: string) =>

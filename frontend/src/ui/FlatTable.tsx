@@ -1,5 +1,5 @@
 import { type ReactNode, useMemo, useState } from "react";
-import { ShowInTimeline } from "../timeline/ShowInTimeline";
+import { type Runs, ShowInTimeline } from "../timeline/ShowInTimeline";
 import { UNKNOWN } from "./format";
 import { Bar } from "./phases";
 import { SortHeading, type Sorting, VirtualBody } from "./tableParts";
@@ -47,6 +47,7 @@ interface Props<T> extends Partial<Sorting> {
   bar?: (row: T) => Record<string, number>;
   /** The search that finds a row in the timeline. */
   find?: (row: T) => string | null;
+  findIn?: (row: T) => Runs;
   className?: string;
 }
 
@@ -58,6 +59,7 @@ export function FlatTable<T>({
   query = "",
   bar,
   find,
+  findIn,
   className = "panel scroll",
   ...given
 }: Props<T>) {
@@ -66,7 +68,7 @@ export function FlatTable<T>({
   const { sort = ownSort, onSort = setOwnSort } = given;
   const shown = useMemo(() => arranged(rows, columns, query, sort), [rows, columns, query, sort]);
   const sum = (row: T) => Object.values(bar?.(row) ?? {}).reduce((total, part) => total + part, 0);
-  const full = rows.reduce((most, row) => Math.max(most, sum(row)), 0);
+  const full = bar ? rows.reduce((most, row) => Math.max(most, sum(row)), 0) : 0;
   return (
     <div ref={setScroller} className={className}>
       <table className="timings" aria-label={label}>
@@ -105,7 +107,7 @@ export function FlatTable<T>({
               )}
               {find && (
                 <td className="jump">
-                  <ShowInTimeline q={find(shown[index]!)} />
+                  <ShowInTimeline q={find(shown[index]!)} runs={findIn?.(shown[index]!)} />
                 </td>
               )}
             </tr>

@@ -40,7 +40,10 @@ def event_spans(attribution: Attribution, texts: Texts) -> Spans:
     # An op that makes a node inside another node, as a checkpoint's does, has a pair of its own.
     is_own = (links.node == NONE) | pick(links.is_maker, links.owner, False)
     unit = pick(np.where(is_own, links.owner, links.node), host)
-    counterpart, nodes = links.origin.astype(np.int32), rows_of(links.origin != NONE)
+    # A node from before the recording borrows the labels of a later step's op, but that op did not make it.
+    is_borrowed = pick(events.sequence, links.origin) > events.sequence
+    counterpart = np.where(is_borrowed, NONE, links.origin).astype(np.int32)
+    nodes = rows_of(counterpart != NONE)
     # Of an op's several nodes, the longest is assigned last.
     nodes = nodes[np.argsort(events.duration_ns[nodes], kind="stable")]
     counterpart[links.origin[nodes]] = nodes

@@ -1,0 +1,1 @@
+import{tn as e}from"./index-C-5ytFGw.js";var t=e();function n({tokens:e}){return e.map(({text:e,className:n},r)=>n?t.jsx(`span`,{className:n,children:e},r):e)}export{n as t};
