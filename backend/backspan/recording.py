@@ -211,6 +211,25 @@ class Saved(Columns):
     on_device: Mask
 
 
+@dataclass
+class Unused:
+    """The leaves whose gradients nothing used, and the nodes that worked for them, each with that share of its work."""
+
+    tensors: int
+    elements: int
+    all_elements: int
+    nodes: list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class Passes:
+    """A function workload's times with no profiler: with no graph, recording one, and running it."""
+
+    function_us: float | None
+    forward_us: float
+    backward_us: float
+
+
 @dataclass(frozen=True)
 class Site:
     file: str
@@ -282,6 +301,9 @@ class Recording:
     # These come from any trace that has them.
     args: list[Args] = field(default_factory=list)
     frames: Frames | None = None
+    # Backspan's own capture again.
+    unused: Unused | None = None
+    passes: Passes | None = None
 
     def named(self, test: Callable[[str], object]) -> Mask:
         """The events whose name passes a test, which runs once for each distinct name."""

@@ -8,6 +8,8 @@ MARK_PREFIX = "backspan:mark:"
 RANGE_PREFIX = "backspan:range:"
 BACKWARD_PASS = "backspan:backward"
 GRAPH_MAKING_BACKWARD_PASS = "backspan:backward:create_graph"
+# How the warning begins that the profiler made the steps take far more fresh memory.
+PAGING_WARNING = "Under the profiler the steps took"
 
 # Ranges that torch itself records.
 OPTIMIZER_STEP_PREFIX = "Optimizer.step#"

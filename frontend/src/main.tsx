@@ -8,6 +8,7 @@ import "./styles/base.css";
 import "./styles/controls.css";
 import "./styles/tables.css";
 import "./styles/pages.css";
+import "./styles/findings.css";
 import "./styles/code.css";
 import "./styles/compare.css";
 import "./styles/settings.css";

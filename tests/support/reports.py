@@ -51,3 +51,11 @@ def times(rows):
     """Named times, or forward and backward times, by name; those that are zero are left out."""
     found = {one.name: one.us if hasattr(one, "us") else (one.forward_us, one.backward_us) for one in rows}
     return {name: value for name, value in found.items() if value not in (0, (0, 0))}
+
+
+def alarms(report):
+    return [one.kind for one in report.findings if one.severity != "info"]
+
+
+def kinds(report):
+    return [one.kind for one in report.findings]

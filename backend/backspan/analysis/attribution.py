@@ -6,6 +6,7 @@ from typing import Literal
 
 from backspan.analysis.charges import Ledger, charge_device, charge_host
 from backspan.analysis.collectives import Collectives, find_collectives
+from backspan.analysis.device_work import DeviceWork, find_device_work
 from backspan.analysis.labels import Labels, carried_labels, own_labels
 from backspan.analysis.phases import PhaseLine, find_phases
 from backspan.analysis.structure import Structure, find_structure
@@ -38,6 +39,10 @@ class Attribution:
     @cached_property
     def collectives(self) -> Collectives:
         return find_collectives(self.structure, self.ledger.charges.pieces)
+
+    @cached_property
+    def device_work(self) -> DeviceWork:
+        return find_device_work(self.structure)[0]
 
     @property
     def detailed(self) -> "Attribution":

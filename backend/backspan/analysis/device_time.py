@@ -6,7 +6,7 @@ import numpy as np
 
 from backspan.analysis.attribution import Attribution
 from backspan.analysis.charges import cut
-from backspan.analysis.device_work import DeviceWork, find_device_work
+from backspan.analysis.device_work import DeviceWork
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.schema import DeviceTime, NamedTime
 from backspan.analysis.structure import Structure
@@ -21,7 +21,7 @@ def find_device_times(attribution: Attribution) -> list[DeviceTime]:
         return []
     structure = attribution.structure
     recording = structure.recording
-    work, steps = find_device_work(structure)
+    work, steps = attribution.device_work, attribution.ledger.steps
     devices = sorted({lane.device for lane in recording.lanes if lane.device is not None}, key=lambda it: (len(it), it))
     lane = recording.events.lane[work.event]
     found = []

@@ -7,8 +7,9 @@ from operator import attrgetter
 from typing import Any
 
 from backspan.analysis.comparison.gradients import compare_gradients
+from backspan.analysis.findings.joining import pool_findings
 from backspan.analysis.flame_tree import pool_flames
-from backspan.analysis.schema import Report
+from backspan.analysis.schema import GradientCost, Report
 from backspan.analysis.totals import add_totals
 
 _NAME = attrgetter("name")
@@ -69,17 +70,24 @@ def pool(reports: list[Report], numbered_backward_us: list[float]) -> Report:
     flames = [report.flame for report in reports if report.flame]
     # Warnings that differ only in their figures are one.
     warnings = {"".join(filter(str.isalpha, text)): text for one in reversed(reports) for text in one.warnings}
-    return replace(
+    pooled = replace(
         first,
         **tables,
         steps=steps,
         devices=devices,
-        gradient=replace(first.gradient, ratio=ratio),
+        gradient=replace(_median_cost(reports), ratio=ratio),
         totals=add_totals([(report.totals, us) for report, us in zip(reports, numbered_backward_us, strict=True)]),
         fingerprint=fingerprint,
         flame=pool_flames(flames, counts) if len(flames) == len(reports) else None,
         warnings=list(warnings.values()),
     )
+    pool_findings(pooled, reports)
+    return pooled
+
+
+def _median_cost(reports: list[Report]) -> GradientCost:
+    """One process's, so that its figures agree with each other."""
+    return sorted((report.gradient for report in reports), key=lambda cost: cost.multiple or 0)[(len(reports) - 1) // 2]
 
 
 def _rows(tables: list[list[Any]], key: Callable[[Any], Hashable], counts: list[int]) -> list[Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from backspan.analysis.attribution import Attribution
 from backspan.analysis.collectives import Collectives
+from backspan.analysis.findings.joining import add_straggler
 from backspan.analysis.report import build_report
 from backspan.analysis.schema import RankRow, Report, Straggler
 from backspan.analysis.straggler import Lateness, compare_ranks, time_in
@@ -51,7 +52,7 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
     shared = [*warnings, *_missing(list(results), world_size), *unmatched]
     totals = add_totals([(result.report.totals, result.numbered_backward_us) for result in results.values()])
     straggler = _straggler(rows, lateness)
-    return [
+    reports = [
         replace(
             result.report,
             rank=rank,
@@ -67,6 +68,9 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
         )
         for rank, result in results.items()
     ]
+    for report in reports:
+        add_straggler(report)
+    return reports
 
 
 def _row(rank: int, report: Report, found: Collectives, late: Lateness | None) -> RankRow:

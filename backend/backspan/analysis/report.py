@@ -8,6 +8,7 @@ import numpy as np
 from backspan.analysis.attribution import Attribution, attribute
 from backspan.analysis.coverage import find_gaps, find_levels
 from backspan.analysis.device_time import find_device_times
+from backspan.analysis.findings.diagnose import diagnose
 from backspan.analysis.flame import build_flame
 from backspan.analysis.flops import find_flops
 from backspan.analysis.kernels import kernel_rows, role_times
@@ -48,7 +49,7 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
     )
     summary.warnings += _overhead(summary.steps)
     flops, flop_ops = find_flops(attribution)
-    return Report(
+    report = Report(
         **vars(summary),
         **vars(build_tables(attribution, recording.sources)),
         levels=find_levels(attribution),
@@ -65,6 +66,8 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
         rank=origin.rank,
         world_size=origin.world_size,
     )
+    diagnose(recording, attribution, report)
+    return report
 
 
 def _overhead(steps: StepTimes) -> list[str]:

@@ -116,6 +116,13 @@ class GradientCost:
     nodes: float | None
     # The backward passes whose gradients one optimizer step takes: above 1 under gradient accumulation.
     micro_batches: int | None = None
+    # For a function workload, with no profiler: the function alone, and the two passes of its gradient.
+    function_us: float | None = None
+    forward_us: float | None = None
+    backward_us: float | None = None
+    # Both passes over the function alone, and the share of them that is no arithmetic.
+    multiple: float | None = None
+    bookkeeping_share: float | None = None
 
 
 @dataclass
@@ -322,6 +329,38 @@ class Flame:
     lacks_backward: bool
 
 
+Severity = Literal["high", "medium", "info"]
+
+
+@dataclass
+class Finding:
+    """`recoverable_us` is of the unprofiled step where that is known, and `share` is its part of that step."""
+
+    kind: str
+    severity: Severity
+    title: str
+    file: str | None
+    # In a trace that has only functions this is None.
+    line: int | None
+    function: str | None
+    source: str | None
+    recoverable_us: float | None
+    share: float | None
+    evidence: list[str]
+    advice: str
+    before: str
+    after: str
+    caveats: list[str]
+    # The search that shows it in the timeline.
+    find: str | None
+
+
+@dataclass
+class Diagnosis:
+    verdict: Literal["findings", "healthy", "unknown"]
+    summary: str
+
+
 @dataclass
 class Analyses:
     levels: list[Level] = field(default_factory=list)
@@ -335,6 +374,9 @@ class Analyses:
     collectives: list[CollectiveRow] = field(default_factory=list)
     fingerprint: Fingerprint | None = None
     flame: Flame | None = None
+    findings: list[Finding] = field(default_factory=list)
+    # None in a report that was stored before there were findings.
+    diagnosis: Diagnosis | None = None
 
 
 @dataclass

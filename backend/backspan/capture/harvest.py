@@ -10,6 +10,7 @@ from backspan.capture.schedule import Schedule
 from backspan.capture.stages import InTurns
 from backspan.capture.take import Take
 from backspan.capture.warmup import Warmup
+from backspan.run_format import PAGING_WARNING
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Harvest:
     sequences: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     fingerprint: dict[str, Any] | None = None
+    passes: dict[str, float | None] | None = None
+    unused: dict[str, Any] | None = None
 
 
 def harvest(
@@ -35,7 +38,7 @@ def harvest(
         result.profiled = schedule.profiled.usable if schedule.profiled else None
         result.detail = schedule.detail.usable if schedule.detail else None
         result.unprofiled_us = schedule.unprofiled.steps_us if schedule.unprofiled else []
-        result.sequences = schedule.sequences
+        result.sequences, result.passes = schedule.sequences, schedule.passes
     cold = False
     if result.detail is None and (fallback := warmup.best_take(ends)):
         result.detail, cold = fallback
@@ -52,7 +55,7 @@ def harvest(
         )
     if schedule and schedule.excess_bytes:
         result.warnings.append(
-            f"Under the profiler the steps took {schedule.excess_bytes / 2**30:.1f} GiB more fresh memory than without "
+            f"{PAGING_WARNING} {schedule.excess_bytes / 2**30:.1f} GiB more fresh memory than without "
             "it, which inflates ops that allocate large tensors and can cut the profiled steps short. glibc's "
             "allocator fragments in this way; run with `LD_PRELOAD=libjemalloc.so.2` to avoid it."
         )

@@ -35,6 +35,7 @@ def write_run_file(
     table, sources = _label_table(labels, harvest.detail.marks if harvest.detail else [], files, root)
     table["ranges"] = {alias: _printable(name) for name, alias in aliases.items()}
     table["saved"] = harvest.detail.saved if harvest.detail else None
+    table["unused"] = harvest.unused
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".backspan-") as scratch:
         partial = Path(scratch, "run")
         with zipfile.ZipFile(
@@ -57,6 +58,7 @@ def write_run_file(
                 "labels": "rank0/labels.json",
                 "unprofiled_us": harvest.unprofiled_us,
                 "sequences": harvest.sequences,
+                "passes": harvest.passes,
             }
             archive.writestr("rank0/labels.json", json.dumps(table))
             members = {name: f"sources/{index}.txt" for index, name in enumerate(sources)}

@@ -23,6 +23,7 @@ from backspan.capture.request import Outcome, Request
 from backspan.errors import InputError
 
 if TYPE_CHECKING:
+    from backspan.capture.schedule import TimePasses
     from backspan.capture.session import Session
 
 # How long a stopped script gets for its `finally` blocks and exit handlers.
@@ -80,7 +81,7 @@ class Runner:
         # Torch is left for the script to import: it may first set variables such as CUDA_VISIBLE_DEVICES.
         when_imported("torch", lambda torch: self._start_capture(torch, subject))
         threads.observe(on_error=self._note_thread_error)
-        targets.run(request.target, self._end_step)
+        targets.run(request.target, self._end_step, self._offer_passes)
 
     def _start_capture(self, torch: ModuleType, subject: Subject) -> None:
         if os.getpid() != self._pid:
@@ -98,6 +99,10 @@ class Runner:
     def _end_step(self) -> None:
         assert self._session is not None
         self._session.signal("step", None)
+
+    def _offer_passes(self, time_passes: TimePasses) -> None:
+        assert self._session is not None
+        self._session.time_passes = time_passes
 
     def _note_thread_error(self, error: BaseException) -> None:
         self._thread_error = self._thread_error or error

@@ -10,10 +10,12 @@ from backspan.capture.paging import MOST_EXCESS_BYTES, Paging
 from backspan.capture.ranges import Ranges
 from backspan.capture.stages import InTurns, Profiled, Stage, Unprofiled
 from backspan.capture.take import Take
+from backspan.capture.torch_internals import sequence_number
 from backspan.capture.tracer import Tracer
 
 # Autograd nodes that one take holds by default. Each makes about ten events and 3 kB of JSON.
 _NODES_PER_TAKE = 60_000
+TimePasses = Callable[[], dict[str, float | None]]
 
 
 class Schedule:
@@ -31,6 +33,11 @@ class Schedule:
         self.profiled: Profiled | None = None
         self.detail: Profiled | None = None
         self.done = False
+        self.time_passes: TimePasses | None = None
+        self.passes: dict[str, float | None] | None = None
+        # The nodes that each step made, and the counter when this one began.
+        self._sizes = [end - start for start, end in pairwise(warmed)]
+        self._began = warmed[-1] if warmed else None
         # Fresh memory that the profiled steps took and the unprofiled ones did not.
         self.excess_bytes = 0
         self._paging = self._usual_paging = Paging()
@@ -48,6 +55,8 @@ class Schedule:
 
     def step_ended(self, sequence: int) -> None:
         self.sequences.append(sequence)
+        self._sizes += [] if self._began is None else [sequence - self._began]
+        self._began = sequence
         if self._stage is None:
             self.advance()
             return
@@ -81,7 +90,7 @@ class Schedule:
 
     @property
     def _nodes_per_step(self) -> int:
-        return self.sequences[-1] - self.sequences[-2] if len(self.sequences) > 1 else 0
+        return self._sizes[-1] if self._sizes else 0
 
     def _stages(self, warmup_left: int) -> Iterator[Stage]:
         options = self._options
@@ -89,13 +98,15 @@ class Schedule:
             counts = warmup_left, options.baseline
             self.unprofiled = InTurns(*counts, self._baton) if self._baton else Unprofiled(*counts)
             yield self.unprofiled
+        if self.time_passes:
+            self.passes, self._began = self.time_passes(), sequence_number()
         affordable = max(_NODES_PER_TAKE // max(self._nodes_per_step, 1), 1)
         steps = options.steps or max(min(DEFAULT_STEPS, affordable), 2)
         while not (self.profiled and self.profiled.usable):
             self.profiled = Profiled(Take(self._ranges, device=True), int(affordable > 2), steps)
             yield self.profiled
         # Steps of different sizes will not align, and then the detail steps are the ones reported.
-        varies = len({end - start for start, end in pairwise(self.sequences)}) > 1
+        varies = len(set(self._sizes)) > 1
         detail = options.detail or min(max(steps, DEFAULT_DETAIL) if varies else DEFAULT_DETAIL, affordable)
         while not (self.detail and self.detail.usable):
             take = Take(self._ranges, device=True, detailed=True)

@@ -23,7 +23,7 @@ from backspan.capture.labels import Labels
 from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
 from backspan.capture.provenance import Subject
 from backspan.capture.run_file import write_run_file
-from backspan.capture.schedule import Schedule
+from backspan.capture.schedule import Schedule, TimePasses
 from backspan.capture.take import Take, stop_this_threads_profiler
 from backspan.capture.torch_internals import enable_recording, never_compiled, profiler_enabled, sequence_number
 from backspan.capture.tracer import Tracer
@@ -58,6 +58,8 @@ class Session:
         # After `close`, one of these two is set.
         self.written: Path | None = None
         self.problem: str | None = None
+        # A function workload sets this, and it is called once the unprofiled steps are done.
+        self.time_passes: TimePasses | None = None
         self._options = options
         self._subject = subject
         self._out = out
@@ -104,6 +106,9 @@ class Session:
             return
         self._tell("writing the run file")
         result.fingerprint = self._gradients.fingerprint
+        if result.detail and result.detail.unused:
+            with _unseen():
+                result.unused = result.detail.unused.result()
         try:
             aliases = self._watch.ranges.aliases
             write_run_file(
@@ -150,20 +155,26 @@ class Session:
 
     @never_compiled
     def graph_is_complete(self, roots: Sequence[Any]) -> None:
-        tracer = self._schedule.tracer if self._schedule else None
-        if tracer and tracer.take.running and tracer.take.thread == threading.get_ident():
+        if take := self._detail_take():
             with _unseen():
-                tracer.take.note_saved(roots, self._labels.modules.values())
+                take.note_saved(roots, self._labels.modules.values())
         if self._wants_gradients():
             with _unseen():
                 self._gradients.before_pass(roots)
 
     @never_compiled
     def gradients_are_complete(self, roots: Sequence[Any], returned: list[tuple[Any, Any]]) -> None:
+        if not returned and (take := self._detail_take()):
+            with _unseen():
+                take.note_gradients(roots, self._watch.optimizers.parameters())
         if self._wants_gradients():
             with _unseen():
                 frame = self._files.innermost(sys._getframe(1))
                 self._gradients.after_pass(roots, returned, frame)
+
+    def _detail_take(self) -> Take | None:
+        tracer = self._schedule.tracer if self._schedule else None
+        return tracer.take if tracer and tracer.take.running and tracer.take.thread == threading.get_ident() else None
 
     def _wants_gradients(self) -> bool:
         """Never while steps are being measured."""
@@ -231,6 +242,7 @@ class Session:
         self._schedule = Schedule(
             self._options, self._watch.ranges, self._make_tracer, [end.sequence for end in ends], self._baton
         )
+        self._schedule.time_passes = self.time_passes
         self._schedule.advance()
 
     def _stop_if_certain(self, rhythm: Rhythm) -> None:

@@ -14,6 +14,7 @@ from backspan.capture.labels import NO_LABEL
 from backspan.capture.ranges import Ranges
 from backspan.capture.saved import Saved, find_saved
 from backspan.capture.torch_internals import fast_range
+from backspan.capture.unused import UnusedGradients
 from backspan.run_format import MARK_PREFIX
 
 
@@ -48,6 +49,8 @@ class Take:
     cut_short: bool = False
     # What the graph held for the backward pass that had the most.
     saved: Saved | None = None
+    # Set once a backward pass of the first step has been looked at.
+    unused: UnusedGradients | None = None
 
     def start(self) -> None:
         stop_this_threads_profiler(self.ranges)
@@ -70,6 +73,11 @@ class Take:
             return
         found = [saved for saved in (self.saved, find_saved(roots, modules)) if saved is not None]
         self.saved = max(found, key=lambda saved: sum(max(size, 0) for _, size, _ in saved), default=None)
+
+    def note_gradients(self, roots: Iterable[Any], optimized: list[torch.Tensor]) -> None:
+        if optimized and not self.steps:
+            self.unused = self.unused or UnusedGradients()
+            self.unused.note_pass(roots, set(map(id, optimized)))
 
     def stop(self) -> None:
         """End the recording. Only its own thread can: from any other it is given up."""

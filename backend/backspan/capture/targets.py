@@ -12,6 +12,8 @@ from typing import Any
 from backspan.capture.options import Target
 from backspan.errors import InputError
 
+_Offer = Callable[[Callable[[], dict[str, float | None]]], None]
+
 
 def prepare(target: Target) -> Path:
     """Set `sys.argv` and `sys.path` for the target, and return the folder that holds its code."""
@@ -29,12 +31,13 @@ def prepare(target: Target) -> Path:
     return Path(next(iter(spec.submodule_search_locations or []), Path.cwd())).resolve()
 
 
-def run(target: Target, end_step: Callable[[], None]) -> None:
+def run(target: Target, end_step: Callable[[], None], offer_passes: _Offer | None = None) -> None:
+    """A workload hands `offer_passes` a function that times its passes apart."""
     path = Path(target.source).absolute()
     if target.kind == "module":
         runpy.run_module(target.source, run_name="__main__", alter_sys=True)
     elif target.kind == "function":
-        _run_workload(_execute(path, "__workload__"), target, end_step)
+        _run_workload(_execute(path, "__workload__"), target, end_step, offer_passes)
     else:
         _execute(path / "__main__.py" if path.is_dir() else path, "__main__")
 
@@ -48,9 +51,11 @@ def _execute(path: Path, name: str) -> ModuleType:
     return module
 
 
-def _run_workload(module: ModuleType, target: Target, end_step: Callable[[], None]) -> None:
+def _run_workload(module: ModuleType, target: Target, end_step: Callable[[], None], offer: _Offer | None) -> None:
     """Differentiate the function that the target returns until the capture stops the process."""
     import torch
+
+    from backspan.capture.passes import time_passes
 
     make = getattr(module, target.function, None)
     if not callable(make):
@@ -65,14 +70,19 @@ def _run_workload(module: ModuleType, target: Target, end_step: Callable[[], Non
     if not inputs:
         raise InputError(f"{target.text} returned no floating-point tensor to differentiate by.")
     weights: list[torch.Tensor] = []
-    while True:
-        outputs = [tensor for tensor in _float_tensors(function(*arguments)) if tensor.requires_grad]
+
+    def backward(result: Any) -> None:
+        outputs = [tensor for tensor in _float_tensors(result) if tensor.requires_grad]
         if not outputs:
             raise InputError(f"The result of the function from {target.text} does not depend on its arguments.")
         if [weight.shape for weight in weights] != [output.shape for output in outputs]:
-            weights = [_weights_for(output) for output in outputs]
+            weights[:] = [_weights_for(output) for output in outputs]
         torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
-        del outputs
+
+    if offer:
+        offer(lambda: time_passes(lambda: function(*arguments), backward))
+    while True:
+        backward(function(*arguments))
         end_step()
 
 

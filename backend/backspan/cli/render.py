@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backspan.analysis.schema import Report, Timing
-from backspan.cli import render_analyses
+from backspan.cli import render_analyses, render_findings
 from backspan.cli.units import duration, plain
 
 _ROWS = 8
@@ -29,7 +29,7 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool) -> None:
         blocks: list[Text | Table] = [_headline(report), _phases(report), _costliest(report)]
         if report.ranks:
             blocks[:0] = [render_analyses.straggler(report), render_analyses.ranks(report)]
-        blocks.append(render_analyses.analyses(report))
+        blocks = [*render_findings.findings(report), *blocks, render_analyses.analyses(report)]
         for block in (block for block in blocks if isinstance(block, Text) or block.rows):
             console.print(block)
             console.print()
@@ -62,7 +62,9 @@ def _headline(report: Report) -> Text:
         text.append(f", over {len(steps.by_process)} processes")
     if report.ranks:
         text = Text.assemble((f"Rank {report.rank}", "bold"), (" (--rank shows another)\n", "dim"), text)
-    if ratio is not None:
+    if cost := render_findings.gradient_cost(report):
+        text.append(cost)
+    elif ratio is not None:
         text.append(f"\nBackward takes {ratio:.1f}× the forward pass, in {report.gradient.nodes:,.0f} nodes")
     text.append(f"\nBelow: {report.clock} time per profiled step, of a mean {duration(steps.mean_us)}", "dim")
     if report.clock == "device":

@@ -4,6 +4,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from backspan import run_format
 from backspan.errors import InputError, LimitError
@@ -18,10 +19,12 @@ from backspan.recording import (
     Marks,
     ModuleName,
     Origin,
+    Passes,
     Recording,
     Saved,
     Site,
     Steps,
+    Unused,
     pick,
 )
 
@@ -31,6 +34,7 @@ TRACES = {"rank0/profiled.json", "rank0/detail.json"}
 _Model = TypeVar("_Model")
 _LARGEST_TABLE_BYTES = 1 << 30
 _Index = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_Duration = Annotated[float, msgspec.Meta(ge=1e-3, lt=1e15)]
 _PASS_NAMES = {run_format.BACKWARD_PASS: "backward", run_format.GRAPH_MAKING_BACKWARD_PASS: GRAPH_MAKING_PASS}
 
 
@@ -44,12 +48,26 @@ class _Take(msgspec.Struct):
     steps: Annotated[list[tuple[_Index, _Index]], msgspec.Meta(min_length=1)]
 
 
+class _Passes(msgspec.Struct):
+    function_us: _Duration | None
+    forward_us: _Duration
+    backward_us: _Duration
+
+
+class _Unused(msgspec.Struct):
+    tensors: _Index
+    elements: _Index
+    all_elements: _Index
+    nodes: list[tuple[Annotated[int, msgspec.Meta(ge=0)], Annotated[float, msgspec.Meta(ge=0, le=1)]]]
+
+
 class _Rank(msgspec.Struct):
     profiled: _Take | None
     detail: _Take | None
     labels: str
     unprofiled_us: list[float]
     sequences: list[_Index]
+    passes: _Passes | None = None
 
 
 class _Git(msgspec.Struct):
@@ -87,6 +105,7 @@ class _Labels(msgspec.Struct):
     marks: list[Annotated[int, msgspec.Meta(ge=-1, lt=2**62)]]
     ranges: dict[str, str]
     saved: list[tuple[_Index, Annotated[int, msgspec.Meta(ge=NONE, lt=2**50)], bool]] | None = None
+    unused: _Unused | None = None
 
 
 def detect(members: Members) -> bool:
@@ -124,6 +143,7 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
     recording = takes[0]
     recording.detail = takes[1] if len(takes) > 1 else None
     recording.unprofiled_us = rank.unprofiled_us
+    recording.passes = Passes(*astuple(rank.passes)) if rank.passes else None
     recording.warnings += manifest.warnings
     recording.sources = {
         name: _bytes(members, member).decode(errors="replace") for name, member in manifest.sources.items()
@@ -194,6 +214,7 @@ def _read_take(source: Source, take: _Take, labels: _Labels, traced: bool, progr
     recording.steps = Steps(time_ns[first], time_ns[last], int(marks.lane[0]))
     if traced:
         recording.marks = _marks(time_ns[: len(labels.marks)], labels)
+        recording.unused = Unused(*astuple(labels.unused)) if labels.unused else None
         if labels.saved is not None:
             sequence, size_bytes, on_device = np.array(labels.saved, np.int64).reshape(-1, 3).T
             recording.saved = Saved(sequence, size_bytes, on_device != 0)

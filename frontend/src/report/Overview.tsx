@@ -2,6 +2,8 @@ import type { ReactNode } from "react";
 import { join } from "shlex";
 import type { Schemas } from "../api/client";
 import { DeviceSummary } from "../device/DeviceSummary";
+import { Findings } from "../findings/Findings";
+import { GradientCost } from "../findings/GradientCost";
 import { Verdict } from "../ranks/Verdict";
 import { Facts } from "../ui/Facts";
 import { count, counted, duration } from "../ui/format";
@@ -17,6 +19,7 @@ export function Overview() {
   const { run, report } = useRun();
   return (
     <>
+      <Findings />
       {report.warnings.length > 0 && (
         <ul className="notice warnings" aria-label="Warnings">
           {report.warnings.map((warning) => (
@@ -27,6 +30,7 @@ export function Overview() {
         </ul>
       )}
       <Verdict withLink />
+      <GradientCost />
       <Figures />
       <DeviceSummary />
       <Costliest />

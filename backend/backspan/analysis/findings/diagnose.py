@@ -1,0 +1,99 @@
+"""Runs the rules on one recording."""
+
+from collections.abc import Callable, Iterator
+
+from backspan.analysis.attribution import Attribution
+from backspan.analysis.coverage import lacks_its_backward, lacks_its_device
+from backspan.analysis.findings.case import Case
+from backspan.analysis.findings.gradient_cost import add_gradient_cost
+from backspan.analysis.findings.grading import finding_of, ranked, sum_up
+from backspan.analysis.findings.lead import NEVER, Lead
+from backspan.analysis.findings.rules import (
+    costly_recomputation,
+    data_loading,
+    dense_gradient,
+    elementwise_chain,
+    exposed_communication,
+    fp32_products,
+    growing_graph,
+    growing_memory,
+    handmade_batches,
+    hidden_sync,
+    host_device_copies,
+    launch_bound,
+    python_time,
+    recompilation,
+    scalar_graph,
+    slice_in_loop,
+    slice_write_in_loop,
+    slow_custom_backward,
+    slow_indexing,
+    slow_product_backward,
+    unfused_optimizer,
+    unused_gradients,
+    warm_up,
+)
+from backspan.analysis.schema import Diagnosis, Report
+from backspan.recording import NONE, Kind, Recording
+
+_RULES: list[Callable[[Case], Iterator[Lead]]] = [
+    scalar_graph.find,
+    slice_in_loop.find,
+    slice_write_in_loop.find,
+    dense_gradient.find,
+    slow_custom_backward.find,
+    slow_product_backward.find,
+    unused_gradients.find,
+    growing_graph.find,
+    slow_indexing.find,
+    costly_recomputation.find,
+    data_loading.find,
+    handmade_batches.find,
+    python_time.find,
+    host_device_copies.find,
+    hidden_sync.find,
+    launch_bound.find,
+    fp32_products.find,
+    elementwise_chain.find,
+    growing_memory.find,
+    unfused_optimizer.find,
+    recompilation.find,
+    warm_up.find,
+    exposed_communication.find,
+]
+
+
+def diagnose(recording: Recording, attribution: Attribution, report: Report) -> None:
+    """Adds the findings to a report that is otherwise complete."""
+    if lacks_its_device(attribution):
+        report.diagnosis = Diagnosis("unknown", "Nothing could be checked, as the device's work was not recorded.")
+        return
+    case = Case(attribution, report)
+    add_gradient_cost(case, recording.passes)
+    labels, sources = attribution.labels, {(row.file, row.line): row.source for row in report.lines}
+    leads = [lead for rule in _RULES for lead in rule(case)]
+    if is_cold := warm_up.is_all_warm_up(case):
+        leads = [lead for lead in leads if lead.advice in (warm_up.ADVICE, recompilation.ADVICE)]
+    findings, explained = [], set[str]()
+    for lead in leads:
+        at = labels.sites[lead.site] if lead.site != NONE else None
+        lead.alarm_share = NEVER if is_cold else lead.alarm_share
+        if finding := finding_of(lead, case.step_us, at, is_line=labels.sites_are_lines):
+            if at and finding.line:
+                finding.source = sources.get((at.file, at.line)) or _text_of(recording, at.file, at.line)
+            findings.append(finding)
+            explained.update(lead.advice.explains if finding.severity != "info" else ())
+    report.findings = ranked([one for one in findings if one.kind not in explained])
+    report.diagnosis = sum_up(
+        report, "the only step is mostly warm-up, and says little of later ones" if is_cold else _unchecked(attribution)
+    )
+
+
+def _text_of(recording: Recording, file: str, line: int) -> str | None:
+    return "".join(recording.sources.get(file, "").split("\n")[line - 1 : line]).strip() or None
+
+
+def _unchecked(attribution: Attribution) -> str | None:
+    if not (attribution.structure.recording.events.kind == Kind.OP).any():
+        return "most could not be checked, as no host ops were recorded"
+    return "the backward pass is missing from the recording" if lacks_its_backward(attribution) else None

@@ -1,0 +1,75 @@
+"""Turns leads into findings, ranks them, and sums them up in a sentence."""
+
+from backspan.analysis.findings.lead import Lead
+from backspan.analysis.schema import Diagnosis, Finding, Report, Severity
+from backspan.recording import Site
+from backspan.units import duration
+
+# Shares of the step.
+_WORTH_LISTING, _HIGH = 0.03, 0.3
+_MOST_OF_A_KIND = 3
+# A healthy backward pass takes up to about three times the forward pass.
+_ODD_RATIO = 6
+_ODD_IDLE_SHARE = 0.4
+
+
+def finding_of(lead: Lead, step_us: float, at: Site | None = None, *, is_line: bool = True) -> Finding | None:
+    """None if it is too small to mention."""
+    us = None if lead.recoverable_us is None else round(min(lead.recoverable_us, step_us), 3)
+    share = None if us is None else us / step_us
+    if share is not None and share < _WORTH_LISTING:
+        return None
+    severity: Severity = "info" if (share or 0) < lead.alarm_share else "high" if (share or 0) >= _HIGH else "medium"
+    advice = lead.advice
+    place = None if at is None else f"line:{at.file}:{at.line}" if is_line else f"function:{at.function}"
+    return Finding(
+        kind=advice.kind,
+        severity=severity,
+        title=advice.title,
+        file=at.file if at else None,
+        line=at.line if at and is_line else None,
+        function=at.function if at else None,
+        source=None,
+        recoverable_us=us,
+        share=share,
+        evidence=lead.evidence,
+        advice=advice.cure,
+        before=advice.before,
+        after=advice.after,
+        caveats=[*lead.caveats, *advice.caveats],
+        find=f"name:{lead.name}" if lead.name else place,
+    )
+
+
+def ranked(findings: list[Finding]) -> list[Finding]:
+    kept: list[Finding] = []
+    for one in sorted(findings, key=lambda one: (one.severity == "info", -(one.recoverable_us or 0))):
+        if sum(other.kind == one.kind for other in kept) < _MOST_OF_A_KIND:
+            kept.append(one)
+    return kept
+
+
+def sum_up(report: Report, unchecked: str | None = None) -> Diagnosis:
+    """`unchecked` says why finding nothing would mean little."""
+    alarms = [one for one in report.findings if one.severity != "info"]
+    if alarms:
+        count = f"{len(alarms)} things are" if len(alarms) > 1 else "One thing is"
+        text = f"{count} worth changing."
+        if alarms[0].recoverable_us:
+            text += f" {'The first' if len(alarms) > 1 else 'It'} could take about {duration(alarms[0].recoverable_us)}"
+            text += f" off a step of {duration(report.steps.unprofiled_median_us or report.steps.mean_us)}."
+        return Diagnosis("findings", text)
+    if doubt := unchecked or _unexplained(report):
+        return Diagnosis("unknown", f"No known fault was found, but {doubt}.")
+    return Diagnosis("healthy", "This run looks healthy: no known fault takes a large part of its step.")
+
+
+def _unexplained(report: Report) -> str | None:
+    if report.devices:
+        idle = min(device.parts[-1].us for device in report.devices) / report.steps.mean_us
+        if idle >= _ODD_IDLE_SHARE:
+            doubt = f"the device is idle for {idle:.0%} of the profiled step"
+            return doubt if report.steps.unprofiled_us else f"{doubt}. `backspan run` shows if the profiler causes that"
+    if (ratio := report.gradient.ratio or 0) >= _ODD_RATIO:
+        return f"backward takes {ratio:.0f} times the forward pass. Start where it spends the most"
+    return None

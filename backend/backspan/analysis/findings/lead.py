@@ -1,0 +1,34 @@
+"""What a rule says."""
+
+from dataclasses import dataclass
+
+from backspan.recording import NONE
+
+
+@dataclass(frozen=True)
+class Advice:
+    kind: str
+    title: str
+    cure: str
+    before: str
+    after: str
+    caveats: tuple[str, ...] = ()
+    # The kinds whose time this one explains, and which are left out beside it.
+    explains: tuple[str, ...] = ()
+
+
+@dataclass
+class Lead:
+    advice: Advice
+    # What the cure could take off the true step. None where it cures something other than time.
+    recoverable_us: float | None
+    evidence: list[str]
+    site: int = NONE
+    # An event's name, which finds it in the timeline where there is no site.
+    name: str | None = None
+    # The share of the step from which it is more than `info`: with 0 it always is, and with more than 1 never.
+    alarm_share: float = 0.1
+    caveats: tuple[str, ...] = ()
+
+
+NEVER = 2.0

@@ -1,0 +1,1 @@
+"""One rule in each module: its advice, and a function from a case to leads."""

@@ -1,0 +1,33 @@
+from collections.abc import Iterator
+
+from backspan.analysis.charges import Rest
+from backspan.analysis.findings.case import Case, commonest
+from backspan.analysis.findings.lead import NEVER, Advice, Lead
+from backspan.recording import NONE, pick
+from backspan.units import duration, size
+
+ADVICE = Advice(
+    "costly_recomputation",
+    "Checkpoints repeat the forward pass",
+    "Checkpointing trades time for memory. If memory allows, checkpoint fewer blocks, do not nest checkpoints, and "
+    "let a selective checkpoint keep the results of products.",
+    "for block in blocks:\n    x = checkpoint(block, x, use_reentrant=False)",
+    "for i, block in enumerate(blocks):\n    x = checkpoint(block, x, use_reentrant=False) if i % 2 else block(x)",
+    ("The estimate is for no checkpoints at all, whose activations may not fit.",),
+)
+# Once is what a checkpoint is for.
+_REPEATED = 1.5
+
+
+def find(case: Case) -> Iterator[Lead]:
+    again = case.charges.rest == Rest.RECOMPUTATION
+    if not again.any():
+        return
+    again_us, forward_us = case.mean_us(again), case.mean_us((case.charges.op != NONE) & ~case.charges.is_backward)
+    evidence = [f"Recomputation takes {case.part(again_us)}. The forward ops themselves take {duration(forward_us)}."]
+    evidence += [f"{pool.name} memory peaks at {size(pool.peak_bytes)}." for pool in case.report.memory[:1]]
+    ops = case.pieces.event[again]
+    site = commonest(pick(case.labels.site, ops), case.pieces.duration_ns[again])
+    name = case.commonest_name(case.links.node[ops]) if site == NONE else None
+    is_repeated = 0 < _REPEATED * forward_us < again_us
+    yield Lead(ADVICE, case.true_us(again), evidence, site, name, alarm_share=0.1 if is_repeated else NEVER)

@@ -1,0 +1,58 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from backspan.analysis.findings import waits
+from backspan.analysis.findings.case import Case, commonest
+from backspan.analysis.findings.lead import NEVER, Advice, Lead
+from backspan.recording import Kind, rows_of
+from backspan.run_format import LOADER_FETCH_PREFIX
+from backspan.units import duration
+
+ADVICE = Advice(
+    "data_loading",
+    "The step waits for its data",
+    "Prepare batches in worker processes while the step runs, and make each sample cheaper: decode once and cache, "
+    "or read whole batches.",
+    "loader = DataLoader(dataset, batch_size=64)",
+    "loader = DataLoader(dataset, batch_size=64, num_workers=8,\n                    persistent_workers=True)",
+    ("Workers need free cores, and enough of them to keep up with the step.",),
+    explains=("python_time",),
+)
+# With no device, loading and training share the cores, and some loading is normal.
+HOST_ALARM = 0.25
+_LEAST_US = 1000
+
+
+def find(case: Case) -> Iterator[Lead]:
+    is_fetch = case.recording.named(lambda name: name.startswith(LOADER_FETCH_PREFIX))
+    fetches = rows_of(is_fetch & (case.events.lane == case.recording.steps.lane))
+    if not len(fetches):
+        return
+    start_ns, name = case.events.start_ns[fetches], case.commonest_name(fetches)
+    fetch_us = waits.by_step(case, start_ns, case.events.duration_ns[fetches])
+    ops_ns = case.events.start_ns[(case.events.kind == Kind.OP) & (case.events.lane == case.recording.steps.lane)]
+    in_loader = case.attribution.structure.activities.data.cover(ops_ns)
+    loading, everything = (waits.by_step(case, ops_ns, 1000 * these) for these in (in_loader, ops_ns >= 0))
+    wait_us = waits.device_us(case, "data loading") if case.on_device else fetch_us
+    wait_us = np.maximum(wait_us - case.overhead.total_us * loading / np.maximum(everything, 1), 0)
+    evidence = [f"Fetching batches takes {case.part(float(fetch_us.mean()))}."]
+    if case.on_device:
+        evidence.append(f"The device is idle for {duration(waits.device_us(case, 'data loading').mean())} of that.")
+    if "SingleProcess" in name:
+        evidence.append("The loader has no workers, so each batch is made in the training process.")
+    # Workers that cannot keep up deliver in bursts, which a median would hide.
+    typical_us, slow = case.overhead.typical_us(wait_us), int(np.count_nonzero(wait_us > wait_us.max() / 4))
+    caveats: tuple[str, ...] = ()
+    if wait_us.mean() > 2 * np.median(wait_us):
+        typical_us = float(wait_us.mean())
+        evidence.append(
+            f"The waits come in {slow} of the {case.step_count} steps, and last up to {duration(wait_us.max())}."
+        )
+        caveats = ("One long wait may be the start of an epoch. Profile more steps to be sure.",) * (slow == 1)
+    if typical_us < _LEAST_US:
+        return
+    alarm = NEVER if caveats else 0.1 if case.on_device else HOST_ALARM
+    detailed = case.detailed
+    site = commonest(detailed.site_at(detailed.attribution.structure.activities.data.start_ns))
+    yield Lead(ADVICE, typical_us, evidence, site, name, alarm, caveats)

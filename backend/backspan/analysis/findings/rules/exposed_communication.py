@@ -1,0 +1,58 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from backspan.analysis.charges import Rest
+from backspan.analysis.findings import waits
+from backspan.analysis.findings.case import Case, commonest
+from backspan.analysis.findings.lead import Advice, Lead
+from backspan.analysis.findings.overhead import Floats
+from backspan.analysis.intervals import Intervals
+from backspan.analysis.phases import HOST_COLLECTIVE
+from backspan.recording import NONE, Kind, pick, rows_of
+from backspan.units import duration, size
+
+ADVICE = Advice(
+    "exposed_communication",
+    "Communication is not hidden behind compute",
+    "Start collectives earlier and wait for them later, join small ones, and send less: compress gradients, and skip "
+    "the all-reduce in all but the last pass of an accumulation, with `no_sync()`.",
+    "model = DDP(model)",
+    "model = DDP(model, gradient_as_bucket_view=True)\nmodel.register_comm_hook(None, bf16_compress_hook)",
+    (
+        "A collective's time includes waiting for the slowest rank. Only the traces of all ranks tell the two apart.",
+        "The estimate is for hiding all of it, as far as there is compute to hide it behind.",
+    ),
+)
+
+
+def find(case: Case) -> Iterator[Lead]:
+    collectives = case.report.collectives
+    if not collectives:
+        return
+    events, pieces = case.events, case.charges.rest == Rest.COMMUNICATION
+    if case.on_device:
+        exposed_us, compute_us = (waits.device_us(case, part) for part in ("exposed communication", "compute"))
+        # While the host has launched nothing else, the device would be idle without the collective too.
+        calls = case.pieces.work[pieces & pick(events.kind == Kind.KERNEL, case.pieces.work, False)]
+        blocking = case.pieces.work[pieces & waits.holds_up(case)]
+        blocked_us = _exposed_us(case, Intervals.union(events.start_ns[blocking], events.end_ns[blocking]))
+        recoverable_us = case.overhead.typical_us(np.minimum(np.minimum(exposed_us, blocked_us), compute_us))
+    else:
+        exposed_us, calls = case.each_us(pieces), rows_of(case.recording.named(HOST_COLLECTIVE.match))
+        recoverable_us = min(case.true_us(pieces), case.true_us(case.charges.op != NONE))
+    top = collectives[0]
+    sized = f" of {size(top.bytes)}" if top.bytes else ""
+    evidence = [
+        f"Nothing is computed during {case.part(float(exposed_us.mean()))} of communication.",
+        f"The costliest is {top.name}{sized}: {top.calls:,.3g} a step, in {duration(top.us)}.",
+    ]
+    name = case.recording.names[commonest(events.name[calls], events.duration_ns[calls])] if len(calls) else None
+    yield Lead(ADVICE, recoverable_us, evidence, name=name)
+
+
+def _exposed_us(case: Case, during: Intervals) -> Floats:
+    is_compute = (case.events.kind == Kind.KERNEL) & ~case.attribution.structure.roles.communicates
+    hidden_ns = waits.covered_ns(Intervals.of(case.events, is_compute), during.start_ns, during.end_ns)
+    step = case.attribution.ledger.steps.containing(during.start_ns)
+    return np.bincount(step + 1, during.end_ns - during.start_ns - hidden_ns, case.step_count + 1)[1:] / 1e3

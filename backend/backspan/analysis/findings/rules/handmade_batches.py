@@ -1,0 +1,48 @@
+"""Data loading with no DataLoader."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from backspan.analysis.findings import pauses
+from backspan.analysis.findings.case import Case, commonest
+from backspan.analysis.findings.lead import Lead
+from backspan.analysis.findings.rules.data_loading import ADVICE, HOST_ALARM
+from backspan.analysis.phases import Phase
+from backspan.recording import NONE, Ints, Kind
+
+_MAKERS = {f"aten::{name}" for name in ("lift_fresh", "stack", "cat", "randn", "rand", "randint", "index", "slice")}
+
+
+def find(case: Case) -> Iterator[Lead]:
+    """Pauses in a function that makes tensors before the forward pass, and takes no part in that pass."""
+    detailed = case.detailed
+    if detailed.recording.marks is None:
+        return
+    events, sites = detailed.events, detailed.labels.sites
+
+    def functions(time_ns: Ints) -> list[tuple[str, str] | None]:
+        return [
+            (sites[at].file, sites[at].function) if at != NONE else None for at in detailed.site_at(time_ns).tolist()
+        ]
+
+    found = pauses.find_pauses(detailed)
+    if not len(found.start_ns):
+        return
+    ops_ns = events.start_ns[(events.kind == Kind.OP) & (detailed.links.ops.parent == NONE)]
+    makes = detailed.recording.named(_MAKERS.__contains__) & (detailed.links.ops.parent == NONE)
+    feeding = set(functions(events.start_ns[makes]))
+    feeding -= {None, *functions(ops_ns[detailed.attribution.phases.at(ops_ns) != Phase.OTHER])}
+    middle_ns = (found.start_ns + found.end_ns) // 2
+    is_between = detailed.attribution.phases.at(middle_ns) == Phase.OTHER
+    is_loading = is_between & np.array([function in feeding for function in functions(middle_ns)])
+    if not is_loading.any():
+        return
+    length_ns, profiled = found.end_ns - found.start_ns, pauses.find_pauses(case)
+    share = float(length_ns[is_loading].sum() / length_ns[is_between].sum())
+    profiled = pauses.only(profiled, case.attribution.phases.at(profiled.start_ns) == Phase.OTHER)
+    site = commonest(detailed.site_at(middle_ns[is_loading]), length_ns[is_loading])
+    spent = case.part(share * float(pauses.lasting_us(case, profiled).mean()))
+    evidence = [f"`{sites[site].function}` makes tensors before the forward pass, and spends {spent} outside any op."]
+    caveats = ("No DataLoader was seen, so it is only inferred that these tensors are the batch.",)
+    yield Lead(ADVICE, share * pauses.cost_us(case, profiled), evidence, site, None, HOST_ALARM, caveats)

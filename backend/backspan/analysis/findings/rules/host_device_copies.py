@@ -1,0 +1,58 @@
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from backspan.analysis.findings import waits
+from backspan.analysis.findings.case import Case, commonest
+from backspan.analysis.findings.lead import Advice, Lead
+from backspan.analysis.intervals import Intervals
+from backspan.recording import Kind, pick, rows_of
+from backspan.units import duration
+
+PAGEABLE = Advice(
+    "host_device_copies",
+    "Copies from pageable memory hold up the device",
+    "A copy from or to pageable memory is slower, and blocks the host. Pin the memory, and copy without blocking, "
+    "ahead of time and on a stream of its own. Send small types, and convert them on the device.",
+    "loader = DataLoader(dataset, batch_size=64)\nx = x.to(device)",
+    "loader = DataLoader(dataset, batch_size=64, pin_memory=True)\nx = x.to(device, non_blocking=True)",
+    ("Pinning alone recovers a part. The estimate is for copies that also overlap with compute.",),
+)
+PINNED = replace(
+    PAGEABLE,
+    title="Copies between host and device are not overlapped",
+    cure="The device computes nothing during these copies. Start each ahead of time on a stream of its own, keep "
+    "tensors on the device, or send smaller types.",
+    before="x = x.to(device, non_blocking=True)",
+    after="with torch.cuda.stream(side):\n    following = following.to(device, non_blocking=True)\n"
+    "train(x)\ntorch.cuda.current_stream().wait_stream(side)",
+    caveats=("A tensor that crosses streams needs `record_stream`, or its memory may be reused too early.",),
+)
+_CROSSING = re.compile(r"HtoD|DtoH|Host ?(To|->) ?Device|Device ?(To|->) ?Host")
+
+
+def find(case: Case) -> Iterator[Lead]:
+    if not case.on_device:
+        return
+    events, pieces = case.events, case.pieces
+    crossing = pick((events.kind == Kind.COPY) & case.recording.named(_CROSSING.search), pieces.work, False)
+    if not crossing.any():
+        return
+    is_pageable = pick(case.recording.named(lambda name: "Pageable" in name), pieces.work, False)
+    kernels = Intervals.of(events, events.kind == Kind.KERNEL)
+    for advice, these in ((PAGEABLE, crossing & is_pageable), (PINNED, crossing & ~is_pageable & waits.holds_up(case))):
+        rows = rows_of(these)
+        if not len(rows):
+            continue
+        copies = pieces.work[rows]
+        start_ns, end_ns = events.start_ns[copies], events.end_ns[copies]
+        exposed_ns = end_ns - start_ns - waits.covered_ns(kernels, start_ns, end_ns)
+        exposed_us = np.bincount(pieces.step[rows], exposed_ns, case.step_count) / 1e3
+        name = case.recording.names[commonest(events.name[copies], exposed_ns)]
+        evidence = [
+            f"{case.count(these):,.0f} copies a step, above all `{name}`, take {case.part(case.mean_us(these))}.",
+            f"No kernel runs during {duration(exposed_us.mean())} of that.",
+        ]
+        yield Lead(advice, case.overhead.typical_us(exposed_us), evidence, case.costliest_site(these), name)

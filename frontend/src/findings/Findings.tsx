@@ -1,0 +1,82 @@
+import type { Schemas } from "../api/client";
+import { LineLink } from "../report/LineLink";
+import { useRun } from "../report/RunContext";
+import { ShowInTimeline } from "../timeline/ShowInTimeline";
+import { duration } from "../ui/format";
+import { Sentence } from "../ui/Panel";
+import { Rewrite } from "./Rewrite";
+
+type Finding = Schemas["Finding"];
+
+export function Findings() {
+  const { findings, diagnosis, rank } = useRun().report;
+  if (!diagnosis) return null;
+  return (
+    <section className="panel findings" aria-label="Findings">
+      <header className="toolbar">
+        <h2 className={`diagnosis ${diagnosis.verdict}`}>
+          <Sentence>{diagnosis.summary}</Sentence>
+        </h2>
+        <span className="grow" />
+        {findings.length > 1 && <span className="muted">Estimates can overlap, so they do not add up</span>}
+      </header>
+      {findings.map((finding, index) => (
+        <details key={`${rank}.${index}`} open={index === 0 && finding.severity !== "info"}>
+          <summary>
+            <span className={`severity ${finding.severity}`}>{finding.severity}</span>
+            <b>{finding.title}</b>
+            <code className="muted clip grow">{placeOf(finding)}</code>
+            <Gain finding={finding} />
+          </summary>
+          <Details finding={finding} />
+        </details>
+      ))}
+    </section>
+  );
+}
+
+function placeOf({ file, line, function: name }: Finding): string {
+  return file === null ? "" : line === null ? `${name} in ${file}` : `${file}:${line}`;
+}
+
+function Gain({ finding: { recoverable_us, share } }: { finding: Finding }) {
+  if (recoverable_us === null || share === null) return <span className="muted">no estimate</span>;
+  return (
+    <span className="gain">
+      about <b>{duration(recoverable_us)}</b> to recover, {Math.round(100 * share)}% of the step
+      <span className="meter" style={{ backgroundSize: `${100 * share}% 100%` }} />
+    </span>
+  );
+}
+
+function Details({ finding }: { finding: Finding }) {
+  const { file, line, source, evidence, find } = finding;
+  const hasTimeline = !useRun().run.is_pruned;
+  const place = file !== null && line !== null && source !== null && { file, line };
+  return (
+    <div className="finding">
+      <div className="stack">
+        {place && (
+          <pre className="culprit">
+            <span className="muted">{line}</span> {source}
+          </pre>
+        )}
+        <div>
+          <h3>In this run</h3>
+          <ul>
+            {evidence.map((text) => (
+              <li key={text}>
+                <Sentence>{text}</Sentence>
+              </li>
+            ))}
+          </ul>
+        </div>
+        <div className="toolbar">
+          {place && <LineLink place={place}>Show in source</LineLink>}
+          {find && hasTimeline && <ShowInTimeline q={find}>Show in timeline</ShowInTimeline>}
+        </div>
+      </div>
+      <Rewrite finding={finding} />
+    </div>
+  );
+}

@@ -1,0 +1,32 @@
+import type { Schemas } from "../api/client";
+import { Sentence } from "../ui/Panel";
+
+export function Rewrite({ finding: { advice, before, after, caveats } }: { finding: Schemas["Finding"] }) {
+  return (
+    <div className="stack rewrite">
+      <div>
+        <h3>What to change</h3>
+        <p>
+          <Sentence>{advice}</Sentence>
+        </p>
+      </div>
+      <dl>
+        <dt>From</dt>
+        <dd className="before">
+          <pre>{before}</pre>
+        </dd>
+        <dt>To</dt>
+        <dd className="after">
+          <pre>{after}</pre>
+        </dd>
+      </dl>
+      <ul className="muted" aria-label="Caveats">
+        {caveats.map((text) => (
+          <li key={text}>
+            <Sentence>{text}</Sentence>
+          </li>
+        ))}
+      </ul>
+    </div>
+  );
+}
