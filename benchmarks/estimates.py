@@ -26,8 +26,8 @@ def main() -> None:
     print(f"{'script':22} {'finding':22} {'step':>8} {'estimate':>9} {'gain':>8} ms  estimate over gain")
     for script in options.scripts:
         with tempfile.TemporaryDirectory() as scratch:
-            slow, fixed = Path(scratch, "slow.backspan"), Path(scratch, "fixed.backspan")
-            flags = ["--repeats", str(options.repeats), "--out", fixed, "--base-out", slow]
+            slow, fixed = Path(scratch, "fixed-base.backspan"), Path(scratch, "fixed.backspan")
+            flags = ["--repeats", str(options.repeats), "--out", fixed]
             subprocess.run(
                 [BACKSPAN, "run", *flags, "--against", shlex.quote(str(script)), script, "--fixed"],
                 check=True,

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.ranks import JOB
+from support.simulated import trace_of
 
 pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -36,6 +37,22 @@ def test_the_files_of_a_job_become_one_run_whose_rank_stays_chosen(page, service
     expect(page.get_by_role("main")).to_contain_text("This needs profile_memory=True")
     with page.expect_request(re.compile(r"/timeline/\d+/\d+\?rank=1")):
         page.get_by_role("link", name="Timeline").click()
+
+
+def test_findings_open_the_run_and_lead_to_the_timeline(page, service):
+    def step(gpu, _):
+        gpu.op("copy_", f"Memcpy HtoD Pageable {MARKUP}", 1000, category="gpu_memcpy")
+        for _ in range(10):
+            gpu.op("mm", "volta_sgemm")
+
+    page.goto(f"{service.url}/runs/{service.upload(trace_of(step))['id']}")
+    first, second = (page.get_by_role("region", name="Findings").get_by_role("group").nth(at) for at in (0, 1))
+    expect(first).to_contain_text(re.compile(r"high.*fp32.*5\.00 ms to recover.*10\.0 ms.*autocast"))
+    expect(second.get_by_text(MARKUP)).to_be_hidden()
+    second.get_by_text("pageable memory hold up").click()
+    expect(second.get_by_text(MARKUP)).to_be_visible()
+    second.get_by_role("link", name="Show in timeline").click()
+    expect(page.get_by_role("status", name="Matches")).to_have_text("1 of 3")
 
 
 def test_memory_and_flops_lead_to_their_lines(page, run_url):

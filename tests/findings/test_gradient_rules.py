@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import backspan
-from support.reports import alarms, kinds, row
+from support.reports import alarms, assert_adds_up, kinds, row
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,8 @@ def own(tmp_path):
             while not profile.path:
                 step()
                 profile.step()
-        return profile.report()
+        assert_adds_up(report := profile.report())
+        return report
 
     return capture
 
@@ -44,7 +45,8 @@ def stock(step, **flags):
         for _ in range(5):
             step()
             profiler.step()
-    return backspan.report(profiler)
+    assert_adds_up(report := backspan.report(profiler))
+    return report
 
 
 def assert_blames(report, kind):
@@ -131,7 +133,7 @@ def test_writes_in_a_loop_and_not_writes_to_most_of_a_tensor(own):
 
 
 def test_a_dense_gradient_and_not_a_sparse_tied_or_well_read_table(own):
-    table, ids = nn.Parameter(torch.rand(60_000, 32)), torch.arange(50)
+    table, ids = nn.Parameter(torch.rand(62_500, 64)), torch.arange(50)
 
     def indexed():
         return table[ids].sum()  # here
@@ -140,7 +142,7 @@ def test_a_dense_gradient_and_not_a_sparse_tied_or_well_read_table(own):
         return functional.linear(functional.embedding(ids[:1], table), table).sum()
 
     report = own(trained([table], indexed, torch.optim.Adam))
-    assert "50 rows from a 60000×32 table" in assert_blames(report, "dense_gradient").evidence[0]
+    assert "50 rows from a 62500×64 table" in assert_blames(report, "dense_gradient").evidence[0]
     assert kinds(report) == ["dense_gradient"]
     assert "dense_gradient" in alarms(stock(trained([table], lambda: functional.embedding(ids, table).sum())))
     for loss in (

@@ -1,7 +1,10 @@
 """Checks that hold for every report, and ways to find its rows."""
 
+import msgspec
 import pytest
 
+from backspan.analysis.findings.diagnose import CHECK_FAILED
+from backspan.analysis.schema import Finding
 from support.flames import assert_flame_agrees
 
 
@@ -36,6 +39,10 @@ def assert_adds_up(report):
         for held in filter(None, vars(pool.at_peak).values() if pool.at_peak else ()):
             assert sum(one.bytes for one in held) == pool.peak_bytes
     assert_flame_agrees(report)
+    assert not [warning for warning in report.warnings if warning.startswith(CHECK_FAILED)]
+    assert all(
+        0 < (one.share or 1) <= 1 for one in msgspec.convert(msgspec.to_builtins(report.findings), list[Finding])
+    )
 
 
 def row(rows, **fields):

@@ -6,6 +6,7 @@ import json
 from backspan.analysis.report import build_report
 from backspan.importers.kineto import read_stock_trace
 from backspan.recording import NODE_WRAPPER_PREFIX
+from support.reports import assert_adds_up
 
 _LAUNCH_US = 5
 
@@ -53,11 +54,15 @@ class Machine:
             self.host_us = max(self.host_us, self.device_us)
 
 
-def simulate(step, steps=3, gpu="NVIDIA A100-SXM4-40GB"):
-    """The report of `step(machine, index)`, run several times."""
+def trace_of(step, steps=3, gpu="NVIDIA A100-SXM4-40GB"):
+    """Of `step(machine, index)`, run several times."""
     machine = Machine()
     for index in range(steps):
         with machine.span(f"ProfilerStep#{index}", "user_annotation"):
             step(machine, index)
-    trace = {"deviceProperties": [{"id": 0, "name": gpu}], "traceEvents": machine.events}
-    return build_report(read_stock_trace(json.dumps(trace).encode()))
+    return json.dumps({"deviceProperties": [{"id": 0, "name": gpu}], "traceEvents": machine.events}).encode()
+
+
+def simulate(step, **options):
+    assert_adds_up(report := build_report(read_stock_trace(trace_of(step, **options))))
+    return report

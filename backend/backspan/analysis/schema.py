@@ -352,7 +352,7 @@ class Finding:
     after: str
     caveats: list[str]
     # The search that shows it in the timeline.
-    find: str | None
+    find: str
 
 
 @dataclass

@@ -73,7 +73,7 @@ def _headline(report: Report) -> Text:
 
 
 def _share(report: Report, us: float) -> str:
-    return f"{us / report.steps.mean_us:.0%}"
+    return f"{us / report.steps.mean_us:.0%}" if report.steps.mean_us else "unknown"
 
 
 def _phases(report: Report) -> Table:
@@ -82,7 +82,7 @@ def _phases(report: Report) -> Table:
         table.add_column(justify=justify)
     # With no host ops the phases are unknown, and all time is "other".
     for phase in report.phases if report.totals.backward_host_us is not None else []:
-        bar = "█" * round(_BAR_WIDTH * phase.us / report.steps.mean_us)
+        bar = "█" * round(_BAR_WIDTH * phase.us / (report.steps.mean_us or 1))
         table.add_row(phase.name, duration(phase.us), _share(report, phase.us), Text(bar, _COLOURS[phase.name]))
     return table
 

@@ -23,9 +23,9 @@ def findings(report: Report) -> Iterator[Text | Table]:
             table.add_row("", Text(plain(one.source), "cyan"))
         table.add_row("Seen", plain(" ".join(one.evidence)))
         table.add_row("Change", one.advice)
-        table.add_row("From", Text(one.before, "red"))
-        table.add_row("To", Text(one.after, "green"))
-        table.add_row("But", Text(" ".join(one.caveats), "dim"))
+        table.add_row("Code like", Text(one.before, "red"))
+        table.add_row("becomes", Text(one.after, "green"))
+        table.add_row("Caveats", Text(" ".join(one.caveats), "dim"))
         yield table
     table = _table()
     for one in report.findings[len(in_full) :]:
@@ -36,7 +36,7 @@ def findings(report: Report) -> Iterator[Text | Table]:
 
 def _table() -> Table:
     table = Table(box=None, pad_edge=False, show_header=False)
-    table.add_column(style="dim", no_wrap=True, min_width=6)
+    table.add_column(style="dim", no_wrap=True, min_width=9)
     table.add_column(overflow="fold")
     return table
 

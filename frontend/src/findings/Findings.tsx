@@ -73,7 +73,7 @@ function Details({ finding }: { finding: Finding }) {
         </div>
         <div className="toolbar">
           {place && <LineLink place={place}>Show in source</LineLink>}
-          {find && hasTimeline && <ShowInTimeline q={find}>Show in timeline</ShowInTimeline>}
+          {hasTimeline && <ShowInTimeline q={find}>Show in timeline</ShowInTimeline>}
         </div>
       </div>
       <Rewrite finding={finding} />

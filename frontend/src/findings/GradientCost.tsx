@@ -9,7 +9,7 @@ export function GradientCost() {
   return (
     <div className="figures">
       <Figure label="Gradient against function" value={ratio(multiple)} aside="2 to 4× is usual">
-        forward and backward together, with no profiler
+        both passes, with no profiler
       </Figure>
       <Figure label="Function alone" value={duration(function_us)}>
         {function_us === null ? "it does not run without a graph" : "with no graph"}

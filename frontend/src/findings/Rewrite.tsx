@@ -11,11 +11,11 @@ export function Rewrite({ finding: { advice, before, after, caveats } }: { findi
         </p>
       </div>
       <dl>
-        <dt>From</dt>
+        <dt>Code like</dt>
         <dd className="before">
           <pre>{before}</pre>
         </dd>
-        <dt>To</dt>
+        <dt>becomes</dt>
         <dd className="after">
           <pre>{after}</pre>
         </dd>

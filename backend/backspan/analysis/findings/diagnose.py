@@ -61,6 +61,9 @@ _RULES: list[Callable[[Case], Iterator[Lead]]] = [
     warm_up.find,
     exposed_communication.find,
 ]
+CHECK_FAILED = "This recording could not be checked for"
+# A healthy backward pass takes up to about three times the forward pass.
+_ODD_RATIO = 6
 
 
 def diagnose(recording: Recording, attribution: Attribution, report: Report) -> None:
@@ -68,10 +71,21 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
     if lacks_its_device(attribution):
         report.diagnosis = Diagnosis("unknown", "Nothing could be checked, as the device's work was not recorded.")
         return
+    if not report.steps.mean_us:
+        report.diagnosis = Diagnosis("unknown", "Nothing could be checked, as the steps have no length.")
+        return
     case = Case(attribution, report)
     add_gradient_cost(case, recording.passes)
     labels, sources = attribution.labels, {(row.file, row.line): row.source for row in report.lines}
-    leads = [lead for rule in _RULES for lead in rule(case)]
+    leads: list[Lead] = []
+    unchecked = _unchecked(case)
+    for rule in _RULES:
+        try:
+            leads += rule(case)
+        except (ArithmeticError, LookupError, ValueError) as error:
+            # The tables of an odd recording are worth having without its findings.
+            unchecked = "a check failed"
+            report.warnings.append(f"{CHECK_FAILED} {rule.__module__.rpartition('.')[2]}: {error!r}.")
     if is_cold := warm_up.is_all_warm_up(case):
         leads = [lead for lead in leads if lead.advice in (warm_up.ADVICE, recompilation.ADVICE)]
     findings, explained = [], set[str]()
@@ -85,7 +99,7 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
             explained.update(lead.advice.explains if finding.severity != "info" else ())
     report.findings = ranked([one for one in findings if one.kind not in explained])
     report.diagnosis = sum_up(
-        report, "the only step is mostly warm-up, and says little of later ones" if is_cold else _unchecked(attribution)
+        report, "the only step is mostly warm-up, and says little of later ones" if is_cold else unchecked
     )
 
 
@@ -93,7 +107,15 @@ def _text_of(recording: Recording, file: str, line: int) -> str | None:
     return "".join(recording.sources.get(file, "").split("\n")[line - 1 : line]).strip() or None
 
 
-def _unchecked(attribution: Attribution) -> str | None:
-    if not (attribution.structure.recording.events.kind == Kind.OP).any():
+def _unchecked(case: Case) -> str | None:
+    """Why finding nothing would not mean that all is well."""
+    if not (case.events.kind == Kind.OP).any():
         return "most could not be checked, as no host ops were recorded"
-    return "the backward pass is missing from the recording" if lacks_its_backward(attribution) else None
+    if lacks_its_backward(case.attribution):
+        return "the backward pass is missing from the recording"
+    # Where nodes make nodes, as for a second derivative, the backward phase holds forward work too.
+    if (ratio := case.report.gradient.ratio or 0) >= _ODD_RATIO and not case.links.is_maker[
+        case.links.node != NONE
+    ].any():
+        return f"backward takes {ratio:.0f} times the forward pass. Start where it spends the most"
+    return None

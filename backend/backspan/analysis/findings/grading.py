@@ -1,6 +1,6 @@
 """Turns leads into findings, ranks them, and sums them up in a sentence."""
 
-from backspan.analysis.findings.lead import Lead
+from backspan.analysis.findings.lead import FIRST_STEP, Lead
 from backspan.analysis.schema import Diagnosis, Finding, Report, Severity
 from backspan.recording import Site
 from backspan.units import duration
@@ -8,14 +8,12 @@ from backspan.units import duration
 # Shares of the step.
 _WORTH_LISTING, _HIGH = 0.03, 0.3
 _MOST_OF_A_KIND = 3
-# A healthy backward pass takes up to about three times the forward pass.
-_ODD_RATIO = 6
 _ODD_IDLE_SHARE = 0.4
 
 
 def finding_of(lead: Lead, step_us: float, at: Site | None = None, *, is_line: bool = True) -> Finding | None:
     """None if it is too small to mention."""
-    us = None if lead.recoverable_us is None else round(min(lead.recoverable_us, step_us), 3)
+    us = None if lead.recoverable_us is None else min(round(float(lead.recoverable_us), 3), step_us)
     share = None if us is None else us / step_us
     if share is not None and share < _WORTH_LISTING:
         return None
@@ -37,7 +35,7 @@ def finding_of(lead: Lead, step_us: float, at: Site | None = None, *, is_line: b
         before=advice.before,
         after=advice.after,
         caveats=[*lead.caveats, *advice.caveats],
-        find=f"name:{lead.name}" if lead.name else place,
+        find=f"name:{lead.name}" if lead.name else place or f"name:{FIRST_STEP}",
     )
 
 
@@ -57,7 +55,10 @@ def sum_up(report: Report, unchecked: str | None = None) -> Diagnosis:
         text = f"{count} worth changing."
         if alarms[0].recoverable_us:
             text += f" {'The first' if len(alarms) > 1 else 'It'} could take about {duration(alarms[0].recoverable_us)}"
-            text += f" off a step of {duration(report.steps.unprofiled_median_us or report.steps.mean_us)}."
+            unprofiled_us = report.steps.unprofiled_median_us
+            text += (
+                f" off a {'' if unprofiled_us else 'mean '}step of {duration(unprofiled_us or report.steps.mean_us)}."
+            )
         return Diagnosis("findings", text)
     if doubt := unchecked or _unexplained(report):
         return Diagnosis("unknown", f"No known fault was found, but {doubt}.")
@@ -70,6 +71,4 @@ def _unexplained(report: Report) -> str | None:
         if idle >= _ODD_IDLE_SHARE:
             doubt = f"the device is idle for {idle:.0%} of the profiled step"
             return doubt if report.steps.unprofiled_us else f"{doubt}. `backspan run` shows if the profiler causes that"
-    if (ratio := report.gradient.ratio or 0) >= _ODD_RATIO:
-        return f"backward takes {ratio:.0f} times the forward pass. Start where it spends the most"
     return None

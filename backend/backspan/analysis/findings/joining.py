@@ -16,19 +16,20 @@ def pool_findings(pooled: Report, reports: list[Report]) -> None:
     step_us, kept = pooled.steps.unprofiled_median_us or pooled.steps.mean_us, []
     for found in (found for found in alike.values() if len(found) > len(reports) // 2):
         one = sorted(found, key=lambda one: -(one.share or 0))[len(reports) // 2]
-        kept.append(replace(one, recoverable_us=one.share and round(min(one.share, 1) * step_us, 3)))
+        kept.append(replace(one, recoverable_us=one.share and one.share * step_us))
     pooled.findings = ranked(kept)
     _sum_up_again(pooled)
 
 
 def add_straggler(report: Report) -> None:
     step_us = report.steps.unprofiled_median_us or report.steps.mean_us
-    found = (finding_of(lead, step_us) for lead in straggler.find(report))
+    found = (finding_of(lead, step_us) for lead in straggler.find(report) if step_us)
     report.findings = ranked([*report.findings, *filter(None, found)])
     _sum_up_again(report)
 
 
 def _sum_up_again(report: Report) -> None:
-    diagnosis = sum_up(report)
-    if diagnosis.verdict != "healthy" or report.diagnosis is None or report.diagnosis.verdict != "unknown":
-        report.diagnosis = diagnosis
+    """What could not be checked before still cannot."""
+    was_unknown = report.diagnosis and report.diagnosis.verdict == "unknown"
+    if not was_unknown or any(one.severity != "info" for one in report.findings):
+        report.diagnosis = sum_up(report)

@@ -32,3 +32,5 @@ class Lead:
 
 
 NEVER = 2.0
+# The name to give where no event is at fault, and so the timeline can only show the step.
+FIRST_STEP = "Step 1"

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,13 +15,20 @@ ADVICE = Advice(
     "The step waits for its data",
     "Prepare batches in worker processes while the step runs, and make each sample cheaper: decode once and cache, "
     "or read whole batches.",
-    "loader = DataLoader(dataset, batch_size=64)",
-    "loader = DataLoader(dataset, batch_size=64, num_workers=8,\n                    persistent_workers=True)",
+    "loader = DataLoader(dataset)",
+    "loader = DataLoader(dataset, num_workers=8, persistent_workers=True)",
     ("Workers need free cores, and enough of them to keep up with the step.",),
     explains=("python_time",),
 )
+_WITH_WORKERS = replace(
+    ADVICE,
+    cure="The loader's workers do not keep up. Give it more, keep them between epochs, and make each sample cheaper: "
+    "decode once and cache, store smaller files, or augment on the device.",
+    before="loader = DataLoader(dataset, num_workers=4)",
+    after="loader = DataLoader(dataset, num_workers=12, persistent_workers=True)",
+)
 # With no device, loading and training share the cores, and some loading is normal.
-HOST_ALARM = 0.25
+HOST_ALARM = 0.4
 _LEAST_US = 1000
 
 
@@ -55,4 +63,4 @@ def find(case: Case) -> Iterator[Lead]:
     alarm = NEVER if caveats else 0.1 if case.on_device else HOST_ALARM
     detailed = case.detailed
     site = commonest(detailed.site_at(detailed.attribution.structure.activities.data.start_ns))
-    yield Lead(ADVICE, typical_us, evidence, site, name, alarm, caveats)
+    yield Lead(_WITH_WORKERS if "MultiProcessing" in name else ADVICE, typical_us, evidence, site, name, alarm, caveats)

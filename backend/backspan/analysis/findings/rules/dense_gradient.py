@@ -30,6 +30,8 @@ _ACCUMULATION = re.compile("AccumulateGrad$")
 _FILLS = ("aten::zeros", "aten::zero_", "aten::new_zeros", "aten::zeros_like")
 _MOST_READ = 0.1
 _LEAST_ELEMENTS = 500_000
+# A smaller table is an ordinary vocabulary, for which few would give up their optimizer.
+_LARGE_ELEMENTS = 4_000_000
 
 
 def find(case: Case) -> Iterator[Lead]:
@@ -84,7 +86,8 @@ def _by_shapes(case: Case, site: int, profiled: Mask) -> Iterator[Lead]:
             f"and this is {share:.0%} of what they update."
         )
     recoverable_us = case.true_us(backward) + share * case.true_us(updates)
-    yield Lead(ADVICE, recoverable_us, evidence, site, name if site == NONE else None)
+    alarm_share = 0.2 if prod(table) >= _LARGE_ELEMENTS else 0.6
+    yield Lead(ADVICE, recoverable_us, evidence, site, name if site == NONE else None, alarm_share)
 
 
 def _by_times(case: Case, site: int, nodes: Mask, is_fill: Mask) -> Iterator[Lead]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from backspan.analysis.findings import pauses
 from backspan.analysis.findings.case import Case, commonest
-from backspan.analysis.findings.lead import Lead
+from backspan.analysis.findings.lead import FIRST_STEP, Lead
 from backspan.analysis.findings.rules.data_loading import ADVICE, HOST_ALARM
 from backspan.analysis.phases import Phase
 from backspan.recording import NONE, Ints, Kind
@@ -45,4 +45,4 @@ def find(case: Case) -> Iterator[Lead]:
     spent = case.part(share * float(pauses.lasting_us(case, profiled).mean()))
     evidence = [f"`{sites[site].function}` makes tensors before the forward pass, and spends {spent} outside any op."]
     caveats = ("No DataLoader was seen, so it is only inferred that these tensors are the batch.",)
-    yield Lead(ADVICE, share * pauses.cost_us(case, profiled), evidence, site, None, HOST_ALARM, caveats)
+    yield Lead(ADVICE, share * pauses.cost_us(case, profiled), evidence, site, FIRST_STEP, HOST_ALARM, caveats)

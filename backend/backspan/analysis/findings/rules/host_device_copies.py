@@ -30,6 +30,8 @@ PINNED = replace(
     "train(x)\ntorch.cuda.current_stream().wait_stream(side)",
     caveats=("A tensor that crosses streams needs `record_stream`, or its memory may be reused too early.",),
 )
+# Its cure is so cheap that a smaller gain is worth it.
+_PAGEABLE_ALARM = 0.05
 _CROSSING = re.compile(r"HtoD|DtoH|Host ?(To|->) ?Device|Device ?(To|->) ?Host")
 
 
@@ -55,4 +57,7 @@ def find(case: Case) -> Iterator[Lead]:
             f"{case.count(these):,.0f} copies a step, above all `{name}`, take {case.part(case.mean_us(these))}.",
             f"No kernel runs during {duration(exposed_us.mean())} of that.",
         ]
-        yield Lead(advice, case.overhead.typical_us(exposed_us), evidence, case.costliest_site(these), name)
+        alarm_share = _PAGEABLE_ALARM if advice is PAGEABLE else 0.1
+        yield Lead(
+            advice, case.overhead.typical_us(exposed_us), evidence, case.costliest_site(these), name, alarm_share
+        )

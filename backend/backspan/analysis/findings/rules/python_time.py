@@ -4,7 +4,7 @@ import numpy as np
 
 from backspan.analysis.findings import pauses
 from backspan.analysis.findings.case import Case, commonest
-from backspan.analysis.findings.lead import Advice, Lead
+from backspan.analysis.findings.lead import FIRST_STEP, Advice, Lead
 from backspan.analysis.findings.rules.recompilation import compilations
 from backspan.units import duration
 
@@ -35,4 +35,4 @@ def find(case: Case) -> Iterator[Lead]:
         f"{case.part(float(pauses.lasting_us(case, found).mean()))}. "
         f"The longest lasts {duration(int((found.end_ns - found.start_ns).max()) / 1e3)}."
     ]
-    yield Lead(ADVICE, cost_us, evidence, site, alarm_share=_ALARM_SHARE)
+    yield Lead(ADVICE, cost_us, evidence, site, FIRST_STEP, _ALARM_SHARE)

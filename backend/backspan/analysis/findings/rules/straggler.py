@@ -29,4 +29,5 @@ def find(report: Report) -> Iterator[Lead]:
     runner_up_us = max((row.late_us or 0 for row in report.ranks if row is not late), default=0)
     caveats = ("With one step, this can also be a late start of that rank's profiler.",) * (late.steps == 1)
     recoverable_us = found.late_us - max(runner_up_us, 0)
-    yield Lead(ADVICE, recoverable_us, evidence, alarm_share=NEVER if caveats else 0.1, caveats=caveats)
+    name = next((row.name for row in report.kernels if row.kind == "communication"), None)
+    yield Lead(ADVICE, recoverable_us, evidence, name=name, alarm_share=NEVER if caveats else 0.1, caveats=caveats)

@@ -58,4 +58,4 @@ def find(case: Case) -> Iterator[Lead]:
             f"The first step took {duration(first_us)}, and the others {duration(float(np.median(later_us)))}. "
             "The tables' means include it, and the other findings go by a typical step."
         ]
-        yield Lead(ADVICE, None, evidence, name="Step 1", alarm_share=NEVER)
+        yield Lead(ADVICE, None, evidence, alarm_share=NEVER)
