@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GENERATED := backend/backspan/static frontend/src/api/schema.gen.ts
 
-.PHONY: install demo test chromium servers lint format frontend check-frontend
+.PHONY: install demo test chromium servers lint lint-python lint-frontend format frontend check-frontend
 
 install: .venv/installed
 
@@ -38,11 +38,15 @@ frontend/node_modules/installed: frontend/package-lock.json
 	cd frontend && npm ci
 	touch $@
 
-lint: install frontend/node_modules/installed
+lint: lint-python lint-frontend
+
+lint-python: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+lint-frontend: frontend/node_modules/installed
 	cd frontend && npm run --silent lint && npm run --silent typecheck
 
 format: install frontend/node_modules/installed
