@@ -27,7 +27,7 @@ def main() -> None:
     for script in options.scripts:
         with tempfile.TemporaryDirectory() as scratch:
             slow, fixed = Path(scratch, "fixed-base.backspan"), Path(scratch, "fixed.backspan")
-            flags = ["--repeats", str(options.repeats), "--out", fixed]
+            flags = ["--repeats", str(options.repeats), "--out", str(fixed)]
             subprocess.run(
                 [BACKSPAN, "run", *flags, "--against", shlex.quote(str(script)), script, "--fixed"],
                 check=True,

@@ -231,6 +231,16 @@ class Passes:
 
 
 @dataclass(frozen=True)
+class Loading:
+    """Means over steps with no profiler, once a loader's workers had nothing fetched ahead."""
+
+    workers: int
+    steps: int
+    step_us: float
+    wait_us: float
+
+
+@dataclass(frozen=True)
 class Site:
     file: str
     line: int
@@ -304,6 +314,7 @@ class Recording:
     # Backspan's own capture again.
     unused: Unused | None = None
     passes: Passes | None = None
+    loading: Loading | None = None
 
     def named(self, test: Callable[[str], object]) -> Mask:
         """The events whose name passes a test, which runs once for each distinct name."""

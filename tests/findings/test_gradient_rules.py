@@ -1,4 +1,4 @@
-"""The rules about gradients, on real captures. Each fault takes most of its step, so no test hangs on a close timing."""
+"""The rules about gradients, on real captures. Each fault takes most of its step, so no timing is close."""
 
 import gc
 import inspect
@@ -84,10 +84,11 @@ def test_scalar_nodes_and_not_as_many_nodes_on_tensors(own):
 
         return step
 
-    report = own(looping(leaf(3)))
-    assert "362 backward nodes" in assert_blames(report, "scalar_graph").evidence[0]
+    report, recurrent = own(looping(leaf(3))), nn.GRU(4, 4)
+    assert "of the step's 362 backward nodes" in assert_blames(report, "scalar_graph").evidence[0]
     assert alarms(report) == ["scalar_graph"]
     assert "scalar_graph" not in kinds(own(looping(leaf(32, 64))))
+    assert "scalar_graph" not in kinds(own(lambda: recurrent(torch.rand(30, 1, 4))[0].sum().backward()))
     assert "scalar_graph" in alarms(stock(looping(leaf(3)), record_shapes=True))
 
 
@@ -153,6 +154,17 @@ def test_a_dense_gradient_and_not_a_sparse_tied_or_well_read_table(own):
         assert "dense_gradient" not in kinds(own(trained([table], loss)))
 
 
+def test_small_tables_on_several_lines_add_up(own):
+    tables, ids = [nn.Parameter(torch.rand(10_000, 64)) for _ in range(8)], torch.arange(50)
+
+    def loss():
+        first = sum(table[ids].sum() for table in tables[:3])
+        return first + sum(table.index_select(0, ids).sum() for table in tables[3:])
+
+    (found,) = own(trained(tables, loss)).findings
+    assert (found.kind, found.severity, found.evidence[1][:12]) == ("dense_gradient", "high", "8 such nodes")
+
+
 def test_a_custom_backward_counts_against_its_own_forward(own):
     def calling(forward_s):
         class Custom(torch.autograd.Function):
@@ -201,9 +213,8 @@ def test_gradients_that_nothing_uses_and_not_those_applied_by_hand(own):
     step = trained(head.parameters(), loss)
     assert "12 tensors" in assert_blames(own(step), "unused_gradients").evidence[0]
     assert "unused_gradients" in alarms(stock(step, record_shapes=True))
-    # The last layer has the shapes of the others, and the first is trained through them.
-    for layer in (body[-1], body[0]):
-        assert "12 tensors" in row(own(trained(layer.parameters(), loss)).findings, kind="unused_gradients").evidence[0]
+    # The first layer has the shapes of the others, and is trained through them. The head is in an idle optimizer.
+    assert "10 tensors" in row(own(trained(body[0].parameters(), loss)).findings, kind="unused_gradients").evidence[0]
     body.zero_grad()
     assert "unused_gradients" not in kinds(own(by_hand))
     everything = trained([*body.parameters(), *head.parameters()], loss)
@@ -262,6 +273,19 @@ def test_a_slow_loader_is_named_at_its_line(own):
     report = own(step)
     assert "no workers" in assert_blames(report, "data_loading").evidence[1]
     assert kinds(report) == ["data_loading"]
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+def test_workers_that_fall_behind_show_once_their_queue_is_empty(own):
+    def collate(_):
+        time.sleep(0.1)
+        return 0
+
+    x, batches = leaf(4), iter(DataLoader(range(200), num_workers=4, prefetch_factor=3, collate_fn=collate))
+    time.sleep(0.4)
+    (found,) = own(lambda: (x + next(batches)).sum().backward()).findings
+    assert (found.kind, found.severity) == ("data_loading", "high")
+    assert "4 workers' queue had run out" in found.evidence[0]
 
 
 def test_a_pause_is_data_loading_only_in_a_function_that_makes_the_batch(own):

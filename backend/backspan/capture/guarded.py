@@ -52,6 +52,8 @@ class GuardedSession(Session):
 
     # Its owner compresses the file, on another thread.
     _compresses = False
+    # A sample must end at the same step on every rank.
+    _drains_loaders = False
 
     def __init__(self, options: Options, subject: Subject, out: Path, *, takes_fingerprint: bool) -> None:
         self.failure: Exception | None = None

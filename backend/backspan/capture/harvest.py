@@ -26,6 +26,7 @@ class Harvest:
     warnings: list[str] = field(default_factory=list)
     fingerprint: dict[str, Any] | None = None
     passes: dict[str, float | None] | None = None
+    loading: dict[str, float] | None = None
     unused: dict[str, Any] | None = None
 
 
@@ -39,12 +40,13 @@ def harvest(
         result.detail = schedule.detail.usable if schedule.detail else None
         result.unprofiled_us = schedule.unprofiled.steps_us if schedule.unprofiled else []
         result.sequences, result.passes = schedule.sequences, schedule.passes
+        result.loading = schedule.draining.result if schedule.draining else None
     cold = False
     if result.detail is None and (fallback := warmup.best_take(ends)):
         result.detail, cold = fallback
     if result.profiled is None and result.detail is None:
         return None
-    if not (schedule and schedule.done):
+    if not (schedule and (schedule.done or schedule.draining)):
         result.warnings.append(_ended_early(result, options, ending, cold))
     if cold and result.detail and result.detail.cut_short:
         result.warnings.append("The recording grew too large and was cut off: what ran after that is missing.")

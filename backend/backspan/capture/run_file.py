@@ -59,6 +59,7 @@ def write_run_file(
                 "unprofiled_us": harvest.unprofiled_us,
                 "sequences": harvest.sequences,
                 "passes": harvest.passes,
+                "loading": harvest.loading,
             }
             archive.writestr("rank0/labels.json", json.dumps(table))
             members = {name: f"sources/{index}.txt" for index, name in enumerate(sources)}

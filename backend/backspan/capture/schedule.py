@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from backspan.capture.baton import Baton
+from backspan.capture.loaders import Draining, Loaders
 from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Options
 from backspan.capture.paging import MOST_EXCESS_BYTES, Paging
 from backspan.capture.ranges import Ranges
@@ -33,6 +34,9 @@ class Schedule:
         self.profiled: Profiled | None = None
         self.detail: Profiled | None = None
         self.done = False
+        self.draining: Draining | None = None
+        # With this, a loader's workers get a stage of their own.
+        self.loaders: Loaders | None = None
         self.time_passes: TimePasses | None = None
         self.passes: dict[str, float | None] | None = None
         # The nodes that each step made, and the counter when this one began.
@@ -112,3 +116,6 @@ class Schedule:
             take = Take(self._ranges, device=True, detailed=True)
             self.detail = Profiled(take, 0, detail, self._make_tracer(take))
             yield self.detail
+        if self.loaders and self.loaders.workers:
+            self.draining = Draining(self.loaders)
+            yield self.draining

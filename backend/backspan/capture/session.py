@@ -46,6 +46,7 @@ class Director(Protocol):
 class Session:
     running: ClassVar[Session | None] = None
     _compresses: ClassVar[bool] = True
+    _drains_loaders: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -243,6 +244,7 @@ class Session:
             self._options, self._watch.ranges, self._make_tracer, [end.sequence for end in ends], self._baton
         )
         self._schedule.time_passes = self.time_passes
+        self._schedule.loaders = self._watch.loaders if self._drains_loaders and not self._baton else None
         self._schedule.advance()
 
     def _stop_if_certain(self, rhythm: Rhythm) -> None:

@@ -75,7 +75,7 @@ class Take:
         self.saved = max(found, key=lambda saved: sum(max(size, 0) for _, size, _ in saved), default=None)
 
     def note_gradients(self, roots: Iterable[Any], optimized: list[torch.Tensor]) -> None:
-        if optimized and not self.steps:
+        if not self.steps:
             self.unused = self.unused or UnusedGradients()
             self.unused.note_pass(roots, set(map(id, optimized)))
 

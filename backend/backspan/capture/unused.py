@@ -1,10 +1,12 @@
 """Finds the work of a backward pass whose gradients nothing uses."""
 
+import gc
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from backspan.capture.graph import nodes_behind
 from backspan.capture.sketch import sketch
@@ -46,11 +48,19 @@ class UnusedGradients:
 
     def result(self) -> dict[str, Any]:
         """Call this once the optimizers have stepped. docs/formats.md describes it."""
-        unused = {
-            key
+        is_same = {
+            key: sketch(leaf, 1) == value
             for key, (reference, value) in self._suspects.items()
-            if self._optimized and (leaf := reference()) is not None and sketch(leaf, 1) == value
+            if (leaf := reference()) is not None
         }
+        # Where nothing is trained, the gradients themselves are what the program wants.
+        trains = self._optimized or not all(is_same.values())
+        unused = {key for key, same in is_same.items() if same and trains}
+        if unused:
+            # One that was made before the capture, and steps rarely, has not been seen.
+            optimizers = (item for item in gc.get_objects() if issubclass(type(item), Optimizer))
+            groups = (group for optimizer in optimizers for group in getattr(optimizer, "param_groups", ()))
+            unused -= {id(parameter) for group in groups for parameter in group["params"]}
         return {
             "tensors": len(unused),
             "elements": sum(self._elements[key] for key in unused),

@@ -12,6 +12,7 @@ import torch
 from torch.autograd.profiler import record_function
 
 from backspan.capture import torch_internals
+from backspan.capture.loaders import Loaders
 from backspan.capture.optimizers import Optimizers
 from backspan.capture.options import SignalKind
 from backspan.capture.ranges import Ranges
@@ -41,6 +42,7 @@ class Watch:
     def __init__(self, listener: Listener, files: UserFiles) -> None:
         self.ranges = Ranges(self._range_entered, self._range_left)
         self.optimizers = Optimizers()
+        self.loaders = Loaders()
         self._listener = listener
         self._files = files
         self._depths = _Depths()
@@ -158,6 +160,7 @@ class Watch:
             self._listener.signal("loader", id(getattr(iterator, "_dataset", None)))
             self._depths.fetch += 1
             self._listener.fetching(True)
+            self.loaders.fetch_begins(iterator)
 
     def _range_left(self, name: str, frame: FrameType, normally: bool) -> None:
         if name.startswith(OPTIMIZER_STEP_PREFIX):
@@ -166,4 +169,5 @@ class Watch:
                 self._listener.signal("optimizer", self.optimizers.stepped(frame.f_locals.get("self")))
         elif name.startswith(LOADER_FETCH_PREFIX):
             self._depths.fetch -= 1
+            self.loaders.fetch_ends()
             self._listener.fetching(bool(self._depths.fetch))

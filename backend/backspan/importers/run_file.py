@@ -16,6 +16,7 @@ from backspan.recording import (
     NONE,
     Ints,
     Kind,
+    Loading,
     Marks,
     ModuleName,
     Origin,
@@ -54,6 +55,13 @@ class _Passes(msgspec.Struct):
     backward_us: _Duration
 
 
+class _Loading(msgspec.Struct):
+    workers: _Index
+    steps: _Index
+    step_us: _Duration
+    wait_us: Annotated[float, msgspec.Meta(ge=0, lt=1e15)]
+
+
 class _Unused(msgspec.Struct):
     tensors: _Index
     elements: _Index
@@ -68,6 +76,7 @@ class _Rank(msgspec.Struct):
     unprofiled_us: list[float]
     sequences: list[_Index]
     passes: _Passes | None = None
+    loading: _Loading | None = None
 
 
 class _Git(msgspec.Struct):
@@ -140,6 +149,7 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
         raise InputError("The run file is damaged: it lists no trace.")
     for take in takes:
         take.step_sequences = np.array(rank.sequences, np.int64)
+        take.loading = Loading(*astuple(rank.loading)) if rank.loading else None
     recording = takes[0]
     recording.detail = takes[1] if len(takes) > 1 else None
     recording.unprofiled_us = rank.unprofiled_us

@@ -91,7 +91,7 @@ class Case:
         """The forward time of the ops that made these nodes."""
         is_maker = np.zeros(len(self.events), np.bool_)
         is_maker[self.nodes.op[nodes & (self.nodes.op != NONE)]] = True
-        return pick(is_maker, pick(self.links.owner, self.charges.op), False) & ~self.charges.is_backward
+        return np.where(self.charges.is_backward, False, pick(is_maker, pick(self.links.owner, self.charges.op), False))
 
     def by_site(self, nodes: Mask) -> Iterator[tuple[int, Mask]]:
         for site in distinct(self.nodes.site[nodes]).tolist():
@@ -99,6 +99,10 @@ class Case:
 
     def count(self, these: Mask) -> float:
         return np.count_nonzero(these) / self.step_count
+
+    def how_often(self, these: Mask) -> str:
+        count = self.count(these)
+        return "once a step" if count == 1 else f"{count:,.{0 if count >= 10 else 1}f} times a step".replace(".0 ", " ")
 
     def each_us(self, pieces: Mask) -> Floats:
         return np.bincount(self.pieces.step[pieces], self.pieces.duration_ns[pieces], self.step_count) / 1e3

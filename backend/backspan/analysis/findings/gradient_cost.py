@@ -31,7 +31,7 @@ def _beyond_dispatch(case: Case) -> tuple[Ints, Ints]:
     events, parent = case.events, case.links.ops.parent
     duration_ns, inner = events.duration_ns, parent != NONE
     self_ns = duration_ns - np.bincount(parent[inner], duration_ns[inner], len(events)).astype(np.int64)
-    ops = rows_of((events.kind == Kind.OP) & case.recording.named(lambda name: name.startswith("aten::")))
+    ops = rows_of((events.kind == Kind.OP) & ~case.links.is_node)
     return ops, np.maximum(self_ns[ops] - _DISPATCH_NS, 0)
 
 

@@ -1,5 +1,7 @@
 """Turns leads into findings, ranks them, and sums them up in a sentence."""
 
+import math
+
 from backspan.analysis.findings.lead import FIRST_STEP, Lead
 from backspan.analysis.schema import Diagnosis, Finding, Report, Severity
 from backspan.recording import Site
@@ -13,6 +15,7 @@ _ODD_IDLE_SHARE = 0.4
 
 def finding_of(lead: Lead, step_us: float, at: Site | None = None, *, is_line: bool = True) -> Finding | None:
     """None if it is too small to mention."""
+    step_us = lead.step_us or step_us
     us = None if lead.recoverable_us is None else min(round(float(lead.recoverable_us), 3), step_us)
     share = None if us is None else us / step_us
     if share is not None and share < _WORTH_LISTING:
@@ -53,12 +56,10 @@ def sum_up(report: Report, unchecked: str | None = None) -> Diagnosis:
     if alarms:
         count = f"{len(alarms)} things are" if len(alarms) > 1 else "One thing is"
         text = f"{count} worth changing."
-        if alarms[0].recoverable_us:
-            text += f" {'The first' if len(alarms) > 1 else 'It'} could take about {duration(alarms[0].recoverable_us)}"
-            unprofiled_us = report.steps.unprofiled_median_us
-            text += (
-                f" off a {'' if unprofiled_us else 'mean '}step of {duration(unprofiled_us or report.steps.mean_us)}."
-            )
+        if (us := alarms[0].recoverable_us) and (share := alarms[0].share):
+            is_median = math.isclose(us / share, report.steps.unprofiled_median_us or 0, rel_tol=1e-3)
+            text += f" {'The first' if len(alarms) > 1 else 'It'} could take about {duration(us)}"
+            text += f" off a {'' if is_median else 'mean '}step of {duration(us / share)}."
         return Diagnosis("findings", text)
     if doubt := unchecked or _unexplained(report):
         return Diagnosis("unknown", f"No known fault was found, but {doubt}.")

@@ -11,21 +11,26 @@ from backspan.analysis.schema import Finding, Report
 def pool_findings(pooled: Report, reports: list[Report]) -> None:
     """Keeps what most processes show, as the one with the median share has it."""
     alike: defaultdict[object, list[Finding]] = defaultdict(list)
-    for one in (one for report in reports for one in report.findings):
-        alike[one.kind, one.file, one.line].append(one)
-    step_us, kept = pooled.steps.unprofiled_median_us or pooled.steps.mean_us, []
-    for found in (found for found in alike.values() if len(found) > len(reports) // 2):
-        one = sorted(found, key=lambda one: -(one.share or 0))[len(reports) // 2]
-        kept.append(replace(one, recoverable_us=one.share and one.share * step_us))
+    for report in reports:
+        scale = _step_us(pooled) / (_step_us(report) or 1)
+        for one in report.findings:
+            scaled = replace(one, recoverable_us=one.recoverable_us and one.recoverable_us * scale)
+            alike[one.kind, one.file, one.line].append(scaled)
+    half = len(reports) // 2
+    kept = [sorted(found, key=lambda one: -(one.share or 0))[half] for found in alike.values() if len(found) > half]
     pooled.findings = ranked(kept)
     _sum_up_again(pooled)
 
 
 def add_straggler(report: Report) -> None:
-    step_us = report.steps.unprofiled_median_us or report.steps.mean_us
+    step_us = _step_us(report)
     found = (finding_of(lead, step_us) for lead in straggler.find(report) if step_us)
     report.findings = ranked([*report.findings, *filter(None, found)])
     _sum_up_again(report)
+
+
+def _step_us(report: Report) -> float:
+    return report.steps.unprofiled_median_us or report.steps.mean_us
 
 
 def _sum_up_again(report: Report) -> None:

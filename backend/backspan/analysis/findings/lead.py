@@ -29,6 +29,8 @@ class Lead:
     # The share of the step from which it is more than `info`: with 0 it always is, and with more than 1 never.
     alarm_share: float = 0.1
     caveats: tuple[str, ...] = ()
+    # Where the estimate is of a mean step that is longer than the usual one.
+    step_us: float | None = None
 
 
 NEVER = 2.0

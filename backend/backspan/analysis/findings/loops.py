@@ -7,7 +7,7 @@ import numpy as np
 
 from backspan.analysis.findings.case import Case, commonest
 from backspan.analysis.findings.shapes import text_of
-from backspan.recording import NONE, Mask
+from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Mask
 
 # Rotary embeddings and fused projections take halves, thirds or quarters, which is no loop.
 _LEAST_PARTS = 7
@@ -23,6 +23,10 @@ class Loop:
     nodes: Mask
     # Of the whole tensor, where shapes were recorded.
     size: str | None
+
+    def alarm_share(self, case: Case) -> float:
+        """A few slices, as of experts or of layers' outputs, are ordinary code."""
+        return 0.1 if case.count(self.nodes) >= _LEAST_CALLS else 0.3
 
 
 def find_loop(case: Case, pattern: re.Pattern[str], *, is_write: bool) -> Loop | None:
@@ -46,11 +50,11 @@ def find_loop(case: Case, pattern: re.Pattern[str], *, is_write: bool) -> Loop |
         sites = [site for site, here in detailed.by_site(is_small) if detailed.count(here) > 2]
         named &= np.isin(case.nodes.site, sites)
     size = text_of(shapes.tensors[commonest(whole_shape[is_small])][0])
-    return Loop(named, size) if case.count(named) >= _LEAST_PARTS else None
+    is_one_tensor = is_write or case.count(named & _sums(case)) >= _LEAST_PARTS - 1
+    return Loop(named, size) if case.count(named) >= _LEAST_PARTS and is_one_tensor else None
 
 
 def _by_times(case: Case, named: Mask) -> Loop | None:
-    """A loop over one tensor shows in the engine's sums: all but the first of its gradients are added to another."""
     calls, backward_us = case.count(named), case.mean_us(case.in_nodes(named))
     if calls < _LEAST_CALLS or backward_us < _LEAST_RATIO * case.mean_us(case.making(named)):
         return None
@@ -60,10 +64,17 @@ def _by_times(case: Case, named: Mask) -> Loop | None:
     return Loop(named, None) if has_whole_run else None
 
 
+def _sums(case: Case) -> Mask:
+    """The nodes whose gradient the engine adds to another, as it does for all but the first slice of a tensor."""
+    parent = case.links.ops.parent
+    is_sum = case.recording.named(lambda name: name in ("aten::add", "aten::add_")) & (parent != NONE)
+    is_wrapped = case.recording.names_that(lambda name: name.startswith(NODE_WRAPPER_PREFIX))[case.nodes.name]
+    # In traces from 2021 the sums lie outside the nodes.
+    return np.where(is_wrapped, np.isin(case.nodes.event, parent[is_sum]), True)
+
+
 def _longest_run(case: Case, named: Mask) -> int:
     """The most nodes in a row that add their gradient to another, or that write."""
-    nodes, parent = case.nodes, case.links.ops.parent
-    is_sum = case.recording.named(lambda name: name in ("aten::add", "aten::add_")) & (parent != NONE)
-    in_run = np.isin(nodes.event, parent[is_sum]) | case.nodes_named(re.compile("CopySlices"))
+    in_run = _sums(case) | case.nodes_named(re.compile("CopySlices"))
     breaks = np.flatnonzero(~np.concatenate([[False], in_run[named], [False]]))
     return int(np.diff(breaks).max()) - 1

@@ -6,7 +6,7 @@ from backspan.analysis.findings.case import Case
 from backspan.analysis.findings.overhead import Floats
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.schema import DeviceTime
-from backspan.recording import NONE, Ints, Mask, pick
+from backspan.recording import NONE, Ints, Kind, Mask, pick
 
 HOST_CAUSES = ("host too slow to launch", "synchronisation")
 
@@ -23,7 +23,15 @@ def device_us(case: Case, *names: str) -> Floats:
 
 def true_idle_share(case: Case) -> Floats:
     """By step: how much of the idle time that the host causes would be left with no profiler."""
-    return np.maximum(1 - case.overhead.total_us / np.maximum(device_us(case, *HOST_CAUSES), 1e-3), 0)
+    overhead_us = case.overhead.total_us
+    if not case.overhead.is_measured:
+        # What the profiler costs while the device has work makes no gap longer.
+        host_ns = case.events.start_ns[case.events.kind <= Kind.LAUNCH]
+        idle, everything = (
+            by_step(case, host_ns, 1000 * these) for these in (~busy(case).cover(host_ns), host_ns >= 0)
+        )
+        overhead_us = overhead_us * idle / np.maximum(everything, 1)
+    return np.maximum(1 - overhead_us / np.maximum(device_us(case, *HOST_CAUSES), 1e-3), 0)
 
 
 def busy(case: Case) -> Intervals:

@@ -6,7 +6,8 @@ import numpy as np
 from backspan.analysis.findings import waits
 from backspan.analysis.findings.case import Case, commonest
 from backspan.analysis.findings.lead import NEVER, Advice, Lead
-from backspan.recording import Kind, rows_of
+from backspan.analysis.findings.overhead import Floats
+from backspan.recording import Kind, Loading, rows_of
 from backspan.run_format import LOADER_FETCH_PREFIX
 from backspan.units import duration
 
@@ -41,26 +42,45 @@ def find(case: Case) -> Iterator[Lead]:
     fetch_us = waits.by_step(case, start_ns, case.events.duration_ns[fetches])
     ops_ns = case.events.start_ns[(case.events.kind == Kind.OP) & (case.events.lane == case.recording.steps.lane)]
     in_loader = case.attribution.structure.activities.data.cover(ops_ns)
-    loading, everything = (waits.by_step(case, ops_ns, 1000 * these) for these in (in_loader, ops_ns >= 0))
+    fetching, everything = (waits.by_step(case, ops_ns, 1000 * these) for these in (in_loader, ops_ns >= 0))
     wait_us = waits.device_us(case, "data loading") if case.on_device else fetch_us
-    wait_us = np.maximum(wait_us - case.overhead.total_us * loading / np.maximum(everything, 1), 0)
+    wait_us = np.maximum(wait_us - case.overhead.total_us * fetching / np.maximum(everything, 1), 0)
     evidence = [f"Fetching batches takes {case.part(float(fetch_us.mean()))}."]
     if case.on_device:
         evidence.append(f"The device is idle for {duration(waits.device_us(case, 'data loading').mean())} of that.")
     if "SingleProcess" in name:
         evidence.append("The loader has no workers, so each batch is made in the training process.")
-    # Workers that cannot keep up deliver in bursts, which a median would hide.
-    typical_us, slow = case.overhead.typical_us(wait_us), int(np.count_nonzero(wait_us > wait_us.max() / 4))
-    caveats: tuple[str, ...] = ()
-    if wait_us.mean() > 2 * np.median(wait_us):
-        typical_us = float(wait_us.mean())
-        evidence.append(
-            f"The waits come in {slow} of the {case.step_count} steps, and last up to {duration(wait_us.max())}."
-        )
-        caveats = ("One long wait may be the start of an epoch. Profile more steps to be sure.",) * (slow == 1)
-    if typical_us < _LEAST_US:
-        return
-    alarm = NEVER if caveats else 0.1 if case.on_device else HOST_ALARM
-    detailed = case.detailed
+    detailed, loading = case.detailed, case.recording.loading
     site = commonest(detailed.site_at(detailed.attribution.structure.activities.data.start_ns))
-    yield Lead(_WITH_WORKERS if "MultiProcessing" in name else ADVICE, typical_us, evidence, site, name, alarm, caveats)
+    advice = _WITH_WORKERS if "MultiProcessing" in name else ADVICE
+    lead = Lead(advice, case.overhead.typical_us(wait_us), evidence, site, name, 0.1 if case.on_device else HOST_ALARM)
+    # Workers that cannot keep up deliver in bursts, which a median would hide.
+    if loading and loading.wait_us > max(_LEAST_US, 0.1 * loading.step_us):
+        _go_by_a_long_stretch(case, lead, loading)
+    elif wait_us.mean() > 2 * np.median(wait_us) and not loading:
+        _go_by_the_mean(case, lead, wait_us)
+    if (lead.recoverable_us or 0) >= _LEAST_US:
+        yield lead
+
+
+def _go_by_a_long_stretch(case: Case, lead: Lead, loading: Loading) -> None:
+    lead.recoverable_us, lead.step_us = loading.wait_us, loading.step_us
+    if case.on_device:
+        # Part of a wait passes while the device works off its queue.
+        busy_us = case.report.steps.mean_us - float(waits.device_us(case, "idle").mean())
+        lead.recoverable_us = min(loading.wait_us, loading.step_us - busy_us)
+    lead.evidence = [
+        f"Once the {loading.workers} workers' queue had run out, {loading.steps} steps with no profiler took "
+        f"{duration(loading.step_us)} on average, and waited {duration(loading.wait_us)} of that for a batch.",
+        "The other steps can show less, since workers fetch ahead while the profiler starts and stops.",
+    ]
+
+
+def _go_by_the_mean(case: Case, lead: Lead, wait_us: Floats) -> None:
+    slow = int(np.count_nonzero(wait_us > wait_us.max() / 4))
+    lead.recoverable_us, lead.step_us = float(wait_us.mean()), case.report.steps.mean_us
+    longest = duration(wait_us.max())
+    lead.evidence.append(f"The waits come in {slow} of the {case.step_count} steps, and last up to {longest}.")
+    if slow == 1:
+        lead.caveats = ("One long wait may be the start of an epoch. Profile more steps to be sure.",)
+        lead.alarm_share = NEVER

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from backspan.analysis.charges import Rest
-from backspan.analysis.findings.case import Case, commonest
+from backspan.analysis.findings.case import Case
 from backspan.analysis.findings.lead import Advice, Lead
 from backspan.analysis.findings.shapes import Dims, text_of
 from backspan.recording import NONE, Ints, Mask, distinct, pick
@@ -20,7 +20,7 @@ ADVICE = Advice(
     "table = nn.Embedding(rows, width, sparse=True)\nvectors = F.embedding(ids, weights, sparse=True)",
     (
         "Only SGD, SparseAdam and Adagrad take sparse gradients, so the table may need an optimizer of its own.",
-        "Weight decay and momentum then no longer reach the rows that were not read.",
+        "`weight_decay` and `clip_grad_norm_` fail on them. SparseAdam moves only the rows that a step has read.",
     ),
     explains=("unfused_optimizer", "elementwise_chain"),
 )
@@ -29,8 +29,8 @@ _EMBEDDINGS = re.compile(r"^Embedding(Bag)?Backward\d*$")
 _ACCUMULATION = re.compile("AccumulateGrad$")
 _FILLS = ("aten::zeros", "aten::zero_", "aten::new_zeros", "aten::zeros_like")
 _MOST_READ = 0.1
-_LEAST_ELEMENTS = 500_000
-# A smaller table is an ordinary vocabulary, for which few would give up their optimizer.
+_LEAST_ELEMENTS = 100_000
+# Less in all is an ordinary vocabulary, for which few would give up their optimizer.
 _LARGE_ELEMENTS = 4_000_000
 
 
@@ -41,19 +41,19 @@ def find(case: Case) -> Iterator[Lead]:
     is_fill = case.recording.named(_FILLS.__contains__) & (case.links.node != NONE)
     # A sparse gradient fills nothing.
     lookups &= np.isin(case.nodes.event, case.links.node[is_fill])
-    for site, nodes in case.by_site(lookups):
-        if case.detailed.recording.shapes:
-            yield from _by_shapes(case, site, nodes)
-        else:
-            yield from _by_times(case, site, nodes & case.nodes_named(_EMBEDDINGS), is_fill)
+    if case.detailed.recording.shapes:
+        yield from _by_shapes(case, lookups)
+    elif (embeddings := lookups & case.nodes_named(_EMBEDDINGS)).any():
+        yield from _by_times(case, embeddings, is_fill)
 
 
-def _by_shapes(case: Case, site: int, profiled: Mask) -> Iterator[Lead]:
+def _by_shapes(case: Case, filling: Mask) -> Iterator[Lead]:
     detailed = case.detailed
     nodes, shapes = detailed.nodes, detailed.shapes
     is_lookup, adds = detailed.nodes_named(_LOOKUPS), detailed.nodes_named(_ACCUMULATION)
     whole, read = shapes.first[nodes.op_shape], shapes.first[nodes.gradient_shape]
-    here = is_lookup & (nodes.site == site) & (whole >= _LEAST_ELEMENTS) & (read <= _MOST_READ * whole)
+    here = is_lookup & (whole >= _LEAST_ELEMENTS) & (read <= _MOST_READ * whole)
+    here &= filling if detailed is case else np.isin(nodes.site, case.nodes.site[filling])
 
     def tensors(shape: Ints) -> set[Dims]:
         return {dims for index in distinct(shape).tolist() for dims in shapes.tensors[index]}
@@ -61,36 +61,37 @@ def _by_shapes(case: Case, site: int, profiled: Mask) -> Iterator[Lead]:
     leaves = tensors(nodes.gradient_shape[adds])
     # A table that a product uses too, as a tied output layer does, has a dense gradient anyway.
     shared = tensors(nodes.op_shape[~is_lookup])
-    tables = {
-        index: dims
-        for index in distinct(nodes.op_shape[here]).tolist()
-        if (dims := shapes.tensors[index][0]) not in shared and (dims in leaves or not adds.any())
-    }
-    here &= np.isin(nodes.op_shape, list(tables))
+    for row in np.flatnonzero(here).tolist():
+        table, result = shapes.tensors[nodes.op_shape[row]][0], shapes.tensors[nodes.gradient_shape[row]]
+        reads_rows = len(table) == 1 or any(dims[-1] == table[-1] for dims in result[:1])
+        here[row] = reads_rows and table not in shared and (table in leaves or not adds.any())
     if not here.any():
         return
-    backward = case.in_nodes(here if detailed is case else profiled)
-    # Tables of one size can be read on several lines, each of which has its part of the optimizer's time.
-    mine = np.count_nonzero(here) / np.count_nonzero(is_lookup & np.isin(whole, whole[here]))
-    sizes = shapes.first[nodes.gradient_shape[adds]]
-    share = mine * float(sizes[np.isin(sizes, whole[here])].sum() / np.nansum(sizes)) if adds.any() else 0.0
+    profiled = here if detailed is case else filling & np.isin(case.nodes.site, nodes.site[here])
+    backward, sizes = case.in_nodes(profiled), shapes.first[nodes.gradient_shape[adds]]
+    # Each table gets one gradient in a backward pass.
+    elements = float(sizes[np.isin(sizes, whole[here])].sum() if adds.any() else whole[here].sum())
+    share = elements / float(np.nansum(sizes)) if adds.any() else 0.0
     updates = np.isin(case.charges.rest, (Rest.OPTIMIZER, Rest.ACCUMULATION))
-    shape = commonest(nodes.op_shape[here])
-    table, name = tables[shape], case.commonest_name(case.nodes.event[profiled])
-    rows = float(read[here & (nodes.op_shape == shape)].mean()) / max(prod(table[1:]), 1)
-    reads = f"gives {rows:,.0f} rows from a {text_of(table)} table, and its gradient has all {table[0]:,}"
-    evidence = [f"A lookup {reads}.", f"`{name}` takes {case.part(case.mean_us(backward))}."]
+    largest = int(np.where(here, whole, 0).argmax())
+    table, name = shapes.tensors[nodes.op_shape[largest]][0], case.commonest_name(case.nodes.event[profiled])
+    rows, count = read[largest] / max(prod(table[1:]), 1), case.count(profiled)
+    evidence = [
+        f"A lookup gives {rows:,.0f} rows from a {text_of(table)} table, and its gradient has all {table[0]:,}.",
+        f"{f'{count:,.0f} such nodes take' if count > 1 else f'`{name}` takes'} {case.part(case.mean_us(backward))}.",
+    ]
     if share and case.mean_us(updates):
         evidence.append(
             f"The optimizer and accumulation take {duration(case.mean_us(updates))}, "
-            f"and this is {share:.0%} of what they update."
+            f"and {share:.0%} of what they update is such tables."
         )
-    recoverable_us = case.true_us(backward) + share * case.true_us(updates)
-    alarm_share = 0.2 if prod(table) >= _LARGE_ELEMENTS else 0.6
+    recoverable_us, site = case.true_us(backward) + share * case.true_us(updates), case.costliest_site(backward)
+    alarm_share = 0.2 if elements / detailed.step_count >= _LARGE_ELEMENTS else 0.6
+    evidence += case.other_sites(backward)
     yield Lead(ADVICE, recoverable_us, evidence, site, name if site == NONE else None, alarm_share)
 
 
-def _by_times(case: Case, site: int, nodes: Mask, is_fill: Mask) -> Iterator[Lead]:
+def _by_times(case: Case, nodes: Mask, is_fill: Mask) -> Iterator[Lead]:
     """Where filling the gradient takes far longer than adding the rows into it, the rows are few."""
     fill = case.links.ops.outermost(is_fill)
     backward = case.in_nodes(nodes)
@@ -100,7 +101,7 @@ def _by_times(case: Case, site: int, nodes: Mask, is_fill: Mask) -> Iterator[Lea
         rows = distinct(fill[is_fill & np.isin(case.links.node, case.nodes.event[nodes])])
         fill_us = float(case.events.duration_ns[rows].sum()) / case.step_count / 1e3
     if fill_us > max(0.8 * case.mean_us(backward), 200 * case.count(nodes)):
-        name = case.commonest_name(case.nodes.event[nodes])
+        name, site = case.commonest_name(case.nodes.event[nodes]), case.costliest_site(backward)
         evidence = [f"`{name}` takes {case.part(case.mean_us(backward))}, of which {duration(fill_us)} write zeros."]
         caveat = "With no shapes in the trace, the optimizer's part of the gain is not counted."
         yield Lead(ADVICE, case.true_us(backward), evidence, site, name if site == NONE else None, caveats=(caveat,))

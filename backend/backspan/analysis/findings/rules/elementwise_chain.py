@@ -7,6 +7,7 @@ from backspan.analysis.findings import waits
 from backspan.analysis.findings.case import Case, commonest
 from backspan.analysis.findings.lead import Advice, Lead
 from backspan.analysis.findings.overhead import Floats
+from backspan.analysis.phases import Phase
 from backspan.recording import NONE, Ints, Kind, Mask, pick, rows_of
 
 ADVICE = Advice(
@@ -16,14 +17,14 @@ ADVICE = Advice(
     "`torch.compile`, or use an op that is already fused.",
     "def activation(x):\n    return 0.5 * x * (1 + torch.tanh(0.8 * (x + 0.045 * x**3)))",
     "@torch.compile\ndef activation(x):\n    return 0.5 * x * (1 + torch.tanh(0.8 * (x + 0.045 * x**3)))",
-    ("The estimate takes a fused chain to cost two of its ops. Compiling takes time, and again for each new shape.",),
+    ("The estimate takes up to eight ops to cost two once fused. A trace does not show that each feeds the next.",),
 )
-_KERNELS = re.compile(r"elementwise_kernel")
+_KERNELS = re.compile(r"^(?!.*(FillFunctor|copy_kernel)).*elementwise_kernel")
 _OPS = re.compile(
     r"aten::(add|r?sub|mul|div|neg|pow|square|r?sqrt|exp|log|log1p|abs|sin|cos|tanh|sigmoid|erf|relu|gelu|silu|clamp"
     r"|where|masked_fill|reciprocal|maximum|minimum|threshold)(_|_backward)?$"
 )
-_LEAST_OPS = 4
+_LEAST_OPS, _MOST_FUSED, _MOST_RATIO = 4, 8, 4
 # A shorter one is bound by its launch, or its tensors fit in a cache.
 _LEAST_KERNEL_NS, _LEAST_OP_NS = 10_000, 200_000
 # On a processor the compiler gains less, and less surely.
@@ -32,13 +33,18 @@ _HOST_LEAST, _HOST_ALARM = 0.2, 0.5
 
 def find(case: Case) -> Iterator[Lead]:
     work, host, step, is_link = _on_device(case) if case.on_device else _on_host(case)
-    chain = np.cumsum(~is_link | (np.diff(step, prepend=NONE) != 0) | ~np.roll(is_link, 1))
+    is_link &= np.isin(case.attribution.phases.at(pick(case.events.start_ns, host)), (Phase.FORWARD, Phase.BACKWARD))
+    # Ops on the same tensors take about as long as each other.
+    is_unlike = np.abs(np.diff(np.log(case.events.duration_ns[work] + 1), prepend=0)) > np.log(_MOST_RATIO)
+    chain = np.cumsum(~is_link | is_unlike | (np.diff(step, prepend=NONE) != 0) | ~np.roll(is_link, 1))
     length = np.bincount(chain, is_link)[chain] if len(chain) else np.zeros(0)
     long = is_link & (length >= _LEAST_OPS)
     if not long.any():
         return
     time_ns = case.events.duration_ns[work[long]]
-    saved_us: Floats = np.bincount(step[long], time_ns * (1 - 2 / length[long]), case.step_count) / 1e3
+    saved_us: Floats = (
+        np.bincount(step[long], time_ns * (1 - 2 / np.minimum(length[long], _MOST_FUSED)), case.step_count) / 1e3
+    )
     if not case.on_device and saved_us.mean() < _HOST_LEAST * case.report.steps.mean_us:
         return
     node = pick(case.links.node, host[long])

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,6 +25,13 @@ ADVICE = Advice(
         "The estimate is for hiding all of it, as far as there is compute to hide it behind.",
     ),
 )
+_OTHER_COLLECTIVES = replace(
+    ADVICE,
+    cure="Start each collective as early as its input allows, and compute something else before waiting for it. Send "
+    "less, in fewer messages or a smaller type. Under FSDP, prefetch the next layer's parameters.",
+    before="dist.all_to_all_single(received, sent)\ndense = mlp(features)",
+    after="work = dist.all_to_all_single(received, sent, async_op=True)\ndense = mlp(features)\nwork.wait()",
+)
 
 
 def find(case: Case) -> Iterator[Lead]:
@@ -41,14 +49,19 @@ def find(case: Case) -> Iterator[Lead]:
     else:
         exposed_us, calls = case.each_us(pieces), rows_of(case.recording.named(HOST_COLLECTIVE.match))
         recoverable_us = min(case.true_us(pieces), case.true_us(case.charges.op != NONE))
-    top = collectives[0]
-    sized = f" of {size(top.bytes)}" if top.bytes else ""
+    kind = max(
+        {row.name for row in collectives}, key=lambda name: sum(row.us for row in collectives if row.name == name)
+    )
+    top = next(row for row in collectives if row.name == kind)
+    total_us = sum(row.us for row in collectives if row.name == kind)
+    calls_a_step = sum(row.calls for row in collectives if row.name == kind)
+    sized = f" The slowest moves {size(top.bytes)}." if top.bytes else ""
     evidence = [
         f"Nothing is computed during {case.part(float(exposed_us.mean()))} of communication.",
-        f"The costliest is {top.name}{sized}: {top.calls:,.3g} a step, in {duration(top.us)}.",
+        f"The costliest kind is {kind}: {round(calls_a_step, 1):,g} a step, in {duration(total_us)}.{sized}",
     ]
     name = case.recording.names[commonest(events.name[calls], events.duration_ns[calls])] if len(calls) else None
-    yield Lead(ADVICE, recoverable_us, evidence, name=name)
+    yield Lead(ADVICE if kind == "all_reduce" else _OTHER_COLLECTIVES, recoverable_us, evidence, name=name)
 
 
 def _exposed_us(case: Case, during: Intervals) -> Floats:

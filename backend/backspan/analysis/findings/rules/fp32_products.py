@@ -1,5 +1,6 @@
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from backspan.analysis.findings import waits
 from backspan.analysis.findings.case import Case, commonest
@@ -15,9 +16,17 @@ ADVICE = Advice(
     'with torch.autocast("cuda", dtype=torch.bfloat16):\n    loss = criterion(model(x), y)',
     (
         "The estimate takes these kernels to become twice as fast. Large ones gain more, and small ones less.",
-        "Results change slightly. Volta and Turing have no bf16: use float16 there, with a GradScaler.",
+        "Results change slightly.",
     ),
 )
+_WITHOUT_BF16 = replace(
+    ADVICE,
+    cure="Run products and convolutions in float16 with autocast, and scale the loss so that small gradients survive.",
+    before="loss = criterion(model(x), y)\nloss.backward()\noptimizer.step()",
+    after='with torch.autocast("cuda", dtype=torch.float16):\n    loss = criterion(model(x), y)\n'
+    "scaler.scale(loss).backward()\nscaler.step(optimizer)\nscaler.update()",
+)
+_BEFORE_AMPERE = re.compile(r"\b(V100|T4|RTX 20\d\d|TITAN|Quadro)\b", re.IGNORECASE)
 _HAS_TENSOR_CORES = re.compile(
     r"\b(V100|T4|A\d{1,3}G?|L4|L[24]0S?|G?[HB][1-8]\d0?|RTX|TITAN V|MI[1-9]\d\d[A-Z]?)\b", re.IGNORECASE
 )
@@ -50,4 +59,5 @@ def find(case: Case) -> Iterator[Lead]:
     # Spread over a model, it is no one line's fault.
     site = site if case.mean_us(kernels & (case.site_of == site)) > case.mean_us(kernels) / 2 else NONE
     caveats = (f"The device is idle for {idle:.0%} of the profiled step. Faster kernels may only add to that.",)
-    yield Lead(ADVICE, recoverable_us, evidence, site, name, caveats=caveats if idle > _MUCH_IDLE else ())
+    advice = _WITHOUT_BF16 if _BEFORE_AMPERE.search(hardware) else ADVICE
+    yield Lead(advice, recoverable_us, evidence, site, name, caveats=caveats if idle > _MUCH_IDLE else ())

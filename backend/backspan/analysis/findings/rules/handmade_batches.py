@@ -11,6 +11,7 @@ from backspan.analysis.findings.rules.data_loading import ADVICE, HOST_ALARM
 from backspan.analysis.phases import Phase
 from backspan.recording import NONE, Ints, Kind
 
+_MOST_LINES = 20
 _MAKERS = {f"aten::{name}" for name in ("lift_fresh", "stack", "cat", "randn", "rand", "randint", "index", "slice")}
 
 
@@ -31,11 +32,16 @@ def find(case: Case) -> Iterator[Lead]:
         return
     ops_ns = events.start_ns[(events.kind == Kind.OP) & (detailed.links.ops.parent == NONE)]
     makes = detailed.recording.named(_MAKERS.__contains__) & (detailed.links.ops.parent == NONE)
-    feeding = set(functions(events.start_ns[makes]))
-    feeding -= {None, *functions(ops_ns[detailed.attribution.phases.at(ops_ns) != Phase.OTHER])}
+    training = {None, *functions(ops_ns[detailed.attribution.phases.at(ops_ns) != Phase.OTHER])}
+    feeding = set(functions(events.start_ns[makes])) - training
     middle_ns = (found.start_ns + found.end_ns) // 2
     is_between = detailed.attribution.phases.at(middle_ns) == Phase.OTHER
-    is_loading = is_between & np.array([function in feeding for function in functions(middle_ns)])
+    marks = detailed.recording.marks
+    before_ns = [marks.time_ns[max(mark - _MOST_LINES, 0) : mark + 1][::-1] for mark in marks.at(middle_ns).tolist()]
+    # The function that pauses, and the one that ran before it, which may have called it.
+    chains = [list(dict.fromkeys(functions(time_ns)))[:2] for time_ns in before_ns]
+    is_feeding = [not feeding.isdisjoint(chain) and training.isdisjoint(chain[:1]) for chain in chains]
+    is_loading = is_between & np.array(is_feeding)
     if not is_loading.any():
         return
     length_ns, profiled = found.end_ns - found.start_ns, pauses.find_pauses(case)
@@ -43,6 +49,6 @@ def find(case: Case) -> Iterator[Lead]:
     profiled = pauses.only(profiled, case.attribution.phases.at(profiled.start_ns) == Phase.OTHER)
     site = commonest(detailed.site_at(middle_ns[is_loading]), length_ns[is_loading])
     spent = case.part(share * float(pauses.lasting_us(case, profiled).mean()))
-    evidence = [f"`{sites[site].function}` makes tensors before the forward pass, and spends {spent} outside any op."]
+    evidence = [f"While tensors are made for the forward pass, `{sites[site].function}` spends {spent} outside any op."]
     caveats = ("No DataLoader was seen, so it is only inferred that these tensors are the batch.",)
     yield Lead(ADVICE, share * pauses.cost_us(case, profiled), evidence, site, FIRST_STEP, HOST_ALARM, caveats)

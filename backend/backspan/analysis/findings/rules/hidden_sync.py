@@ -58,14 +58,17 @@ def find(case: Case) -> Iterator[Lead]:
         links.node[ops] == NONE, case.labels.site[ops], pick(case.labels.site, pick(links.origin, links.node[ops]))
     )
     group, keys = group_by([site, events.name[ops]])
-    most_us, left = waits.device_us(case, *waits.HOST_CAUSES), waits.true_idle_share(case)
-    for index in np.argsort(-np.bincount(group, lost_ns))[:3].tolist():
-        here, (at, name) = group == index, keys[index]
-        lost_us = np.minimum(waits.by_step(case, events.start_ns[ops[here]], lost_ns[here]), most_us)
-        evidence = [
-            f"`{case.recording.names[name]}` synchronises {case.count(here):,.3g} times a step, and waits "
-            f"{duration(waited_ns[here].sum() / case.step_count / 1e3)} for kernels.",
-            f"Afterwards the device is idle for {case.part(float(lost_us.mean()))} that the host could have prevented.",
-        ]
-        recoverable_us = case.overhead.typical_us(np.minimum(lost_us, most_us * left))
-        yield Lead(ADVICE, recoverable_us, evidence, at, case.recording.names[name] if at == NONE else None)
+    most_us, each_ns = waits.device_us(case, *waits.HOST_CAUSES), np.bincount(group, lost_ns)
+    lost_us = np.minimum(waits.by_step(case, events.start_ns[ops], lost_ns), most_us)
+    worst = [index for index in np.argsort(-each_ns)[:4].tolist() if each_ns[index] >= each_ns.max() / 5]
+    evidence = [
+        f"`{case.recording.names[name]}`{f' at {case.place(at)}' if at != NONE else ''} synchronises "
+        f"{case.how_often(group == index)}, and waits "
+        f"{duration(waited_ns[group == index].sum() / case.step_count / 1e3)} for kernels."
+        for index in worst
+        for at, name in [keys[index]]
+    ]
+    evidence.append(f"After such waits the device is idle for {case.part(float(lost_us.mean()))}.")
+    at, name = keys[worst[0]]
+    recoverable_us = case.overhead.typical_us(np.minimum(lost_us, most_us * waits.true_idle_share(case)))
+    yield Lead(ADVICE, recoverable_us, evidence, at, case.recording.names[name] if at == NONE else None)

@@ -30,6 +30,16 @@ PINNED = replace(
     "train(x)\ntorch.cuda.current_stream().wait_stream(side)",
     caveats=("A tensor that crosses streams needs `record_stream`, or its memory may be reused too early.",),
 )
+_TO_THE_HOST = replace(
+    PAGEABLE,
+    title="Copies to the host hold up the device",
+    cure="Reduce results on the device before you fetch them, or copy them into pinned memory without blocking, on a "
+    "stream of their own.",
+    before="result = out.cpu()",
+    after="result = torch.empty(out.shape, dtype=out.dtype, pin_memory=True)\nresult.copy_(out, non_blocking=True)",
+    caveats=("Synchronise before you read the result.", *PAGEABLE.caveats),
+)
+_RETURNING = re.compile(r"DtoH|Device ?(To|->) ?Host")
 # Its cure is so cheap that a smaller gain is worth it.
 _PAGEABLE_ALARM = 0.05
 _CROSSING = re.compile(r"HtoD|DtoH|Host ?(To|->) ?Device|Device ?(To|->) ?Host")
@@ -54,10 +64,9 @@ def find(case: Case) -> Iterator[Lead]:
         exposed_us = np.bincount(pieces.step[rows], exposed_ns, case.step_count) / 1e3
         name = case.recording.names[commonest(events.name[copies], exposed_ns)]
         evidence = [
-            f"{case.count(these):,.0f} copies a step, above all `{name}`, take {case.part(case.mean_us(these))}.",
+            f"Copies such as `{name}` run {case.how_often(these)}, and take {case.part(case.mean_us(these))}.",
             f"No kernel runs during {duration(exposed_us.mean())} of that.",
         ]
         alarm_share = _PAGEABLE_ALARM if advice is PAGEABLE else 0.1
-        yield Lead(
-            advice, case.overhead.typical_us(exposed_us), evidence, case.costliest_site(these), name, alarm_share
-        )
+        cure = _TO_THE_HOST if _RETURNING.search(name) else advice
+        yield Lead(cure, case.overhead.typical_us(exposed_us), evidence, case.costliest_site(these), name, alarm_share)

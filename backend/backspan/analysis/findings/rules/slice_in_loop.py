@@ -35,6 +35,5 @@ def find(case: Case) -> Iterator[Lead]:
         f"Their forward ops take {duration(case.mean_us(case.making(loop.nodes)))}.",
     ]
     site = case.costliest_site(backward)
-    yield Lead(
-        ADVICE, case.true_us(backward), evidence + case.other_sites(backward), site, name if site == NONE else None
-    )
+    evidence += case.other_sites(backward)
+    yield Lead(ADVICE, case.true_us(backward), evidence, site, name if site == NONE else None, loop.alarm_share(case))

@@ -8,10 +8,10 @@ from backspan.analysis.findings.lopsided import lopsided
 ADVICE = Advice(
     "slow_product_backward",
     "The backward pass of a product is slow",
-    "`prod` and `cumprod` look for zeros, and take a much slower path when they find one. Where the factors are "
-    "positive, sum their logarithms. Otherwise write the backward pass yourself.",
+    "The backward passes of `prod` and `cumprod` look for zeros and divide, and are slower still if they find one. "
+    "Where the factors are positive, sum their logarithms. Otherwise write the backward pass yourself.",
     "survival = torch.cumprod(1 - alpha, dim=-1)",
-    "survival = torch.log1p(-alpha.clamp(max=1 - 1e-6)).cumsum(-1).exp()",
+    "survival = torch.log1p(-alpha.float().clamp(max=1 - 1e-6)).cumsum(-1).exp()",
     ("A factor that is clamped gets no gradient.",),
 )
 _NODES = re.compile(r"^(Cumprod|Prod)Backward\d*$")

@@ -49,8 +49,8 @@ def _from_graph(case: Case, unused: Unused) -> Iterator[Lead]:
     part = unused.elements / max(unused.all_elements, 1)
     adding = case.in_nodes(case.nodes_named(_ACCUMULATION))
     evidence = [
-        f"{unused.tensors:,} tensors get a gradient, but are in no optimizer and did not change. They hold "
-        f"{unused.elements:,} of the {unused.all_elements:,} numbers that get one.",
+        f"{unused.tensors:,} tensors get a gradient, but are in no optimizer and did not change. "
+        f"They hold {unused.elements:,} of the {unused.all_elements:,} numbers that get one.",
         f"{np.count_nonzero(wasted):,} nodes work for them, for {case.part(sum(mean_us.values()))}.",
     ]
     yield Lead(ADVICE, true_us + part * case.true_us(adding), evidence, max(mean_us, key=mean_us.__getitem__))
