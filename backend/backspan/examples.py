@@ -12,6 +12,9 @@ class Example:
     file: str
     args: list[str]
     script: str
+    # For a bench, the function in the file and the argument to sweep.
+    bench: str | None = None
+    sweep: str | None = None
 
 
 def list_examples() -> list[Example]:
@@ -21,4 +24,9 @@ def list_examples() -> list[Example]:
         ("interpolation-fixed", "Fixed interpolation", "interpolation.py", ["--fixed"]),
     ]
     folder = bundled("examples")
-    return [Example(name, title, file, args, (folder / file).read_text("utf-8")) for name, title, file, args in rows]
+    scripts = [Example(name, title, file, args, (folder / file).read_text("utf-8")) for name, title, file, args in rows]
+    workloads = (folder / "strategies.py").read_text("utf-8")
+    return [
+        *scripts,
+        Example("recurrence", "Strategies and a sweep", "strategies.py", [], workloads, "recurrence", "steps"),
+    ]

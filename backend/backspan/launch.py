@@ -6,20 +6,30 @@ import signal
 import sys
 from pathlib import Path
 
+from backspan.bench.request import BenchRequest
 from backspan.capture.request import Outcome, Request
 from backspan.errors import InputError
 
 _BOOT = Path(__file__).resolve().parent / "capture" / "boot.py"
+_BENCH_BOOT = _BOOT.parents[1] / "bench" / "boot.py"
 
 
 def capture_command(request: Request, folder: Path, python: str | None = None) -> list[str]:
     """Write the request into the scratch `folder`, and return the command that carries it out."""
+    return _command(_BOOT, request, folder, python)
+
+
+def bench_command(request: BenchRequest, folder: Path, python: str | None = None) -> list[str]:
+    return _command(_BENCH_BOOT, request, folder, python)
+
+
+def _command(boot: Path, request: Request | BenchRequest, folder: Path, python: str | None) -> list[str]:
     interpreter = shutil.which(python) if python else sys.executable
     if interpreter is None:
         raise InputError(f"The interpreter {python!r} does not exist or is not executable.")
     request.write(folder)
     # A job starts in its own folder. Resolving links would leave a virtual environment.
-    return [str(Path(interpreter).absolute()), str(_BOOT), str(folder)]
+    return [str(Path(interpreter).absolute()), str(boot), str(folder)]
 
 
 def capture_environment() -> dict[str, str]:

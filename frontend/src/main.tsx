@@ -11,6 +11,7 @@ import "./styles/pages.css";
 import "./styles/findings.css";
 import "./styles/code.css";
 import "./styles/compare.css";
+import "./styles/bench.css";
 import "./styles/settings.css";
 import "./styles/timeline.css";
 import "./styles/flame.css";

@@ -78,6 +78,11 @@ const history = [
     validateSearch: search(["name"], []),
   }),
 ] as const;
+const strategies = createRoute({
+  getParentRoute: () => root,
+  path: "/jobs/$jobId/strategies",
+  component: lazyRouteComponent(() => import("./bench/BenchPage"), "BenchPage"),
+});
 const workers = createRoute({
   getParentRoute: () => root,
   path: "/workers",
@@ -162,6 +167,7 @@ const routeTree = root.addChildren([
   workers,
   signIn,
   settings,
+  strategies,
   ...history,
   run.addChildren([overview, source, timeline, ...analyses, table]),
 ]);

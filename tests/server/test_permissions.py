@@ -16,12 +16,13 @@ OPENED_BY = {
     for scopes, names in {
         "read": "list_runs list_facets download_run get_report export_table get_source get_timeline get_tile "
         "get_span search_spans summarise_range export_timeline "
-        "compare_runs get_noise get_series get_project list_jobs get_metrics",
+        "compare_runs get_noise get_series get_project list_jobs get_metrics get_bench",
         "push": "upload_run",
         "submit": "submit_job cancel_job delete_job",
         "read submit": "get_job get_log get_examples list_workers",
         "read push submit": "get_run",
-        "worker": "list_queue claim_job get_code heartbeat upload_result finish_attempt put_worker sign_off_worker",
+        "worker": "list_queue claim_job get_code heartbeat upload_result finish_attempt put_worker sign_off_worker "
+        "put_bench",
         "": "edit_run delete_run pin_baseline unpin_baseline change_password list_users add_user change_user "
         "add_project list_members set_member remove_member list_tokens add_token revoke_token",
     }.items()
@@ -100,7 +101,7 @@ def test_a_scope_opens_its_own_routes_and_no_other(service, walk, scope):
     assert refused.keys() == {403}
     opened = walk(client, lambda name: scope in OPENED_BY[name] and name != "delete_job")
     allowed = by_status(opened)
-    assert allowed.pop(404, set()) <= {"get_source"}
+    assert allowed.pop(404, set()) <= {"get_source", "get_bench"}
     assert allowed.keys() <= ({200, 204, 409, 422} if scope == "worker" else {200, 202})
 
 

@@ -1,6 +1,7 @@
 """Takes one job from its claim to its result."""
 
 import contextlib
+import json
 import logging
 import sys
 import tempfile
@@ -12,8 +13,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from backspan import job_code, launch
+from backspan.bench.request import RESULT, BenchOptions, BenchRequest
 from backspan.capture.options import Options, Target
-from backspan.capture.request import Request
+from backspan.capture.request import Outcome, Request
 from backspan.client import Client, ServerError
 from backspan.errors import InputError
 from backspan.repeats import Repeats, target_of
@@ -86,6 +88,9 @@ class _Attempt:
         seed, count, against = capture.pop("seed"), capture.pop("repeats", None), capture.pop("against", None)
         targets = [Target.parse(self._claim["target"], self._claim["args"], is_module=self._claim["is_module"])]
         targets += [] if against is None else [target_of(against)]
+        if self._claim.get("bench"):
+            self._bench(BenchRequest(targets[0], BenchOptions(**self._claim["bench"]), seed))
+            return
         plan, failure = Repeats(len(targets), count, self._execution.scratch), None
         with self._hold_gpus():
             self._get_code(targets)
@@ -100,6 +105,16 @@ class _Attempt:
                 raise failure or AttemptOver("failed", run["error"])
         if failure:
             raise failure
+
+    def _bench(self, request: BenchRequest) -> None:
+        scratch = self._execution.scratch
+        with self._hold_gpus():
+            self._get_code([request.target])
+            command = launch.bench_command(request, scratch, self._claim["python"] or self._station.python)
+            if failure := self._run(command, lambda outcome: outcome.status == "done"):
+                raise failure
+        result = json.loads((scratch / RESULT).read_bytes())
+        _patiently(partial(self._client.request, "PUT", f"{self._path}/bench", json=result), self._pause)
 
     def _hold_gpus(self) -> contextlib.ExitStack:
         places = self._claim["devices"] or []
@@ -128,9 +143,13 @@ class _Attempt:
         return None
 
     def _capture(self, plan: Repeats, variant: int, request: Request) -> AttemptOver | None:
+        python = self._claim["python"] or self._station.python
+        command = launch.capture_command(request, self._execution.scratch, python)
+        return self._run(command, partial(plan.add, variant, Path(request.out)))
+
+    def _run(self, command: list[str], accept: Callable[[Outcome], bool]) -> AttemptOver | None:
         """Run one process of the job. Returns how it failed, if it did."""
         claim, station, scratch = self._claim, self._station, self._execution.scratch
-        command = launch.capture_command(request, scratch, claim["python"] or station.python)
         environment = station.environment() | claim["env"]
         # The local worker runs one job at a time, which sees every GPU unless it names a number.
         if claim["devices"] is not None and not (station.is_local and claim["gpus"] is None):
@@ -138,7 +157,7 @@ class _Attempt:
         kills = memory.kernel_kills()
         returncode = self._execution.run(command, environment)
         outcome = launch.read_outcome(scratch, returncode)
-        if plan.add(variant, Path(request.out), outcome):
+        if accept(outcome):
             return None
         lack = memory.lack_of_memory(outcome, returncode, memory.kernel_kills() != kills)
         missing = "ModuleNotFoundError" in outcome.message and claim["git_url"] is None

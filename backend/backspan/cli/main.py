@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from backspan.cli import admin, comparing, local, remote, service, team
+from backspan.cli import admin, benching, comparing, local, remote, service, team
 from backspan.errors import InputError
 from backspan.version import __version__
 
@@ -18,6 +18,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command(context_settings=_PASS_THROUGH)(local.run)
 app.command()(local.report)
 app.command()(comparing.compare)
+app.command()(benching.bench)
 app.command()(service.demo)
 app.command()(service.serve)
 app.command(context_settings=_PASS_THROUGH)(remote.submit)

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from backspan.bench.request import DEFAULT_BUDGET_S, BenchOptions
 from backspan.capture.options import Options, Target
 from backspan.capture.provenance import find_checkout
+from backspan.cli import benching
 from backspan.cli import parameters as p
 from backspan.cli.pushing import push as push
 from backspan.cli.units import plain
@@ -64,6 +66,11 @@ def submit(
         str | None, typer.Option(metavar="URL", help="Send nothing: the worker takes SCRIPT from this repository.")
     ] = None,
     revision: Annotated[str | None, typer.Option(help="With --git: a branch, tag or commit.")] = None,
+    bench: benching.AsBench = False,
+    sweep: benching.Sweep = None,
+    skip: benching.Skip = None,
+    budget: benching.Budget = DEFAULT_BUDGET_S,
+    memory: benching.Memory = None,
 ) -> None:
     """Profile a script on a worker."""
     from backspan.client import Client
@@ -80,6 +87,7 @@ def submit(
         {
             **(in_repository if git else _code(script, args, is_module, folder)),
             **{name: value for name, value in where.items() if value is not None},
+            **benching.job_part(bench, BenchOptions(sweep, skip or [], budget, memory)),
             "env": _variables(env or []),
             "timeout_s": timeout,
             "project": project,
@@ -144,6 +152,9 @@ def _report_job(client: "Client", job_id: str, as_json: bool) -> None:
         kept = f"\nWhat it ran until then is at {client.url}/runs/{job['run_id']}" if job["run_id"] else ""
         print(f"backspan: {job['error']}{kept}", file=sys.stderr)
         raise typer.Exit(1)
+    if job.get("bench"):
+        benching.report_job(client, job_id, as_json)
+        return
     for run_id in filter(None, (job["base_run_id"], job["run_id"])):
         client.wait_for_run(run_id)
     if job["base_run_id"]:

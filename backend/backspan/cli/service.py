@@ -66,6 +66,7 @@ def demo(
                 "/jobs", {**common, "name": one.name, "target": one.file, "script": one.script, "args": one.args}
             )
             for one in list_examples()
+            if not one.bench
         ]
         print(f"Profiling {len(jobs)} examples. Their runs appear in the dashboard as they finish.", flush=True)
         if browser and sys.stdout.isatty():

@@ -20,7 +20,7 @@ from backspan.server.background import doing_chores
 from backspan.server.dashboard import add_dashboard
 from backspan.server.database import UNAVAILABLE
 from backspan.server.history import routes as history_routes
-from backspan.server.jobs import fleet_routes, worker_routes
+from backspan.server.jobs import bench_routes, fleet_routes, worker_routes
 from backspan.server.jobs import routes as job_routes
 from backspan.server.proxies import BehindProxy
 from backspan.server.runs import report_routes, timeline_routes
@@ -50,6 +50,8 @@ def create_api() -> FastAPI:
         timeline_routes.router,
         history_routes.router,
         job_routes.router,
+        bench_routes.router,
+        bench_routes.worker_router,
         fleet_routes.router,
         worker_routes.router,
         session_routes.router,

@@ -61,6 +61,11 @@ export function JobPage() {
                 Open run
               </Link>
             )}
+            {job.bench && job.status === "succeeded" && (
+              <Link to="/jobs/$jobId/strategies" params={{ jobId }} className="button primary">
+                Open strategies
+              </Link>
+            )}
           </div>
           <p className="muted">
             <code>{commandOf(job)}</code> · {details(job).join(" · ")}
@@ -79,7 +84,7 @@ export function JobPage() {
               onSubmit={() => remove.mutate()}
               action={<button className="danger">Delete job</button>}
             >
-              <p>Its code and log will be gone for good. Its run, if it has one, stays.</p>
+              <p>{job.bench ? "Its code, log and result will be gone for good." : "Its code and log will be gone for good. Its run, if it has one, stays."}</p>
               <Problem error={remove.error} />
             </Dialog>
           )}

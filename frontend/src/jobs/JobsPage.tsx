@@ -89,6 +89,11 @@ function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
                     Open run
                   </Link>
                 )}
+                {job.bench && job.status === "succeeded" && (
+                  <Link to="/jobs/$jobId/strategies" params={{ jobId: job.id }}>
+                    Open strategies
+                  </Link>
+                )}
               </td>
               <td className="number">{runTimeOf(job)}</td>
               <td className="muted">{moment(job.created_at)}</td>

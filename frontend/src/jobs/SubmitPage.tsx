@@ -44,6 +44,7 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
     value: draft[key],
     onChange: (event: ChangeEvent<{ value: string }>) => change({ [key]: event.target.value }),
   });
+  const isBench = draft.kind === "bench";
   async function open(file?: File) {
     if (file) change({ script: await file.text(), target: file.name, name: "", args: "", gitUrl: "" });
   }
@@ -85,16 +86,32 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
             submit.mutate();
           }}
         >
-          <Field label="File name, or FILE:FUNCTION" required {...bind("target")} />
+          <label className="field">
+            What to do
+            <select {...bind("kind")}>
+              <option value="profile">Profile a script</option>
+              <option value="bench">Time a gradient's strategies</option>
+            </select>
+          </label>
+          <Field label={isBench ? "FILE:FUNCTION" : "File name, or FILE:FUNCTION"} required {...bind("target")} />
+          {isBench && (
+            <>
+              <Field label="Size argument to sweep" placeholder="n, or n=64..4096" {...bind("sweep")} />
+              <div className="pair">
+                <Field label="Leave out" placeholder="compile, bf16" {...bind("skip")} />
+                <Field label="Budget (s)" type="number" min={10} placeholder="200" {...bind("budget")} />
+              </div>
+            </>
+          )}
           <Field label="Arguments" placeholder="--batch-size 64" {...bind("args")} />
           <label className="field">
             Environment
             <textarea rows={2} placeholder="OMP_NUM_THREADS=1" spellCheck={false} {...bind("env")} />
           </label>
           <div className="pair">
-            <Field label="Run name" placeholder="the file's" {...bind("name")} />
+            <Field label={isBench ? "Name" : "Run name"} placeholder="the file's" {...bind("name")} />
             <Field label="Project" required suggestions={projects("submit")} {...bind("project")} />
-            <Field label="Tags" placeholder="a, b" {...bind("tags")} />
+            {!isBench && <Field label="Tags" placeholder="a, b" {...bind("tags")} />}
             <Field label="Timeout (s)" type="number" min={1} required {...bind("timeout")} />
             <Field label="Pool" required suggestions={pools} {...bind("pool")} />
             <Field label="GPUs" type="number" min={0} placeholder="1, if there is one" {...bind("gpus")} />
@@ -107,7 +124,7 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
               <Field label="Interpreter on the worker" placeholder="the worker's" {...bind("python")} />
             </div>
           </details>
-          <details>
+          <details hidden={isBench}>
             <summary>Steps</summary>
             <div className="pair">
               <Field label="Warm-up" type="number" min={0} placeholder="3" {...bind("warmup")} />
@@ -125,7 +142,7 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
               </label>
             </div>
           </details>
-          <details open={Boolean(draft.repeats || draft.against) || undefined}>
+          <details hidden={isBench} open={Boolean(draft.repeats || draft.against) || undefined}>
             <summary>Repeats and comparison</summary>
             <div className="stack">
               <Field
@@ -144,8 +161,10 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
             Submit job
           </button>
           <p className="muted">
-            The script needs no changes, and is stopped once enough steps are recorded. To send a whole folder, use{" "}
-            <code>backspan submit --folder . train.py</code>.
+            {isBench
+              ? "FUNCTION returns a function and the tuple of arguments to differentiate it by."
+              : "The script needs no changes, and is stopped once enough steps are recorded."}{" "}
+            To send a whole folder, use <code>backspan submit --folder . {isBench ? "--bench FILE:FUNCTION" : "train.py"}</code>.
           </p>
         </form>
       </div>

@@ -26,12 +26,17 @@ const BLANK = {
   python: "",
   gitUrl: "",
   revision: "",
+  kind: "profile",
+  sweep: "",
+  skip: "",
+  budget: "",
 };
 
 export type Draft = typeof BLANK;
 
-export function withExample(draft: Draft, { script, file, args, name }: Schemas["Example"]): Draft {
-  return { ...draft, script, target: file, args: join(args), name, gitUrl: "" };
+export function withExample(draft: Draft, { script, file, args, name, bench, sweep }: Schemas["Example"]): Draft {
+  const what = bench ? { kind: "bench", target: `${file}:${bench}` } : { kind: "profile", target: file };
+  return { ...draft, ...what, script, args: join(args), name, gitUrl: "", sweep: sweep ?? "" };
 }
 
 /** What was last typed in this tab, so that a failed job can be corrected; else the example. */
@@ -50,7 +55,15 @@ export function saveDraft(draft: Draft): void {
 }
 
 export function jobOf(draft: Draft): Schemas["NewJob"] {
-  const number = (text: string) => (text ? Number(text) : undefined);
+  const job = profileOf(draft);
+  if (draft.kind !== "bench") return job;
+  const bench = { sweep: draft.sweep.trim() || undefined, skip: commaList(draft.skip), budget_s: number(draft.budget) };
+  return { ...job, tags: undefined, capture: undefined, bench };
+}
+
+const number = (text: string) => (text ? Number(text) : undefined);
+
+function profileOf(draft: Draft): Schemas["NewJob"] {
   return {
     ...(draft.gitUrl.trim()
       ? { git_url: draft.gitUrl.trim(), git_revision: draft.revision.trim() || undefined }

@@ -6,11 +6,12 @@ from fastapi import HTTPException
 from sqlalchemy.orm import Session
 
 from backspan import job_code
+from backspan.bench.request import BenchOptions
 from backspan.capture.options import Target
 from backspan.errors import InputError
 from backspan.repeats import target_of
 from backspan.server.database import new_id, now
-from backspan.server.jobs.schemas import NewJob
+from backspan.server.jobs.schemas import Capture, NewJob
 from backspan.server.jobs.tables import Job, JobStatus
 from backspan.server.projects import project_named
 from backspan.server.services import Services
@@ -25,6 +26,10 @@ def find_job(session: Session, job_id: str) -> Job:
 
 def submit(services: Services, new: NewJob, submitted_by: str | None = None) -> Job:
     target = Target.parse(new.target, new.args, is_module=new.is_module)
+    if new.bench is not None:
+        BenchOptions(**new.bench.model_dump()).check(target)
+        if new.capture != Capture(seed=new.capture.seed):
+            raise InputError("A bench takes no steps, repeats or base variant. Of those options only the seed applies.")
     job_id = new_id()
     if sum(code is not None for code in (new.script, new.archive, new.git_url)) != 1:
         raise InputError("Give either `script` or `archive`, or else `git_url`.")

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Base64Bytes, BaseModel, Field, NonNegativeInt
 
+from backspan.bench.request import DEFAULT_BUDGET_S
 from backspan.capture.options import Options, StepOn
 from backspan.repeats import MAX_REPEATS
 from backspan.server.fields import Input, Name, Tags, Text
@@ -58,6 +59,17 @@ class Capture(Input):
     against: Text | None = Field(default=None, description="A base variant among the job's files, with its arguments.")
 
 
+class BenchSettings(Input):
+    """As the options of `backspan bench`."""
+
+    sweep: Annotated[str, Field(max_length=1000)] | None = Field(
+        default=None, description="An argument of FUNCTION: `n`, `n=64..4096` or `n=100,200,400`."
+    )
+    skip: list[Name] = Field(default_factory=list, max_length=10, description="Of `forward`, `bf16` and `compile`.")
+    budget_s: float = DEFAULT_BUDGET_S
+    memory_gib: float | None = None
+
+
 class NewJob(Input):
     target: Name = Field("train.py", description="A file, FILE:FUNCTION, or with `is_module` a module.")
     is_module: bool = False
@@ -78,6 +90,7 @@ class NewJob(Input):
     env: dict[Annotated[Name, AfterValidator(_variable_name)], Text] = Field(default_factory=dict, max_length=200)
     timeout_s: float = Field(600, gt=0, le=7 * 86_400)
     capture: Capture = Field(default_factory=Capture)
+    bench: BenchSettings | None = Field(default=None, description="Time the strategies of FILE:FUNCTION; make no run.")
     project: Name = "default"
     name: Name | None = None
     tags: Tags = Field(default_factory=list)
@@ -94,6 +107,7 @@ class Job(BaseModel):
     is_module: bool
     args: list[str]
     env_names: list[str]
+    bench: BenchSettings | None
     timeout_s: float
     pool: str
     gpus: int | None
@@ -173,6 +187,7 @@ class Claim(BaseModel):
     env: dict[str, str]
     timeout_s: float
     capture: Capture
+    bench: BenchSettings | None
     gpus: int | None
     devices: list[int] | None = Field(description="The places of the job's GPUs among the worker's.")
     python: str | None

@@ -29,6 +29,8 @@ class Job(Base):
     # Values may be secrets: only a worker is given them, and they are erased when the job ends.
     env: Mapped[dict[str, str]] = mapped_column(JSON)
     capture: Mapped[dict[str, Any]] = mapped_column(JSON)
+    # The options of a bench. Unset for a job that profiles.
+    bench: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     timeout_s: Mapped[float] = mapped_column(Double)
     pool: Mapped[str] = mapped_column(server_default=DEFAULT_POOL)
     # Unset for one GPU on a worker that has any.
@@ -54,6 +56,14 @@ class Job(Base):
     finished_at: Mapped[datetime | None]
 
     project: Mapped[Project] = relationship(lazy="joined")
+
+
+class BenchResult(Base):
+    __tablename__ = "bench_results"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    # In JSON, and only ever read whole.
+    document: Mapped[str]
 
 
 class Attempt(Base):

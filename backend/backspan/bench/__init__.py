@@ -1,0 +1,1 @@
+"""Times one derivative by several strategies. Runs in the user's interpreter: standard library and torch only."""

@@ -1,0 +1,96 @@
+"""The conductor's hold on the measured process, which may crash, hang or swell at any question."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from backspan.bench.host import resident_bytes, waited_s
+from backspan.bench.setbacks import Setback, amount, seconds
+
+_BOOT = Path(__file__).with_name("boot.py")
+_WATCH_S = 0.05
+
+
+class Child:
+    def __init__(self, folder: Path, memory_limit_bytes: int) -> None:
+        self.memory_limit_bytes = memory_limit_bytes
+        self._folder = folder
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process is not None
+
+    @property
+    def waited_s(self) -> float:
+        return (waited_s(self._process.pid) if self._process else None) or 0.0
+
+    def ask(self, question: str, limit_s: float, **details: object) -> Any:
+        """Starts the process if there is none. Raises Setback, after which the process may be gone."""
+        process = self._process or self._start()
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._questions, json.dumps([question, details]).encode() + b"\n")
+        try:
+            reply = json.loads(self._await_line(process, limit_s))
+        except Setback:
+            self.stop()
+            raise
+        if "setback" in reply:
+            raise Setback(*reply["setback"])
+        return reply["answer"]
+
+    def stop(self) -> None:
+        if self._process is not None:
+            # Its group holds the compilers that it started, which would disturb what is timed next.
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            os.close(self._questions)
+            os.close(self._answers)
+            self._process = None
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        (its_questions, self._questions), (self._answers, its_answers) = os.pipe(), os.pipe()
+        self._process = subprocess.Popen(
+            [sys.executable, str(_BOOT), str(self._folder), str(its_questions), str(its_answers)],
+            stdin=subprocess.DEVNULL,
+            pass_fds=(its_questions, its_answers),
+            start_new_session=True,
+        )
+        os.close(its_questions)
+        os.close(its_answers)
+        # When memory runs out the kernel should kill this one, and nothing else of the user's.
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
+        return self._process
+
+    def _await_line(self, process: "subprocess.Popen[bytes]", limit_s: float) -> bytes:
+        line, deadline = b"", time.monotonic() + limit_s
+        while not line.endswith(b"\n"):
+            if select.select([self._answers], [], [], _WATCH_S)[0]:
+                if part := os.read(self._answers, 1 << 16):
+                    line += part
+                    continue
+                time.sleep(_WATCH_S)
+            if (status := process.poll()) is not None:
+                raise _ending(status)
+            if (resident_bytes(process.pid) or 0) > self.memory_limit_bytes:
+                raise Setback("memory", f"It was stopped at the memory limit of {amount(self.memory_limit_bytes)}.")
+            if time.monotonic() > deadline:
+                raise Setback("time", f"It was stopped at its time limit of {seconds(max(limit_s, 0))}.")
+        return line
+
+
+def _ending(status: int) -> Setback:
+    if status >= 0:
+        return Setback("error", f"It ended the process, with status {status}.")
+    if status == -signal.SIGKILL:
+        return Setback("memory", "The process was killed. The system may have run out of memory.")
+    return Setback("error", f"It crashed the process with signal {-status} ({signal.strsignal(-status)}).")

@@ -1,0 +1,1 @@
+"""The measured process. Nothing else in `bench` imports torch."""

@@ -1,0 +1,50 @@
+"""Measures the time and the memory of a call."""
+
+import statistics
+import time
+from collections.abc import Callable
+from itertools import accumulate
+
+import torch
+
+from backspan.capture.clock import synchronize
+
+_TURN_S = 0.03
+
+
+def timed_s(call: Callable[[], object]) -> float:
+    synchronize()
+    started = time.perf_counter()
+    call()
+    synchronize()
+    return time.perf_counter() - started
+
+
+def turn_us(call: Callable[[], object]) -> float:
+    """The median call of one turn. The first finds another strategy's data in the caches, and counts only alone."""
+    times_s = [timed_s(call)]
+    deadline = time.perf_counter() + _TURN_S
+    while times_s[0] < 5 * _TURN_S and time.perf_counter() < deadline:
+        times_s.append(timed_s(call))
+    return statistics.median(times_s[1:] or times_s) * 1e6
+
+
+def peak_bytes(call: Callable[[], object]) -> int | None:
+    """The most tensor memory that the call holds at once, beyond what was held before: on GPUs if any is in use."""
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    if used := [device for device in devices if torch.cuda.memory_reserved(device)]:
+        for device in used:
+            torch.cuda.reset_peak_memory_stats(device)
+        before = sum(map(torch.cuda.memory_allocated, used))
+        call()
+        return sum(map(torch.cuda.max_memory_allocated, used)) - before
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        # Allocations are still recorded. Ops would only cost time and memory.
+        torch.autograd._enable_record_function(False)
+        try:
+            call()
+        finally:
+            torch.autograd._enable_record_function(True)
+    assert profile.kineto_results is not None
+    events = [(one.start_ns(), one.nbytes()) for one in profile.kineto_results.events() if one.name() == "[memory]"]
+    return max(accumulate(change for _, change in sorted(events, key=lambda event: event[0])), default=None)

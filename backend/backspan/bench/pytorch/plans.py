@@ -1,0 +1,97 @@
+"""The strategies: which methods each one tries, and how a method is built and described."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from backspan.bench.pytorch import modes
+from backspan.bench.pytorch.problem import Problem
+
+# The compiler comes last: if it has to be stopped, no other strategy has anything to make again.
+ORDER = ["primal", "reverse", "forward", "bf16", "compile"]
+_MODES: dict[str, Callable[[Problem], modes.Run]] = {
+    "primal": modes.primal,
+    "weighted": modes.weighted,
+    "reverse_batched": modes.reverse_batched,
+    "reverse_plain": modes.reverse_plain,
+    "reverse_accumulated": modes.reverse_accumulated,
+    "forward_batched": modes.forward_batched,
+    "forward_plain": modes.forward_plain,
+}
+LABELS = {
+    "primal": "The function",
+    "reverse_batched": "Reverse mode with vmap",
+    "reverse_plain": "Reverse mode with plain autograd",
+    "reverse_accumulated": "Reverse mode with backward()",
+    "forward_batched": "Forward mode with vmap",
+    "forward_plain": "Forward mode with dual tensors",
+}
+_UNDER = {"": "", "bf16": ", under bf16 autocast", "compile": ", under torch.compile"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    mode: str
+    under: str = ""
+    chunk: int = 1
+
+    @property
+    def is_forward(self) -> bool:
+        return self.mode.startswith("forward")
+
+    @property
+    def is_batched(self) -> bool:
+        return self.mode.endswith("batched")
+
+    def directions(self, problem: Problem) -> range:
+        return range(sum(problem.widths) if self.is_forward else problem.rows)
+
+    def build(self, problem: Problem) -> modes.Run:
+        if self.under == "bf16":
+            problem = replace(problem, function=autocast(problem))
+        if self.under == "compile":
+            # The compiler's own random numbers could not be compared with those of the other strategies.
+            compiled = partial(torch.compile, dynamic=False, options={"fallback_random": problem.is_random})
+            if self.is_batched:
+                traced = modes.forward_batched if self.is_forward else modes.reverse_transformed
+                return traced(problem, partial(compiled, fullgraph=True))
+            problem = replace(problem, function=compiled(problem.function))
+        return _MODES[self.mode](problem)
+
+    def describe(self, problem: Problem) -> str:
+        if self.mode == "primal":
+            return "The function alone" + ("" if problem.needs_autograd else ", with autograd off")
+        count, noun = len(self.directions(problem)), "columns" if self.is_forward else "rows"
+        passes = math.ceil(count / self.chunk)
+        work = "" if count == 1 else f", {count:,} {noun} in {passes:,} pass{'es' if passes > 1 else ''}"
+        return f"{LABELS[self.mode]}{work}{_UNDER[self.under]}"
+
+
+def autocast(problem: Problem) -> Callable[..., Any]:
+    """Around the function alone: a backward pass follows the types of its forward pass."""
+    devices = {tensor.device.type for tensor in problem.inputs}
+    device = min(devices, key=lambda one: one == "cpu")
+
+    def function(*arguments: Any) -> Any:
+        with torch.autocast(device, torch.bfloat16):
+            return problem.function(*arguments)
+
+    return function
+
+
+def plans_of(strategy: str, problem: Problem, ready: list[str]) -> list[Plan]:
+    """The quickest first, then those that ask less of the function."""
+    columns = sum(problem.widths)
+    reverse = ["reverse_batched"] * (problem.rows > 1) + ["reverse_plain", "reverse_accumulated"]
+    forward = ["forward_batched", "forward_plain"]
+    if strategy in ("primal", "reverse", "forward"):
+        return [Plan(mode) for mode in {"primal": ["primal"], "reverse": reverse, "forward": forward}[strategy]]
+    suits_forward = "forward" in ready and (columns < problem.rows or "reverse" not in ready)
+    if strategy == "bf16":
+        return [Plan(mode, strategy) for mode in (forward if suits_forward else reverse) if mode.split("_")[0] in ready]
+    compilable = ["forward_batched"] if suits_forward else []
+    return [Plan(mode, strategy) for mode in compilable + (reverse[:-1] if "reverse" in ready else [])]

@@ -1,0 +1,37 @@
+"""Why something could not be measured, in a sentence."""
+
+import re
+import traceback
+from pathlib import Path
+from typing import Literal
+
+# `input` ends the bench. After `time` no slower method is tried.
+Cause = Literal["input", "error", "time", "memory"]
+_PLUMBING = (str(Path(__file__).parent), "<frozen ")
+_OUT_OF_MEMORY = re.compile("MemoryError|out of memory|can't allocate memory|bad_alloc")
+_MOST_CHARS = 300
+
+
+class Setback(Exception):
+    def __init__(self, cause: Cause, reason: str, trace: str = "") -> None:
+        super().__init__(reason)
+        self.cause, self.reason, self.trace = cause, reason, trace
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Setback":
+        summary = traceback.TracebackException.from_exception(error)
+        summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(_PLUMBING)]
+        paragraph = " ".join(str(error).strip().partition("\n\n")[0].split())
+        text = f"{type(error).__name__}: {paragraph}".removesuffix(": ")
+        if len(text) > _MOST_CHARS:
+            text = text[:_MOST_CHARS].rpartition(". ")[0] or f"{text[:_MOST_CHARS]}…"
+        cause: Cause = "memory" if _OUT_OF_MEMORY.search(text) else "error"
+        return cls(cause, f"It raised {text.rstrip('.')}.", "".join(summary.format(chain=False)))
+
+
+def seconds(value: float) -> str:
+    return f"{value:,.0f} s" if value >= 10 else f"{value:.1f} s"
+
+
+def amount(size_bytes: float) -> str:
+    return f"{size_bytes / 2**30:,.1f} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:.0f} MiB"
