@@ -2,7 +2,6 @@
 
 import collections
 import os
-import time
 
 import torch
 from torch import nn
@@ -74,12 +73,6 @@ class Crashing(Cube):
         os.abort()
 
 
-class Hanging(Cube):
-    @staticmethod
-    def jvp(ctx, tangent):
-        time.sleep(600)
-
-
 def no_jvp():
     return Cube.apply, (torch.randn(4),)
 
@@ -90,10 +83,6 @@ def wrong_jvp():
 
 def crashing():
     return lambda x: Crashing.apply(x).sum(), (torch.randn(4),)
-
-
-def hanging():
-    return lambda x: Hanging.apply(x).sum(), (torch.randn(4),)
 
 
 def checkpointed():
@@ -136,10 +125,6 @@ def tall():
 
 def sliced(n=64):
     return lambda x: sum(x[row, :8].sum() for row in range(n)), (torch.randn(n, 2048),)
-
-
-def raising():
-    return lambda x: x @ x.new_ones(7), (torch.ones(3),)
 
 
 def constant():

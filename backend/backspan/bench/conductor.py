@@ -70,8 +70,8 @@ def _bench(request: BenchRequest, child: Child) -> Bench:
         warnings.append("The budget allowed too few turns for 95% intervals. The range of the turns is given instead.")
     if waiting > _NOTABLE_WAITING:
         warnings.append(
-            "The machine was busy: the timed threads often had to wait for a core. The times are too long, and far too "
-            "long for ops that use several threads. Try an idle machine, or `OMP_NUM_THREADS=1`."
+            "The machine was busy: the timed threads often had to wait for a core. The times are inflated, most of all "
+            "for ops that use several threads. Try an idle machine, or `OMP_NUM_THREADS=1`."
         )
     if keywords:
         warnings.append(f"`{argument}` has no default, so the strategies were timed at {argument}={sizes[0]}.")

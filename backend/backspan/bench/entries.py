@@ -8,8 +8,9 @@ from typing import Any
 from backspan.bench.loaded import Loaded, tell
 from backspan.bench.setbacks import Setback
 
-# Time is kept back for this many turns of each strategy that is ready.
-_RESERVED_TURNS = 3
+# Time is kept back for this many calls of each strategy that is ready: for an interval, and for its memory.
+_RESERVED_CALLS = 10
+_MOST_RESERVED_SHARE = 0.5
 
 
 @dataclass
@@ -39,12 +40,13 @@ class Entries:
 
     def prepare(self, name: str) -> None:
         tell(f"preparing {name}")
-        budget, reasons = self._loaded.budget, {}
-        deadline = None
+        reasons = {}
         try:
-            for method in self._loaded.ask("methods", budget.prepare_s, strategy=name, ready=list(self.ready)):
+            self._loaded.revive()
+            allowance_s = self._allowance_s(name)
+            deadline = time.monotonic() + allowance_s
+            for method in self._loaded.ask("methods", allowance_s, strategy=name, ready=list(self.ready)):
                 self._loaded.revive()
-                deadline = deadline or time.monotonic() + self._allowance_s(name)
                 try:
                     return self._try(name, method, deadline)
                 except Setback as setback:
@@ -62,7 +64,9 @@ class Entries:
 
     def _allowance_s(self, name: str) -> float:
         budget = self._loaded.budget
-        reserved_s = self._loaded.load_s + _RESERVED_TURNS * sum(entry.call_s for entry in self.ready.values())
+        calls_s = _RESERVED_CALLS * sum(entry.call_s for entry in self.ready.values())
+        # Nothing is worth keeping back at the cost of reverse mode.
+        reserved_s = self._loaded.load_s + min(calls_s, _MOST_RESERVED_SHARE * budget.total_s) * (name != "reverse")
         allowance_s = min(budget.compile_s if name == "compile" else budget.prepare_s, budget.left_s - reserved_s)
         if allowance_s < 1:
             raise self._loaded.out_of_time()

@@ -9,7 +9,7 @@ from backspan.bench.schema import Sweep, SweepPoint
 # Caches and allocators alone part two exponents by less.
 _NOTABLE_EXPONENT = 0.3
 # A sound gradient costs up to this many times its function, however that ratio moved on the way there.
-_SOUND_RATIO = 5
+_SOUND_RATIO = 8
 # Over a narrower range of sizes, noise decides the slope.
 _LEAST_SPAN = 2
 
@@ -26,7 +26,8 @@ def fit(argument: str, points: list[SweepPoint], stopped: str | None) -> Sweep:
     primal = statistics.linear_regression(log_sizes, [math.log(one.primal_us) for one in fitted]).slope
     gradient = statistics.linear_regression(log_sizes, [math.log(one.gradient_us) for one in fitted]).slope
     ratios = [one.gradient_us / one.primal_us for one in fitted]
-    is_steeper = gradient - primal >= _NOTABLE_EXPONENT
+    has_tripled = ratios[-1] >= 3 * min(one.gradient_us / one.primal_us for one in points)
+    is_steeper = gradient - primal >= (_NOTABLE_EXPONENT / 2 if has_tripled else _NOTABLE_EXPONENT)
     # One odd size makes a slope too, but not a ratio that rises all the way.
     is_faster = is_steeper and ratios[-1] > _SOUND_RATIO and ratios[0] < statistics.median(ratios) < ratios[-1]
     powers = f"{argument}^{gradient:.1f} against {argument}^{primal:.1f}".replace("^-0.0", "^0.0")

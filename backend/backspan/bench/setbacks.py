@@ -21,7 +21,7 @@ class Setback(Exception):
     def of(cls, error: BaseException) -> "Setback":
         summary = traceback.TracebackException.from_exception(error)
         summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(_PLUMBING)]
-        paragraph = " ".join(str(error).strip().partition("\n\n")[0].split())
+        paragraph = " ".join(str(error).strip().partition("\n\n")[0].split()).partition(" For more details")[0]
         text = f"{type(error).__name__}: {paragraph}".removesuffix(": ")
         if len(text) > _MOST_CHARS:
             text = text[:_MOST_CHARS].rpartition(". ")[0] or f"{text[:_MOST_CHARS]}…"

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import statistics
 import time
 
 from backspan.bench import growth
@@ -51,7 +50,8 @@ def run_sweep(child: Child, budget: Budget, argument: str, sizes: list[int]) -> 
 
 
 def _points(visits: _Visits) -> list[SweepPoint]:
-    return [SweepPoint(size, *map(statistics.median, zip(*made, strict=True))) for size, made in visits.items()]
+    """Of each size's visits the quickest counts, since a disturbance only adds time."""
+    return [SweepPoint(size, *map(min, zip(*made, strict=True))) for size, made in visits.items()]
 
 
 def _predicted_visit_s(points: list[SweepPoint], size: int) -> float:

@@ -8,8 +8,9 @@ from backspan.bench.loaded import Loaded
 from backspan.bench.setbacks import Setback
 
 _MOST_ROUNDS = 30
+_ROUNDS_FOR_MEMORY = 2
 # So many rounds are enough once this share of the budget has gone on them. A 95% interval needs six.
-_ENOUGH = ((9, 0.03), (6, 0.1), (3, 0.3))
+_ENOUGH = ((9, 0.03), (6, 0.1), (3, 0.4))
 
 
 def take_turns(loaded: Loaded, entries: Entries) -> None:
@@ -17,7 +18,8 @@ def take_turns(loaded: Loaded, entries: Entries) -> None:
     for done in range(_MOST_ROUNDS):
         spent = (time.monotonic() - started) / budget.total_s
         order = shuffler.sample(list(entries.ready.values()), len(entries.ready))
-        is_late = budget.left_s < 1.5 * sum(entry.call_s for entry in order) + 1
+        needed = 1.5 + _ROUNDS_FOR_MEMORY * (done >= 3)
+        is_late = budget.left_s < needed * sum(entry.call_s for entry in order) + 1
         if done and (is_late or any(done >= rounds and spent > share for rounds, share in _ENOUGH)):
             return
         # Should the first round be cut short, it has the strategies that matter most.

@@ -1,7 +1,7 @@
 import { useMemo } from "react";
 import { Chart } from "../ui/Chart";
 import { Figure } from "../ui/Figure";
-import { count, counted, duration, UNKNOWN } from "../ui/format";
+import { counted, duration, UNKNOWN } from "../ui/format";
 import { Panel, Sentence } from "../ui/Panel";
 import { intervalPlot } from "./plots";
 import { StrategyTable } from "./StrategyTable";
@@ -26,13 +26,13 @@ export function Result({ bench }: { bench: Bench }) {
         <Figure label="Best strategy" value={best?.name ?? "none"} aside={best && duration(best.median_us)}>
           the fastest that agrees with reverse mode
         </Figure>
-        <Figure label="Best against the function" value={best && primal ? multiple(best.median_us / primal.median_us) : UNKNOWN}>
+        <Figure
+          label="Its cost over the function's"
+          value={best && primal ? multiple(best.median_us / primal.median_us) : UNKNOWN}
+        >
           {primal && `the function alone takes ${duration(primal.median_us)}`}
         </Figure>
-        <Figure
-          label={bench.outputs === 1 ? "Gradient" : "Jacobian"}
-          value={`${count(bench.outputs)} × ${count(bench.inputs)}`}
-        >
+        <Figure label="Derivative" value={bench.outputs === 1 ? "gradient" : "Jacobian"}>
           {counted(bench.outputs, "output")} by {counted(bench.inputs, "input")}
         </Figure>
         <Figure label="Tolerance" value={scientific(bench.tolerance)}>
@@ -44,7 +44,10 @@ export function Result({ bench }: { bench: Bench }) {
       </p>
       <StrategyTable bench={bench} timed={timed} />
       {timed.length > 1 && (
-        <Panel title="Time of one call" aside={`median, ${intervalName(timed).toLowerCase()} and each turn, on a log scale`}>
+        <Panel
+          title="Time of one call"
+          aside={`median, ${intervalName(timed).toLowerCase()} and each turn, on a log scale`}
+        >
           <div className="bench-chart">
             <Chart label="Each strategy's time with its interval" of={bench} plot={intervalPlot} />
           </div>

@@ -9,7 +9,10 @@ import { multiple } from "./words";
 export function SweepPanel({ sweep }: { sweep: Schemas["Sweep"] }) {
   const fit = sweep.fitted_from === null ? "" : `; dashed lines are the fits, from ${count(sweep.fitted_from)} on`;
   return (
-    <Panel title={`Growth with ${sweep.argument}`} aside={`the function, and with one backward pass, on log scales${fit}`}>
+    <Panel
+      title={`Growth with ${sweep.argument}`}
+      aside={`the gradient is the function and one backward pass; log scales${fit}`}
+    >
       <div className="padded stack">
         <p className={sweep.gradient_grows_faster ? "notice" : undefined}>{sweep.verdict}</p>
         {sweep.stopped && <p className="muted">{sweep.stopped}</p>}

@@ -90,7 +90,10 @@ export function sweepPlot(sweep: Schemas["Sweep"]): Plot {
     const factor = Math.exp(mean(fitted.map((point) => Math.log(point[key]) - exponent * Math.log(point.size))));
     const x = fitted.map(({ size }) => size);
     const line = { color: themeValue("text"), width: 1, dash: "dash" } as const;
-    return [measured, { type: "scatter", mode: "lines", x, y: x.map((size) => factor * size ** exponent), line, hoverinfo: "skip" }];
+    return [
+      measured,
+      { type: "scatter", mode: "lines", x, y: x.map((size) => factor * size ** exponent), line, hoverinfo: "skip" },
+    ];
   });
   return {
     data,

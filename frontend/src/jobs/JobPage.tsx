@@ -84,7 +84,11 @@ export function JobPage() {
               onSubmit={() => remove.mutate()}
               action={<button className="danger">Delete job</button>}
             >
-              <p>{job.bench ? "Its code, log and result will be gone for good." : "Its code and log will be gone for good. Its run, if it has one, stays."}</p>
+              <p>
+                {job.bench
+                  ? "Its code, log and result will be gone for good."
+                  : "Its code and log will be gone for good. Its run, if it has one, stays."}
+              </p>
               <Problem error={remove.error} />
             </Dialog>
           )}

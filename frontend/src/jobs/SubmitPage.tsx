@@ -164,7 +164,8 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
             {isBench
               ? "FUNCTION returns a function and the tuple of arguments to differentiate it by."
               : "The script needs no changes, and is stopped once enough steps are recorded."}{" "}
-            To send a whole folder, use <code>backspan submit --folder . {isBench ? "--bench FILE:FUNCTION" : "train.py"}</code>.
+            To send a whole folder, use{" "}
+            <code>backspan submit --folder . {isBench ? "--bench FILE:FUNCTION" : "train.py"}</code>.
           </p>
         </form>
       </div>

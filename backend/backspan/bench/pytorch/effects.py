@@ -24,7 +24,7 @@ class _Bf16Counter(TorchDispatchMode):
 def autocast_changes_nothing(problem: Problem) -> bool:
     def bf16_results(of: Problem) -> int:
         of.rewind()
-        with _Bf16Counter() as counter:
+        with _Bf16Counter() as counter:  # type: ignore[no-untyped-call]
             of.outputs()
         return int(counter.count)
 

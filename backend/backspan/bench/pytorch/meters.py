@@ -40,11 +40,11 @@ def peak_bytes(call: Callable[[], object]) -> int | None:
         return sum(map(torch.cuda.max_memory_allocated, used)) - before
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         # Allocations are still recorded. Ops would only cost time and memory.
-        torch.autograd._enable_record_function(False)
+        torch._C._autograd._enable_record_function(False)
         try:
             call()
         finally:
-            torch.autograd._enable_record_function(True)
+            torch._C._autograd._enable_record_function(True)
     assert profile.kineto_results is not None
     events = [(one.start_ns(), one.nbytes()) for one in profile.kineto_results.events() if one.name() == "[memory]"]
     return max(accumulate(change for _, change in sorted(events, key=lambda event: event[0])), default=None)

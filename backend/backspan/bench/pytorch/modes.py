@@ -145,7 +145,7 @@ def _chunks(directions: range, chunk: int, before: Callable[[], None] = lambda: 
         yield directions[first : first + chunk]
 
 
-def _joined(parts: list[Sequence[Tensor]], join: Callable[[list[Tensor]], Tensor]) -> Sequence[Tensor]:
+def _joined(parts: Sequence[Sequence[Tensor]], join: Callable[[list[Tensor]], Tensor]) -> Sequence[Tensor]:
     return parts[0] if len(parts) == 1 else [join(list(pieces)) for pieces in zip(*parts, strict=True)]
 
 

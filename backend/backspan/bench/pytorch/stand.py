@@ -87,7 +87,9 @@ class Stand:
         found = self._reference.compare(blocks, self._tolerance)
         if (count := len(self._reference.rows)) < problem.rows:
             found["notes"].append(f"The error is over {count} of the {problem.rows:,} rows.")
-        if problem.is_random and found["agrees"] is False:
+        if found["agrees"] is False and not any(block.any() for block in blocks):
+            found["notes"].append("Its result is all zeros. Does the function use its arguments, and not a closure's?")
+        elif found["agrees"] is False and problem.is_random and plan["under"] != "bf16":
             found["notes"].append("The function is random, and this strategy may draw other numbers from one seed.")
         return found
 

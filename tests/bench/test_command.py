@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from support.commands import backspan
+from support.servers import ROOT
+
+WORKLOADS = ROOT / "tests/support/workloads.py"
+QUICK = ("--skip", "compile", "--skip", "bf16")
+
+
+def test_reverse_mode_wins_on_many_inputs_and_what_the_function_prints_is_kept_out_of_the_json():
+    done = backspan("bench", "--json", *QUICK, "--budget", 30, f"{WORKLOADS}:many_inputs")
+    bench = json.loads(done.stdout)
+    primal, reverse, forward, _, compiled = bench["strategies"]
+    assert (bench["best"], primal["name"], primal["max_error"]) == ("reverse", "primal", None)
+    assert forward["max_error"] < bench["tolerance"]
+    assert forward["interval_us"][0] <= forward["median_us"] <= forward["interval_us"][1]
+    assert forward["peak_bytes"] > 100 * reverse["peak_bytes"] > 0
+    assert compiled == {"name": "compile", "skipped": "It was left out on request."}
+    assert done.stderr.count("<b>called</b>") == 1
+
+
+def test_a_strategy_that_crashes_the_process_is_skipped_and_the_others_are_timed():
+    done = backspan("bench", *QUICK, "--budget", 40, f"{WORKLOADS}:crashing")
+    assert done.returncode == 0, done.stderr
+    assert "crashed the process with signal 6" in " ".join(done.stdout.split())
+    assert "`reverse` is the only strategy" in done.stdout
+
+
+def test_a_file_that_raises_fails_with_its_own_traceback(tmp_path):
+    (tmp_path / "broken.py").write_text("size = 1 / 0")
+    done = backspan("bench", "--json", "broken.py:make", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "size = 1 / 0" in done.stderr
+    assert "backspan/bench" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["plain.py"], "needs FILE:FUNCTION"),
+        (["plain.py:other"], "no function named 'other'"),
+        (["plain.py:make", "--skip", "reverse"], "can be skipped"),
+    ],
+)
+def test_bad_input_is_named(tmp_path, words, cause):
+    (tmp_path / "plain.py").write_text("def make(): pass")
+    done = backspan("bench", *words, cwd=tmp_path)
+    assert done.returncode == 2
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr
