@@ -13,8 +13,8 @@ def strategy(name, us, agrees=True, compile_s=None):
 
 
 def test_the_interval_is_the_sign_tests_and_says_when_it_is_only_a_range():
-    assert median_interval(list(range(1, 21))) == ((6, 15), pytest.approx(0.9586, abs=1e-4))
-    assert median_interval([3, 1, 2]) == ((1, 3), 0.75)
+    assert median_interval(list(range(1, 21))) == ([6, 15], pytest.approx(0.9586, abs=1e-4))
+    assert median_interval([3, 1, 2]) == ([1, 3], 0.75)
     assert median_interval([1]) == (None, None)
 
 

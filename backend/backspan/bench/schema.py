@@ -9,8 +9,8 @@ class Measured:
     # How it computes the derivative, in words.
     method: str
     median_us: float
-    # Holds the true median with probability `confidence`. Null after a single turn.
-    interval_us: tuple[float, float] | None
+    # Its two ends. It holds the true median with probability `confidence`. Null after a single turn.
+    interval_us: list[float] | None
     confidence: float | None
     turns_us: list[float]
     peak_bytes: int | None

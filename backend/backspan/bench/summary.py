@@ -9,7 +9,7 @@ from backspan.bench.schema import Measured
 _CONFIDENCE = 0.95
 
 
-def median_interval(values: list[float]) -> tuple[tuple[float, float] | None, float | None]:
+def median_interval(values: list[float]) -> tuple[list[float] | None, float | None]:
     """The sign test's interval, which assumes no distribution, and its confidence. Under six values it is the range."""
     ordered, count = sorted(values), len(values)
     if count < 2:
@@ -19,7 +19,7 @@ def median_interval(values: list[float]) -> tuple[tuple[float, float] | None, fl
         return 1 - math.ldexp(sum(math.comb(count, below) for below in range(dropped + 1)), 1 - count)
 
     dropped = max((each for each in range(count // 2) if confidence(each) >= _CONFIDENCE), default=0)
-    return (ordered[dropped], ordered[-1 - dropped]), confidence(dropped)
+    return [ordered[dropped], ordered[-1 - dropped]], confidence(dropped)
 
 
 def measured(entry: Entry) -> Measured:

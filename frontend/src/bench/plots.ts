@@ -24,7 +24,7 @@ export function intervalPlot({ strategies, best }: Bench): Plot {
   const timed = strategies.filter(isMeasured);
   const data = timed.flatMap<Data>((one, row) => {
     const color = colourOf(one, best);
-    const [lowUs, highUs] = one.interval_us ?? [one.median_us, one.median_us];
+    const [lowUs = one.median_us, highUs = one.median_us] = one.interval_us ?? [];
     return [
       {
         type: "scatter",
