@@ -9,23 +9,15 @@ WORKLOADS = ROOT / "tests/support/workloads.py"
 QUICK = ("--skip", "compile", "--skip", "bf16")
 
 
-def test_reverse_mode_wins_on_many_inputs_and_what_the_function_prints_is_kept_out_of_the_json():
-    done = backspan("bench", "--json", *QUICK, "--budget", 30, f"{WORKLOADS}:many_inputs")
+def test_a_strategy_that_crashes_the_process_is_skipped_and_the_others_are_timed():
+    done = backspan("bench", "--json", *QUICK, "--budget", 40, f"{WORKLOADS}:crashing")
     bench = json.loads(done.stdout)
     primal, reverse, forward, _, compiled = bench["strategies"]
     assert (bench["best"], primal["name"], primal["max_error"]) == ("reverse", "primal", None)
-    assert forward["max_error"] < bench["tolerance"]
-    assert forward["interval_us"][0] <= forward["median_us"] <= forward["interval_us"][1]
-    assert forward["peak_bytes"] > 100 * reverse["peak_bytes"] > 0
+    assert reverse["interval_us"][0] <= reverse["median_us"] <= reverse["interval_us"][1]
+    assert reverse["peak_bytes"] > 0
+    assert "crashed the process with signal 6" in forward["skipped"]
     assert compiled == {"name": "compile", "skipped": "It was left out on request."}
-    assert done.stderr.count("<b>called</b>") == 1
-
-
-def test_a_strategy_that_crashes_the_process_is_skipped_and_the_others_are_timed():
-    done = backspan("bench", *QUICK, "--budget", 40, f"{WORKLOADS}:crashing")
-    assert done.returncode == 0, done.stderr
-    assert "crashed the process with signal 6" in " ".join(done.stdout.split())
-    assert "`reverse` is the only strategy" in done.stdout
 
 
 def test_a_file_that_raises_fails_with_its_own_traceback(tmp_path):

@@ -68,6 +68,16 @@ def test_forward_mode_agrees_with_reverse_mode(name, shape):
     assert loaded.prepare("forward")["agrees"]
 
 
+@pytest.mark.parametrize(
+    ("name", "winner", "loser"), [("few_inputs", "forward", "reverse"), ("many_inputs", "reverse", "forward")]
+)
+def test_the_mode_with_fewer_directions_takes_less_time_and_memory(name, winner, loser):
+    loaded = Loaded(getattr(workloads, name))
+    assert all(loaded.prepare(strategy)["agrees"] for strategy in ("reverse", "forward"))
+    for measure in (loaded.stand.turn, loaded.stand.peak):
+        assert min(measure(loaded.ready[winner]) for _ in range(3)) < measure(loaded.ready[loser])
+
+
 def test_each_call_of_a_mutating_function_sees_the_first_arguments():
     function, arguments = workloads.mutating()
     expected = torch.diag(8 * arguments[0] * 2 * 3)

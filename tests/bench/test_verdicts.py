@@ -1,10 +1,13 @@
+from dataclasses import asdict
+
 import pytest
 
 from backspan.bench.entries import Entry
 from backspan.bench.growth import fit
 from backspan.bench.request import parse_sweep
-from backspan.bench.schema import SweepPoint
+from backspan.bench.schema import Bench, Skipped, SweepPoint
 from backspan.bench.summary import choose, measured, median_interval
+from backspan.cli.render_bench import print_bench
 from backspan.errors import InputError
 
 
@@ -52,3 +55,13 @@ def test_too_few_or_too_close_sizes_give_no_exponent(sizes):
 def test_a_bad_sweep_is_refused(text):
     with pytest.raises(InputError, match="A sweep"):
         parse_sweep(text)
+
+
+def test_the_terminal_shows_times_reasons_and_the_sweeps_plot(capsys):
+    strategies = [strategy("primal", 10), strategy("reverse", 300), Skipped("forward", "[red]Why[/red]\x1b.")]
+    sweep = fit("n", [SweepPoint(n, n, n * n) for n in (10, 20, 40)], None)
+    print_bench(asdict(Bench("a.py:f", 3, 1, "float32", 1e-4, strategies, "reverse", "", sweep, [], "CPU", {})), False)
+    shown = " ".join(capsys.readouterr().out.split())
+    for part in ("reverse 300 µs 297 µs to 303 µs 30.0 unknown", "Skipped. [red]Why[/red] .", "exponent 1.00 2.00"):
+        assert part in shown
+    assert shown.count("*") == 1 + len(sweep.points)

@@ -8,10 +8,12 @@ from support.servers import ROOT
 
 def test_a_submitted_bench_is_stored_and_goes_with_its_job(service):
     options = ("--server", service.url, "--token", service.token, "--skip", "compile", "--skip", "bf16", "--budget", 30)
-    done = backspan("submit", "--bench", "--wait", "--json", *options, ROOT / "tests/support/workloads.py:few_inputs")
+    target = ROOT / "tests/support/workloads.py:many_inputs"
+    done = backspan("submit", "--bench", "--wait", "--json", "--skip", "forward", *options, target)
     assert done.returncode == 0, done.stderr
     bench, job_id = json.loads(done.stdout), done.stderr.split("/")[-2]
-    assert (bench["best"], bench["outputs"], bench["inputs"]) == ("forward", 2000, 2)
+    assert (bench["best"], bench["outputs"], bench["inputs"]) == ("reverse", 1, 1024)
+    assert done.stderr.count("<b>called</b>") == 1
     assert service.owner.get(f"/jobs/{job_id}/bench").json() == bench
     assert service.owner.get(f"/jobs/{job_id}").json()["run_id"] is None
     service.owner.delete(f"/jobs/{job_id}").raise_for_status()
