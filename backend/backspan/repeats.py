@@ -38,13 +38,13 @@ class Repeats:
         self._folder = folder
         self._pairing = secrets.token_hex(8) if variants > 1 else None
 
-    def order(self) -> list[tuple[int, Path]]:
+    def order(self, *, base_first: bool = True) -> list[tuple[int, Path]]:
         """Each process's variant and run file. The variants take turns to go first, so that drift hits both alike."""
         variants = range(len(self.files))
         return [
             (variant, self._folder / f"{variant}-{repeat}.backspan")
             for repeat in range(self.count)
-            for variant in (variants if repeat % 2 else reversed(variants))
+            for variant in (variants if repeat % 2 == base_first else reversed(variants))
         ]
 
     def add(self, variant: int, path: Path, outcome: Outcome, interrupted: bool = False) -> bool:

@@ -21,9 +21,11 @@ OPENED_BY = {
         "submit": "submit_job cancel_job delete_job",
         "read submit": "get_job get_log get_examples list_workers",
         "read push submit": "get_run",
-        "worker": "list_queue claim_job get_code heartbeat upload_result finish_attempt put_worker sign_off_worker",
+        "worker": "list_queue claim_job get_code get_edits heartbeat upload_result finish_attempt put_worker "
+        "sign_off_worker",
         "": "edit_run delete_run pin_baseline unpin_baseline change_password list_users add_user change_user "
-        "add_project list_members set_member remove_member list_tokens add_token revoke_token",
+        "add_project list_members set_member remove_member list_tokens add_token revoke_token "
+        "plan_rerun get_rerun_file submit_rerun",
     }.items()
     for name in names.split()
 }
@@ -52,6 +54,7 @@ def walk(service):
     values |= {"span_id": 0, "q": "mul", "from_ns": 0, "to_ns": 100}
     bodies = {
         "submit_job": {"script": "pass", "project": "ours"},
+        "submit_rerun": {"files": {}},
         "set_member": {"user": "insider", "role": "viewer"},
         "add_token": {"name": "t", "scopes": ["read"], "project": "ours"},
         "change_password": {"current": "wrong", "new": "long enough now"},

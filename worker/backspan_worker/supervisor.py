@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,9 +15,10 @@ from backspan import job_code, launch
 from backspan.capture.options import Options, Target
 from backspan.capture.request import Request
 from backspan.client import Client, ServerError
+from backspan.edits import Edits
 from backspan.errors import InputError
 from backspan.repeats import Repeats, target_of
-from backspan_worker import checkout, guardian, memory
+from backspan_worker import checkout, guardian, memory, variants
 from backspan_worker.execution import AttemptOver, Execution
 from backspan_worker.lease import Lease
 from backspan_worker.station import Station
@@ -86,10 +87,12 @@ class _Attempt:
         seed, count, against = capture.pop("seed"), capture.pop("repeats", None), capture.pop("against", None)
         targets = [Target.parse(self._claim["target"], self._claim["args"], is_module=self._claim["is_module"])]
         targets += [] if against is None else [target_of(against)]
+        is_rerun = self._claim.get("is_rerun", False)
+        targets *= 2 if is_rerun else 1
         plan, failure = Repeats(len(targets), count, self._execution.scratch), None
         with self._hold_gpus():
             self._get_code(targets)
-            for variant, path in plan.order():
+            for variant, path in self._edited_turns(plan) if is_rerun else plan.order():
                 if failure := self._capture(
                     plan, variant, Request(targets[variant], Options(**capture), str(path), seed)
                 ):
@@ -100,6 +103,15 @@ class _Attempt:
                 raise failure or AttemptOver("failed", run["error"])
         if failure:
             raise failure
+
+    def _edited_turns(self, plan: Repeats) -> Iterator[tuple[int, Path]]:
+        """Puts each process's code in place. The edit goes first, so that a mistake in it shows at once."""
+        edits = Edits(**_patiently(partial(self._client.get, f"{self._path}/edits"), self._pause))
+        code, order = variants.Variants(self._execution.scratch / guardian.CODE, edits), plan.order(base_first=False)
+        for number, (variant, path) in enumerate(order, 1):
+            code.switch_to(variant)
+            self._execution.lease.log.add(f"[Process {number} of {len(order)}: {variants.NAMES[variant]}]\n")
+            yield variant, path
 
     def _hold_gpus(self) -> contextlib.ExitStack:
         places = self._claim["devices"] or []

@@ -23,6 +23,7 @@ from backspan.server.history import routes as history_routes
 from backspan.server.jobs import fleet_routes, worker_routes
 from backspan.server.jobs import routes as job_routes
 from backspan.server.proxies import BehindProxy
+from backspan.server.rerun import routes as rerun_routes
 from backspan.server.runs import report_routes, timeline_routes
 from backspan.server.runs import routes as run_routes
 from backspan.server.services import Services
@@ -52,6 +53,8 @@ def create_api() -> FastAPI:
         job_routes.router,
         fleet_routes.router,
         worker_routes.router,
+        rerun_routes.router,
+        rerun_routes.worker_router,
         session_routes.router,
         team_routes.router,
         token_routes.router,

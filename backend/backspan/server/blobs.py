@@ -46,6 +46,9 @@ class Blobs:
     def job_code(self, job_id: str) -> Path:
         return self.root / "jobs" / f"{job_id}.zip"
 
+    def job_edits(self, job_id: str) -> Path:
+        return self.root / "jobs" / f"{job_id}.edits.json"
+
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder for files that are not finished. What is left in it is removed."""

@@ -69,6 +69,7 @@ def delete(services: Services, job_id: str) -> None:
             raise HTTPException(409, "The job has not ended. Cancel it first.")
         session.delete(job)
     services.blobs.delete(services.blobs.job_code(job.id))
+    services.blobs.delete(services.blobs.job_edits(job.id))
 
 
 def end(job: Job, status: JobStatus, error: str | None = None) -> None:

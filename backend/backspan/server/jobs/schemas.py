@@ -41,6 +41,8 @@ def _revision(text: str) -> str:
     return _no_option(text)
 
 
+LONGEST_TIMEOUT_S = 7 * 86_400
+Variables = Annotated[dict[Annotated[Name, AfterValidator(_variable_name)], Text], Field(max_length=200)]
 _Count = Annotated[int, Field(ge=0, le=1_000_000)]
 _PositiveCount = Annotated[int, Field(ge=1, le=1_000_000)]
 
@@ -62,9 +64,9 @@ class NewJob(Input):
     target: Name = Field("train.py", description="A file, FILE:FUNCTION, or with `is_module` a module.")
     is_module: bool = False
     script: str | None = Field(
-        None, max_length=5_000_000, description="The target file's text. Give this, `archive` or `git_url`."
+        default=None, max_length=5_000_000, description="The target file's text. Give this, `archive` or `git_url`."
     )
-    archive: Base64Bytes | None = Field(None, description="A folder, as a zip file in base64.")
+    archive: Base64Bytes | None = Field(default=None, description="A folder, as a zip file in base64.")
     git_url: Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_git_url)] | None = Field(
         default=None, description="A repository that the worker can clone."
     )
@@ -75,8 +77,8 @@ class NewJob(Input):
     gpus: int | None = Field(default=None, ge=0, le=1024, description="By default one, on a worker that has any.")
     python: Name | None = Field(default=None, description="An interpreter on the worker. By default the worker's.")
     args: list[Text] = Field(default_factory=list, max_length=1000)
-    env: dict[Annotated[Name, AfterValidator(_variable_name)], Text] = Field(default_factory=dict, max_length=200)
-    timeout_s: float = Field(600, gt=0, le=7 * 86_400)
+    env: Variables = Field(default_factory=dict)
+    timeout_s: float = Field(default=600, gt=0, le=LONGEST_TIMEOUT_S)
     capture: Capture = Field(default_factory=Capture)
     project: Name = "default"
     name: Name | None = None
@@ -173,6 +175,7 @@ class Claim(BaseModel):
     env: dict[str, str]
     timeout_s: float
     capture: Capture
+    is_rerun: bool = Field(description="It runs the two variants of `/attempts/{token}/edits` in turns.")
     gpus: int | None
     devices: list[int] | None = Field(description="The places of the job's GPUs among the worker's.")
     python: str | None

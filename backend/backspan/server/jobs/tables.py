@@ -11,6 +11,8 @@ from backspan.server.projects import Project
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled", "timed_out"]
 DEFAULT_POOL = "default"
+# The key in `capture` of a job that runs an edit in turns with the original.
+IS_RERUN = "is_rerun"
 
 
 class Job(Base):
@@ -54,6 +56,14 @@ class Job(Base):
     finished_at: Mapped[datetime | None]
 
     project: Mapped[Project] = relationship(lazy="joined")
+
+    @property
+    def is_rerun(self) -> bool:
+        return IS_RERUN in self.capture
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.capture.items() if name != IS_RERUN}
 
 
 class Attempt(Base):

@@ -37,7 +37,12 @@ def list_queue(services: Shared, worker_id: str | None = None) -> list[str]:
 def claim_job(services: Shared, job_id: str, claim: schemas.ClaimRequest) -> schemas.Claim:
     with services.database.write() as session:
         attempt = attempts.claim(session, services.settings, job_id, claim.worker, claim.worker_id)
-    lease = {"attempt": attempt.token, "lease_s": services.settings.lease_s, "devices": attempt.devices}
+    lease: dict[str, object] = {
+        "attempt": attempt.token,
+        "lease_s": services.settings.lease_s,
+        "devices": attempt.devices,
+    }
+    lease["capture"] = attempt.job.options
     return schemas.Claim.model_validate(
         {name: getattr(attempt.job, name) for name in schemas.Claim.model_fields.keys() - lease} | lease
     )
@@ -78,7 +83,7 @@ async def upload_result(services: Shared, request: Request, token: str, base: bo
         git_branch=job.git_branch,
     )
     # Two variants can be compared only if one attempt ran them in turns.
-    attempt = f":{job.attempts}" if job.capture.get("against") and job.attempts > 1 else ""
+    attempt = f":{job.attempts}" if (job.capture.get("against") or job.is_rerun) and job.attempts > 1 else ""
     return Created(id=await receive_run(services, request, new, f"job:{job.id}{':base' * base}{attempt}", attach))
 
 

@@ -1,0 +1,24 @@
+"""The files by which a rerun's two variants differ from the job's code. The server stores them for a worker."""
+
+import io
+import tokenize
+from dataclasses import dataclass, field
+
+from backspan.errors import InputError
+
+
+@dataclass(frozen=True)
+class Edits:
+    """Whole texts by path. The base has edits of its own where the original was itself a rerun."""
+
+    base: dict[str, str] = field(default_factory=dict)
+    new: dict[str, str] = field(default_factory=dict)
+
+
+def encode_source(path: str, text: str) -> bytes:
+    """In the encoding that the text declares, which is how Python will read it."""
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(text.encode()).readline)
+        return text.encode(encoding)
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        raise InputError(f"{path!r} cannot be written in the encoding that it declares: {error}.") from error

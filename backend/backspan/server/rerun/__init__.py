@@ -1,0 +1,1 @@
+"""Reruns: jobs that run an edit of a run's code in turns with the code as it was."""

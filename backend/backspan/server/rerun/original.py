@@ -1,0 +1,111 @@
+"""Finds the code of a run and the way that it was started: from its job, or else from its run file."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from backspan.capture.options import Target
+from backspan.errors import InputError
+from backspan.repeats import DEFAULT_REPEATS, target_of
+from backspan.server.auth.rights import Caller
+from backspan.server.jobs.schemas import Capture, NewJob
+from backspan.server.jobs.tables import Job
+from backspan.server.rerun import stored
+from backspan.server.rerun.run_file_code import is_plain, locate
+from backspan.server.rerun.schemas import CodeFrom
+from backspan.server.runs.report_store import rank_numbers
+from backspan.server.runs.tables import Rank, Run, SourceFile
+from backspan.server.services import Services
+
+
+@dataclass
+class Original:
+    code_from: CodeFrom
+    target: Target
+    # A job that runs it once, less its code, its variables and what it ran against.
+    job: NewJob
+    repeats: int
+    # The files that the run itself holds, or for a job's archive its Python files, which are read on demand.
+    files: dict[str, str | None]
+    job_id: str | None = None
+    env_names: list[str] = field(default_factory=list)
+    # What earlier reruns changed in the job's code.
+    edits: dict[str, str] = field(default_factory=dict)
+
+
+def find_original(services: Services, session: Session, caller: Caller, run: Run) -> Original:
+    """Raises InputError with the reason if the run cannot be run again."""
+    ranks = rank_numbers(session, run)
+    provenance = session.get_one(Rank, (run.id, ranks[0])).summary["provenance"]
+    if provenance["command"] is None:
+        raise InputError("A torch.profiler trace holds no code. Profile the script with `backspan submit`.")
+    if len(ranks) > 1 or (run.world_size or 1) > 1:
+        raise InputError("The run has several ranks, and a job profiles one process.")
+    held = session.scalars(select(SourceFile).where(SourceFile.run_id == run.id))
+    sources = {file.path: file.text for file in held if is_plain(file.path)}
+    job = session.scalar(select(Job).where(or_(Job.run_id == run.id, Job.base_run_id == run.id)))
+    # A run can be moved to another project, whose members have no right to its job.
+    if job and caller.may("read", job.project.name) and caller.may("submit", job.project.name):
+        try:
+            return _of_job(services, job, run, provenance, sources)
+        except FileNotFoundError:
+            pass
+    return _of_run_file(run, provenance, sources)
+
+
+def _of_job(services: Services, job: Job, run: Run, provenance: dict[str, Any], sources: dict[str, str]) -> Original:
+    is_base, against = job.base_run_id == run.id, job.capture.get("against")
+    target = target_of(against) if is_base and against else Target.parse(job.target, job.args, is_module=job.is_module)
+    edits = {}
+    if job.is_rerun:
+        both = stored.read_edits(services.blobs, job.id)
+        edits = both.base if is_base else both.new
+    if job.git_url and not provenance["git_commit"]:
+        raise InputError("The run does not say which commit of its repository it ran.")
+    files: dict[str, str | None] = (
+        {**sources} if job.git_url else dict.fromkeys(stored.python_files(services.blobs, job.id, target.source))
+    )
+    variants = 2 if against or job.is_rerun else 1
+    repeats = job.capture.get("repeats") or (DEFAULT_REPEATS if variants == 2 else 1)
+    again = _job_for(run, target, job.project.name).model_copy(
+        update={
+            **{name: getattr(job, name) for name in ("pool", "gpus", "python", "git_url")},
+            # The branch may have moved on.
+            "git_revision": provenance["git_commit"] if job.git_url else None,
+            "timeout_s": job.timeout_s / (variants * repeats),
+            "capture": Capture.model_validate(job.options | {"against": None}),
+        }
+    )
+    repeats = repeats if job.is_rerun else max(repeats, DEFAULT_REPEATS)
+    return Original(
+        "git" if job.git_url else "job", target, again, repeats, files | edits, job.id, sorted(job.env), edits
+    )
+
+
+def _of_run_file(run: Run, provenance: dict[str, Any], sources: dict[str, str]) -> Original:
+    target, files = locate(provenance["command"], sources)
+    job = _job_for(run, target, run.project.name)
+    # With no seed the gradients could not be compared.
+    job.capture.seed = provenance.get("seed") or 0
+    return Original("run_file", target, job, DEFAULT_REPEATS, {**files})
+
+
+def _job_for(run: Run, target: Target, project: str) -> NewJob:
+    try:
+        return NewJob(
+            target=target.text,
+            is_module=target.kind == "module",
+            args=target.args,
+            project=project,
+            # Other code must not join the original's series.
+            name=f"{(run.name or 'unnamed').removesuffix(' (base)').removesuffix('-edited')[:180]}-edited",
+            notes=f"A rerun of run {run.id}.",
+            git_commit=run.git_commit,
+            git_branch=run.git_branch,
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"A job cannot take the run's {problem['loc'][0]}: {problem['msg']}.") from error

@@ -1,0 +1,39 @@
+"""The requests and replies about reruns."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from backspan.repeats import MAX_REPEATS
+from backspan.server.fields import Input, Name
+from backspan.server.jobs.schemas import Variables
+
+CodeFrom = Literal["job", "git", "run_file"]
+
+
+class Plan(BaseModel):
+    code_from: CodeFrom = Field(description="A run file holds only the source files that its lines point to.")
+    files: list[str] = Field(description="Those that can be edited.")
+    command: list[str]
+    project: str
+    name: str
+    pool: str
+    python: str | None
+    git_commit: str | None
+    env_names: list[str] = Field(description="The variables that the run's job set. Their values are not kept.")
+    repeats: int
+
+
+class Offer(BaseModel):
+    plan: Plan | None = None
+    obstacle: str | None = Field(default=None, description="Why there is no plan.")
+
+
+class NewRerun(Input):
+    files: dict[str, Annotated[str, Field(max_length=5_000_000)]] = Field(
+        max_length=200, description="The whole new text of each edited file, by its path."
+    )
+    env: Variables = Field(default_factory=dict)
+    repeats: int | None = Field(default=None, ge=1, le=MAX_REPEATS, description="Processes of each variant.")
+    name: Name | None = None
+    pool: Name | None = None

@@ -1,0 +1,54 @@
+"""Queues a rerun. It gets its own copy of the code, so it outlives the original's job."""
+
+import io
+import zipfile
+
+import msgspec
+
+from backspan import job_code
+from backspan.edits import Edits, encode_source
+from backspan.errors import InputError
+from backspan.server.blobs import Blobs
+from backspan.server.database import new_id
+from backspan.server.jobs.schemas import LONGEST_TIMEOUT_S
+from backspan.server.jobs.tables import IS_RERUN, Job
+from backspan.server.projects import project_named
+from backspan.server.rerun.original import Original
+from backspan.server.rerun.schemas import NewRerun
+from backspan.server.services import Services
+
+
+def submit(services: Services, original: Original, new: NewRerun, submitted_by: str | None) -> Job:
+    for path, text in new.files.items():
+        if path not in original.files:
+            raise InputError(f"The run has no file {path!r} that can be edited.")
+        encode_source(path, text)
+    job_id, blobs, repeats = new_id(), services.blobs, new.repeats or original.repeats
+    contents = {blobs.job_edits(job_id): msgspec.json.encode(Edits(original.edits, original.edits | new.files))}
+    if original.code_from != "git":
+        contents[blobs.job_code(job_id)] = _archive(blobs, original)
+    with blobs.scratch() as folder:
+        for blob, content in contents.items():
+            (folder / "blob").write_bytes(content)
+            blobs.keep(folder / "blob", blob)
+    fields = original.job.model_dump(exclude={"project", "script", "archive"})
+    fields |= new.model_dump(include={"env", "name", "pool"}, exclude_none=True)
+    fields["capture"] |= {"repeats": repeats, IS_RERUN: True}
+    fields["timeout_s"] = min(max(round(original.job.timeout_s * 2 * repeats), 1), LONGEST_TIMEOUT_S)
+    with services.database.write() as session:
+        project = project_named(session, original.job.project)
+        session.add(job := Job(id=job_id, project=project, status="queued", submitted_by=submitted_by, **fields))
+    services.jobs_changed.set()
+    return job
+
+
+def _archive(blobs: Blobs, original: Original) -> bytes:
+    if original.job_id:
+        with blobs.open(blobs.job_code(original.job_id)) as file:
+            return file.read()
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for path, text in original.files.items():
+            archive.writestr(path, encode_source(path, text or ""))
+    job_code.list_files(buffer.getvalue())
+    return buffer.getvalue()

@@ -1,0 +1,32 @@
+"""Switches a rerun's folder between the edit and the original, so that both run under the same paths."""
+
+import os
+import time
+from pathlib import Path
+
+from backspan.edits import Edits, encode_source
+from backspan.errors import InputError
+
+NAMES = ("the edit", "the original")
+
+
+class Variants:
+    """Numbered as in `Repeats`."""
+
+    def __init__(self, folder: Path, edits: Edits) -> None:
+        self._contents: dict[Path, list[bytes]] = {}
+        for name in edits.base | edits.new:
+            path = (folder / name).resolve()
+            if not path.is_relative_to(folder) or not path.is_file():
+                raise InputError(f"The job's code has no file {name!r} to edit.")
+            self._contents[path] = [
+                encode_source(name, texts[name]) if name in texts else path.read_bytes()
+                for texts in (edits.new, edits.base)
+            ]
+
+    def switch_to(self, variant: int) -> None:
+        for path, contents in self._contents.items():
+            # Python keeps using a module's bytecode while the file has the same size and the same whole second.
+            changed_s = max(time.time(), path.stat().st_mtime + 1)
+            path.write_bytes(contents[variant])
+            os.utime(path, (changed_s, changed_s))
