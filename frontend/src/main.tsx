@@ -10,6 +10,7 @@ import "./styles/tables.css";
 import "./styles/pages.css";
 import "./styles/code.css";
 import "./styles/compare.css";
+import "./styles/rerun.css";
 import "./styles/settings.css";
 import "./styles/timeline.css";
 import "./styles/flame.css";

@@ -109,6 +109,12 @@ const source = createRoute({
   component: lazyRouteComponent(() => import("./source/SourcePage"), "SourcePage"),
   validateSearch: search(["file"], ["line"]),
 });
+const edit = createRoute({
+  getParentRoute: () => run,
+  path: "edit",
+  component: lazyRouteComponent(() => import("./rerun/EditPage"), "EditPage"),
+  validateSearch: search(["file"], ["line", "finding"]),
+});
 const timeline = createRoute({
   getParentRoute: () => run,
   path: "timeline",
@@ -163,7 +169,7 @@ const routeTree = root.addChildren([
   signIn,
   settings,
   ...history,
-  run.addChildren([overview, source, timeline, ...analyses, table]),
+  run.addChildren([overview, source, edit, timeline, ...analyses, table]),
 ]);
 
 export const router = createRouter({ routeTree, basepath: PREFIX || "/", history: FILE && createHashHistory() });

@@ -26,7 +26,7 @@ def pages(tmp_path_factory, run_file):
         ranks = service.upload(tar_of(JOB))["id"]
         series = service.add_runs("default", [100, 101, 99, 100, 102, 150, 151, 149], name="train", hardware="rig")
         service.ended_job(job)
-        tabs = "source lines functions ops modules ranges self-times memory flops flame timeline?q=op:aten::addmm"
+        tabs = "source edit lines functions ops modules ranges self-times memory flops flame timeline?q=op:aten::addmm"
         paths = ["", "?q=nothing", "jobs", "jobs/new", f"jobs/{job}", "workers", "nowhere", "project?name=default"]
         paths += [f"runs/{own}#Edit", *(f"runs/{own}/{tab}" for tab in tabs.split())]
         paths += [

@@ -1,4 +1,5 @@
 import { keepPreviousData, QueryCache, QueryClient, queryOptions } from "@tanstack/react-query";
+import { FILE } from "../offline/file";
 import { api, ApiError, dataOf, type Schemas } from "./client";
 import type { operations } from "./schema.gen";
 
@@ -36,6 +37,8 @@ export const meQuery = queryOptions({
   queryKey: ["me"],
   queryFn: () => dataOf(api.GET("/api/v1/me")),
   staleTime: 10_000,
+  // An offline report has no server to ask.
+  enabled: !FILE,
 });
 
 export const workersQuery = queryOptions({

@@ -1,20 +1,39 @@
 import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
 import { pythonLanguage } from "@codemirror/lang-python";
 import { bracketMatching, indentUnit, syntaxHighlighting } from "@codemirror/language";
-import { EditorView, keymap, lineNumbers } from "@codemirror/view";
-import { useEffect, useEffectEvent, useRef } from "react";
+import { EditorView, highlightActiveLine, keymap, lineNumbers } from "@codemirror/view";
+import { useEffect, useEffectEvent, useLayoutEffect, useRef } from "react";
 import { highlighter } from "../source/highlight";
 
-export function Editor({ text, onChange }: { text: string; onChange: (text: string) => void }) {
+interface Props {
+  text: string;
+  onChange: (text: string) => void;
+  /** The cursor goes there whenever this changes. */
+  line?: number;
+}
+
+/** What both begin and end with is left alone, and with it the cursor and the scroll position. */
+function difference(before: string, after: string) {
+  const shorter = Math.min(before.length, after.length);
+  let [from, kept] = [0, 0];
+  while (from < shorter && before[from] === after[from]) from++;
+  while (from + kept < shorter && before.at(-1 - kept) === after.at(-1 - kept)) kept++;
+  return { from, to: before.length - kept, insert: after.slice(from, after.length - kept) };
+}
+
+export function Editor({ text, onChange, line }: Props) {
   const host = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView>(null);
   const changed = useEffectEvent(onChange);
+  const firstText = useRef(text);
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     const editor = new EditorView({
+      doc: firstText.current,
       parent: host.current!,
       extensions: [
         lineNumbers(),
+        highlightActiveLine(),
         history(),
         bracketMatching(),
         indentUnit.of("    "),
@@ -29,11 +48,20 @@ export function Editor({ text, onChange }: { text: string; onChange: (text: stri
     return () => editor.destroy();
   }, []);
 
-  // As an edit, so that choosing an example can be undone.
-  useEffect(() => {
-    const doc = view.current!.state.doc;
-    if (doc.toString() !== text) view.current!.dispatch({ changes: { from: 0, to: doc.length, insert: text } });
+  // As an edit, so that choosing an example can be undone. A later effect could undo the next key.
+  useLayoutEffect(() => {
+    const before = view.current!.state.doc.toString();
+    if (before !== text) view.current!.dispatch({ changes: difference(before, text) });
   }, [text]);
+
+  useEffect(() => {
+    if (!line) return;
+    const { doc } = view.current!.state;
+    const { from, text } = doc.line(Math.min(line, doc.lines));
+    const anchor = from + text.length - text.trimStart().length;
+    view.current!.dispatch({ selection: { anchor }, effects: EditorView.scrollIntoView(anchor, { y: "center" }) });
+    view.current!.focus();
+  }, [line]);
 
   return <div ref={host} className="editor" />;
 }

@@ -60,7 +60,7 @@ export function jobOf(draft: Draft): Schemas["NewJob"] {
     python: draft.python.trim() || undefined,
     target: draft.target,
     args: words(draft.args),
-    env: Object.fromEntries(draft.env.split("\n").flatMap(variable)),
+    env: variablesOf(draft.env),
     name: draft.name.trim() || undefined,
     project: draft.project,
     tags: commaList(draft.tags),
@@ -84,6 +84,8 @@ function words(text: string): string[] {
     throw new Error(`Arguments: ${(cause as Error).message}.`, { cause });
   }
 }
+
+export const variablesOf = (lines: string) => Object.fromEntries(lines.split("\n").flatMap(variable));
 
 function variable(line: string): [string, string][] {
   if (!line.trim()) return [];

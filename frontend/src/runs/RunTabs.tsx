@@ -1,6 +1,7 @@
 import { Link, useNavigate } from "@tanstack/react-router";
 import { TABLES } from "../report/rows";
 import { useRun } from "../report/RunContext";
+import { useMayRerun } from "../rerun/offer";
 
 const TAB = { activeProps: { className: "current" }, activeOptions: { exact: true, includeSearch: false } };
 /** Each rank has its own clock, and numbers its spans and tracks itself. */
@@ -11,6 +12,7 @@ export function RunTabs() {
   const { run, report } = useRun();
   const params = { runId: run.id };
   const tables = Object.entries(TABLES).filter(([, table]) => table.isOffered?.(report) ?? true);
+  const mayRerun = useMayRerun();
   const onDevice = report.clock === "device";
   const pages = [
     ["/runs/$runId/flame", "Flame graph", true],
@@ -21,6 +23,7 @@ export function RunTabs() {
     ["/runs/$runId/flops", "FLOPs", true],
     ["/runs/$runId/ranks", "Ranks", report.ranks.length > 0],
     ["/runs/$runId/timeline", "Timeline", true],
+    ["/runs/$runId/edit", "Edit and rerun", mayRerun],
   ] as const;
   return (
     <nav className="tabs ruled" aria-label="Views of the run">

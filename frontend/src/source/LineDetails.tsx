@@ -2,6 +2,7 @@ import type { Schemas } from "../api/client";
 import { LineLink } from "../report/LineLink";
 import { findLine, findUse, shapeText, totalUs } from "../report/rows";
 import { useRun } from "../report/RunContext";
+import { EditLink } from "../rerun/EditLink";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { Facts } from "../ui/Facts";
 import { bytes, count, duration, share } from "../ui/format";
@@ -20,6 +21,11 @@ export function LineDetails({ row, line, ranked }: { row?: LineRow; line?: numbe
           {row && <code className="muted clip">in {row.function}</code>}
           <span className="grow" />
           {row && hasTimeline && <ShowInTimeline q={findLine(row)}>Show in timeline</ShowInTimeline>}
+          {row && (
+            <EditLink file={row.file} line={row.line}>
+              Edit this line
+            </EditLink>
+          )}
         </header>
         {row ? <Ops row={row} /> : <p className="padded muted">No time is charged to this line.</p>}
       </section>

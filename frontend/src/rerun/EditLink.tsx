@@ -1,0 +1,28 @@
+import { Link } from "@tanstack/react-router";
+import type { ReactNode } from "react";
+import { useRun } from "../report/RunContext";
+import { editablePath, useMayRerun, useOffer } from "./offer";
+
+interface Props {
+  /** By default the file with the most backward time. */
+  file?: string | null;
+  line?: number | null;
+  /** Its index in the report. */
+  finding?: number;
+  className?: string;
+  children: ReactNode;
+}
+
+/** Leads to the editor. It renders nothing where the user cannot edit the file and run it again. */
+export function EditLink({ file, line, finding, className, children }: Props) {
+  const { run } = useRun();
+  const mayRerun = useMayRerun();
+  const plan = useOffer(mayRerun).data?.plan;
+  if (!mayRerun || !plan || (file && !editablePath(plan, file))) return null;
+  const search = { file: file ?? undefined, line: line ?? undefined, finding };
+  return (
+    <Link to="/runs/$runId/edit" params={{ runId: run.id }} search={search} className={className}>
+      {children}
+    </Link>
+  );
+}

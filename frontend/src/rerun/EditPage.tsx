@@ -1,0 +1,73 @@
+import { getRouteApi } from "@tanstack/react-router";
+import { FILE } from "../offline/file";
+import { useRun } from "../report/RunContext";
+import { useRights } from "../shell/rights";
+import { TokenForm } from "../shell/TokenForm";
+import { Sentence } from "../ui/Panel";
+import { Empty, Loaded } from "../ui/states";
+import { useDraft } from "./draft";
+import { FileEditor } from "./FileEditor";
+import { editablePath, type Plan, useOffer } from "./offer";
+import { RerunForm } from "./RerunForm";
+
+const route = getRouteApi("/runs/$runId/edit");
+
+export function EditPage() {
+  const { run } = useRun();
+  const { me, may } = useRights();
+  const allowed = may("submit", run.project);
+  const offer = useOffer(allowed);
+  if (FILE) return <Obstacle>An offline report cannot run code. Open the run in a Backspan dashboard.</Obstacle>;
+  if (me?.via === "nobody") return <TokenForm reason="A rerun runs code, so it needs the owner's token." />;
+  if (!allowed) return <Obstacle>A rerun runs code, so it needs the developer role in this project.</Obstacle>;
+  return (
+    <Loaded query={offer}>
+      {({ plan, obstacle }) => (plan ? <Workbench plan={plan} /> : <Obstacle>{obstacle ?? ""}</Obstacle>)}
+    </Loaded>
+  );
+}
+
+function Obstacle({ children }: { children: string }) {
+  return (
+    <Empty title="This run cannot be edited here">
+      <p className="muted">
+        <Sentence>{children}</Sentence>
+      </p>
+    </Empty>
+  );
+}
+
+function Workbench({ plan }: { plan: Plan }) {
+  const { run, report } = useRun();
+  const search = route.useSearch();
+  const navigate = route.useNavigate();
+  const [draft, change] = useDraft(run.id);
+  const asked = search.file && editablePath(plan, search.file);
+  const costliest = report.lines
+    .toSorted((a, b) => b.backward_us - a.backward_us)
+    .find(({ file }) => editablePath(plan, file));
+  const path = asked ?? (costliest ? editablePath(plan, costliest.file) : plan.files[0]);
+  if (!path) return <Obstacle>The server has none of the run's Python files.</Obstacle>;
+  return (
+    <>
+      {search.file && !asked && (
+        <p className="notice">
+          <code>{search.file}</code> is not among the files that can be edited.
+        </p>
+      )}
+      <div className="source rerun">
+        <FileEditor
+          paths={plan.files}
+          path={path}
+          line={asked ? search.line : costliest?.line}
+          edits={draft.files}
+          onOpen={(file) => void navigate({ search: { file, finding: search.finding }, replace: true })}
+          onChange={(files) => change({ files })}
+        />
+        <aside className="stack">
+          <RerunForm plan={plan} draft={draft} onJob={(jobId) => change({ jobId })} />
+        </aside>
+      </div>
+    </>
+  );
+}

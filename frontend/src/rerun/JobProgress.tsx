@@ -1,0 +1,82 @@
+import { useMutation } from "@tanstack/react-query";
+import { Link } from "@tanstack/react-router";
+import { useEffect, useRef } from "react";
+import { api, type Schemas } from "../api/client";
+import { isActive, queryClient } from "../api/queries";
+import { statusOf } from "../jobs/command";
+import { Log } from "../jobs/Log";
+import { Panel } from "../ui/Panel";
+import { Problem, Status } from "../ui/states";
+
+type Job = Schemas["Job"];
+/** What the worker logs as it starts each process. */
+const TURN = /\[Process (\d+) of (\d+): (the edit|the original)\]\n/g;
+
+export const comparedRuns = ({ status, base_run_id, run_id }: Job) =>
+  status === "succeeded" && base_run_id && run_id ? `${base_run_id},${run_id}` : undefined;
+
+export function JobProgress({ job, log }: { job: Job; log: string }) {
+  const cancel = useMutation({
+    mutationFn: () => api.POST("/api/v1/jobs/{job_id}/cancel", { params: { path: { job_id: job.id } } }),
+    onSettled: () => queryClient.invalidateQueries({ queryKey: ["job", job.id] }),
+  });
+  const [, number, total, variant] = [...log.matchAll(TURN)].at(-1) ?? [];
+  const runs = comparedRuns(job);
+  const box = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    if (job.status !== "succeeded") box.current!.scrollIntoView({ block: "nearest" });
+  }, [job.status]);
+  return (
+    <Panel
+      title="Latest job"
+      aside={
+        <>
+          <span className="grow" role="status">
+            <Status status={statusOf(job)} />
+          </span>
+          <Link to="/jobs/$jobId" params={{ jobId: job.id }}>
+            Open job
+          </Link>
+          {isActive(job) && (
+            <button onClick={() => cancel.mutate()} disabled={job.cancel_requested}>
+              {job.cancel_requested ? "Cancelling…" : "Cancel job"}
+            </button>
+          )}
+        </>
+      }
+    >
+      <div ref={box} className="padded stack">
+        <Problem error={cancel.error} />
+        {job.waiting && (
+          <p className="notice">
+            {job.waiting} <Link to="/workers">See the workers</Link>
+          </p>
+        )}
+        {job.status === "running" && number && (
+          <p className="toolbar">
+            <progress className="grow" aria-label="Processes" value={Number(number) - 1} max={total} />
+            Process {number} of {total}: {variant}
+          </p>
+        )}
+        {job.error && job.status !== "cancelled" && (
+          <div className="notice bad stack" role="alert">
+            <b>{job.error}</b>
+            {variant && <span>The job ended while it ran {variant}.</span>}
+            {job.traceback && <pre>{job.traceback}</pre>}
+          </div>
+        )}
+        {runs && (
+          <Link to="/compare" search={{ runs }} className="button">
+            Open comparison
+          </Link>
+        )}
+        {job.status === "succeeded" && !runs && (
+          <p className="notice">
+            There is nothing to compare: one of the job's runs was deleted, or its worker is too old to apply edits.
+          </p>
+        )}
+        {job.status !== "succeeded" && !job.traceback && <Log text={log} placeholder="Nothing is printed so far." />}
+      </div>
+    </Panel>
+  );
+}

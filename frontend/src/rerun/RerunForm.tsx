@@ -1,0 +1,134 @@
+import { useMutation, useQuery } from "@tanstack/react-query";
+import { useNavigate } from "@tanstack/react-router";
+import { useEffect, useState } from "react";
+import { join } from "shlex";
+import { api, dataOf } from "../api/client";
+import { isActive, jobQuery, workersQuery } from "../api/queries";
+import { variablesOf } from "../jobs/draft";
+import { useRun } from "../report/RunContext";
+import { Facts } from "../ui/Facts";
+import { exactTextOf, Field, textOf } from "../ui/Field";
+import { Form } from "../ui/Form";
+import { counted } from "../ui/format";
+import { Panel } from "../ui/Panel";
+import { Problem } from "../ui/states";
+import type { Draft } from "./draft";
+import { comparedRuns, JobProgress } from "./JobProgress";
+import type { Plan } from "./offer";
+
+function variablesIn(form: FormData, erased: string[]): Record<string, string> {
+  const variables = variablesOf(exactTextOf(form, "env"));
+  const lacking = erased.find((name) => variables[name] === "");
+  if (lacking) throw new Error(`Environment: give the value of ${lacking} again, or remove its line.`);
+  return variables;
+}
+
+export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; onJob: (id: string) => void }) {
+  const { run } = useRun();
+  const navigate = useNavigate();
+  const pools = [...new Set(useQuery(workersQuery).data?.map(({ pool = "default" }) => pool))];
+  const submit = useMutation({
+    mutationFn: async (form: FormData) => {
+      const body = {
+        files: draft.files,
+        env: variablesIn(form, plan.env_names),
+        repeats: Number(textOf(form, "repeats")),
+        name: textOf(form, "name"),
+        pool: textOf(form, "pool"),
+      };
+      const params = { path: { run_id: run.id } };
+      const { id } = await dataOf(api.POST("/api/v1/runs/{run_id}/rerun", { params, body }));
+      onJob(id);
+      return id;
+    },
+  });
+  const followed = useQuery({ ...jobQuery(draft.jobId ?? ""), enabled: Boolean(draft.jobId) });
+  const job = followed.data?.job;
+  const isBusy = submit.isPending || followed.isLoading || Boolean(job && isActive(job));
+  const runs = job && comparedRuns(job);
+  // Someone who comes back to an ended job has come to edit.
+  const isAwaited = [submit.data, useSeen(job && isActive(job) ? job.id : undefined)].includes(job?.id);
+  useEffect(() => {
+    if (runs && isAwaited) void navigate({ to: "/compare", search: { runs } });
+  }, [runs, isAwaited, navigate]);
+  const edited = Object.keys(draft.files);
+
+  return (
+    <>
+      <Panel title="Rerun">
+        <Form className="padded stack" onSubmit={submit.mutate}>
+          <Facts
+            facts={[
+              ["Command", <code>{join(plan.command)}</code>],
+              ["Code", codeOf(plan)],
+              ["Interpreter", plan.python ? <code>{plan.python}</code> : "the worker's"],
+              ["Edited", edited.length ? <code>{edited.join(", ")}</code> : "nothing yet"],
+            ]}
+          />
+          {plan.code_from === "run_file" && (
+            <p className="notice">
+              A run file holds only the source files that its lines point to, and no data, variables or step options. If
+              the script needs more, send its folder with <code>backspan submit --folder</code> and edit that run.
+            </p>
+          )}
+          {plan.env_names.length > 0 && <Environment erased={plan.env_names} />}
+          <details>
+            <summary>Options</summary>
+            <div className="stack">
+              <Field label="Run name" name="name" defaultValue={plan.name} required />
+              <div className="pair">
+                <Field
+                  label="Processes of each"
+                  name="repeats"
+                  type="number"
+                  min={1}
+                  max={100}
+                  defaultValue={plan.repeats}
+                  required
+                />
+                <Field label="Pool" name="pool" suggestions={pools} defaultValue={plan.pool} required />
+              </div>
+              {plan.env_names.length === 0 && <Environment erased={[]} />}
+            </div>
+          </details>
+          <Problem error={submit.error} />
+          <button className="primary" disabled={isBusy}>
+            Rerun and compare
+          </button>
+          <p className="muted">
+            The original runs again, in turns with your edit, so that the machine's drift cancels.
+          </p>
+        </Form>
+      </Panel>
+      <Problem error={followed.error} />
+      {followed.data && <JobProgress key={followed.data.job.id} job={followed.data.job} log={followed.data.text} />}
+    </>
+  );
+}
+
+/** The latest value that was not undefined. */
+function useSeen(value: string | undefined): string | undefined {
+  const [seen, setSeen] = useState(value);
+  if (value !== undefined && value !== seen) setSeen(value);
+  return seen;
+}
+
+function codeOf({ code_from, git_commit, files }: Plan): string {
+  if (code_from === "git") return `commit ${git_commit?.slice(0, 8)} of the job's repository`;
+  return code_from === "job" ? "the files of the run's job" : `${counted(files.length, "file")} from the run file`;
+}
+
+function Environment({ erased }: { erased: string[] }) {
+  return (
+    <label className="field">
+      {erased.length ? "Environment. Its values were erased when the job ended" : "Environment"}
+      <textarea
+        name="env"
+        rows={Math.min(Math.max(erased.length, 2), 6)}
+        placeholder="OMP_NUM_THREADS=1"
+        spellCheck={false}
+        defaultValue={erased.map((name) => `${name}=`).join("\n")}
+      />
+    </label>
+  );
+}

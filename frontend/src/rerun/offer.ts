@@ -1,0 +1,37 @@
+// Whether the run on the page can be edited and run again, and with which files.
+import { queryOptions, useQuery } from "@tanstack/react-query";
+import { api, dataOf, type Schemas } from "../api/client";
+import { useRun } from "../report/RunContext";
+import { useRights } from "../shell/rights";
+
+export type Plan = Schemas["Plan"];
+
+/** As far as can be told without asking the server. */
+export function useMayRerun(): boolean {
+  const { run, report } = useRun();
+  return useRights().may("submit", run.project) && report.provenance.command !== null && report.ranks.length < 2;
+}
+
+export function useOffer(enabled: boolean) {
+  const run_id = useRun().run.id;
+  return useQuery({
+    queryKey: ["run", run_id, "rerun"],
+    queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/rerun", { params: { path: { run_id } } })),
+    staleTime: 10_000,
+    enabled,
+  });
+}
+
+export const fileQuery = (run_id: string, path: string) =>
+  queryOptions({
+    queryKey: ["rerun file", run_id, path],
+    queryFn: () =>
+      dataOf(api.GET("/api/v1/runs/{run_id}/rerun/file", { params: { path: { run_id }, query: { path } } })),
+    staleTime: Infinity,
+  });
+
+/** The plan's name for a report's file. A report names it from its repository's root, which may lie above the job. */
+export function editablePath({ files }: Plan, file: string): string | undefined {
+  if (file.startsWith("/")) return undefined;
+  return files.filter((path) => `/${file}`.endsWith(`/${path}`)).sort((a, b) => b.length - a.length)[0];
+}
