@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import logging
 from collections.abc import AsyncIterator
 
@@ -80,6 +81,8 @@ def create_app(services: Services) -> FastAPI:
 
 @contextlib.asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    # A large report is millions of objects with no cycle, which the default would search again and again.
+    gc.set_threshold(100_000)
     with doing_chores(app.state.services):
         yield
 

@@ -71,10 +71,11 @@ class Tester:
 
 
 def _sample(report: Report, quantities: list[list[tuple[float, list[float]]]]) -> Sample:
-    steps_us = np.zeros((len(quantities), report.steps.count))
-    for row, terms in zip(steps_us, quantities, strict=True):
-        for mean_us, each_us in terms:
-            row += each_us if len(each_us) == len(row) else mean_us
+    count = report.steps.count
+    terms_us = [each_us if len(each_us) == count else [us] * count for terms in quantities for us, each_us in terms]
+    owners = np.repeat(np.arange(len(quantities)), [len(terms) for terms in quantities])
+    steps_us = np.zeros((len(quantities), count))
+    np.add.at(steps_us, owners, np.array(terms_us, np.float64).reshape(len(owners), count))
     places = by_process(list(range(report.steps.count)), report.steps.by_process)
     values = np.stack([steps_us[:, place.astype(np.int64)].mean(1) for place in places], 1)
     variance = steps_us.var(1) / max(report.steps.count - 1, 1)

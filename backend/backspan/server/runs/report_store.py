@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 import msgspec
-from sqlalchemy import delete, insert, select
+from sqlalchemy import Text, cast, delete, insert, select
 from sqlalchemy.orm import Session
 
 from backspan.analysis.schema import Report, Tables
@@ -76,9 +76,11 @@ def load_report(session: Session, run: Run, rank: int | None = None) -> Report:
     document["steps"] = {**document["steps"], **{key: [] for key in _STEP_LISTS.values()}}
     for step in session.scalars(select(Step).where(Step.run_id == run.id, Step.rank == rank).order_by(Step.position)):
         document["steps"][_STEP_LISTS[step.profiled]].append(step.duration_us)
-    query = select(Timing.__table__).where(Timing.run_id == run.id, Timing.rank == rank)
-    for row in session.execute(query.order_by(Timing.grouping, Timing.position)).mappings():
-        document[row["grouping"]].append({**row, **row["details"]})
+    # Plain tuples, and JSON as text for msgspec: SQLAlchemy's mappings and its decoding take several times as long.
+    query = select(Timing.grouping, cast(Timing.details, Text), *(getattr(Timing, name) for name in _COLUMNS))
+    query = query.where(Timing.run_id == run.id, Timing.rank == rank).order_by(Timing.grouping, Timing.position)
+    for grouping, details, *values in session.connection().execute(query):
+        document[grouping].append(dict(zip(_COLUMNS, values, strict=True), **msgspec.json.decode(details)))
     return msgspec.convert(document, Report)
 
 
