@@ -8,7 +8,6 @@ import { type Row, type Table, totalUs } from "./rows";
 import { useRun } from "./RunContext";
 
 const INDENT_PX = 18;
-const NAMES = new Intl.Collator("en", { numeric: true });
 
 interface Props extends Sorting {
   table: Table;
@@ -27,6 +26,21 @@ function matching(rows: Row[], words: string[], leading: Set<Row>): Row[] {
   });
 }
 
+const nameKeys = new WeakMap<Row, string>();
+
+/** Line 9 comes before line 10. A collator does the same, but takes a second over 50,000 rows. */
+function nameKey(row: Row): string {
+  let key = nameKeys.get(row);
+  if (key === undefined)
+    nameKeys.set(row, (key = row.name.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0"))));
+  return key;
+}
+
+function compareNames(one: Row, other: Row): number {
+  const [a, b] = [nameKey(one), nameKey(other)];
+  return a < b ? -1 : a > b ? 1 : 0;
+}
+
 interface Column {
   id: string;
   heading: string;
@@ -40,7 +54,7 @@ function columnsOf({ nameHeading, callsHeading, isTree }: Table): Column[] {
     compare: (one, other) => of(one) - of(other),
   });
   return [
-    { id: "name", heading: nameHeading, compare: (one, other) => NAMES.compare(one.name, other.name) },
+    { id: "name", heading: nameHeading, compare: compareNames },
     numeric("calls", callsHeading, (row) => row.calls),
     numeric("forward", "Forward", (row) => row.forward_us),
     numeric("backward", "Backward", (row) => row.backward_us),
@@ -102,8 +116,8 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
             <td className="jump" />
           </tr>
         </thead>
-        <VirtualBody scroller={scroller} count={visible.length} columns={columns.length + 3} query={query}>
-          {(index) => <TimingRow key={index} shown={visible[index]!} fullUs={fullUs} onToggle={toggle} />}
+        <VirtualBody scroller={scroller} count={visible.length} columns={columns.length + 3} query={query} sort={sort}>
+          {(index) => <TimingRow shown={visible[index]!} fullUs={fullUs} onToggle={toggle} />}
         </VirtualBody>
         {!query && <Remainders table={table} rows={rows} span={columns.length - 1} />}
       </table>

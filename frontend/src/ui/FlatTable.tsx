@@ -66,7 +66,13 @@ export function FlatTable<T>({
   const [scroller, setScroller] = useState<HTMLElement | null>(null);
   const [ownSort, setOwnSort] = useState("");
   const { sort = ownSort, onSort = setOwnSort } = given;
-  const shown = useMemo(() => arranged(rows, columns, query, sort), [rows, columns, query, sort]);
+  const order = useMemo(() => sortedPlaces(rows, columns, sort), [rows, columns, sort]);
+  const isSearched = query !== "";
+  const texts = useMemo(() => (isSearched ? searchedTexts(rows, columns) : []), [rows, columns, isSearched]);
+  const shown = useMemo(() => {
+    const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+    return order.filter((place) => words.every((word) => texts[place]!.includes(word))).map((place) => rows[place]!);
+  }, [rows, order, texts, query]);
   const sum = (row: T) => Object.values(bar?.(row) ?? {}).reduce((total, part) => total + part, 0);
   const full = bar ? rows.reduce((most, row) => Math.max(most, sum(row)), 0) : 0;
   return (
@@ -88,9 +94,10 @@ export function FlatTable<T>({
           count={shown.length}
           columns={columns.length + (bar ? 1 : 0) + (find ? 1 : 0)}
           query={query}
+          sort={sort}
         >
           {(index) => (
-            <tr key={index}>
+            <tr>
               {columns.map(({ id, value, show = value, isText }) => (
                 <td
                   key={id}
@@ -118,23 +125,24 @@ export function FlatTable<T>({
   );
 }
 
-function arranged<T>(rows: T[], columns: Column<T>[], query: string, sort: string): T[] {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+function searchedTexts<T>(rows: T[], columns: Column<T>[]): string[] {
   const texts = columns.filter(({ isText }) => isText);
-  const found = rows.filter((row) => {
-    const text = words.length
-      ? texts
-          .map(({ value }) => value(row) ?? "")
-          .join(" ")
-          .toLowerCase()
-      : "";
-    return words.every((word) => text.includes(word));
-  });
+  return rows.map((row) =>
+    texts
+      .map(({ value }) => value(row) ?? "")
+      .join(" ")
+      .toLowerCase(),
+  );
+}
+
+function sortedPlaces<T>(rows: T[], columns: Column<T>[], sort: string): number[] {
+  const places = rows.map((_, place) => place);
   const column = columns.find(({ id }) => id === sort.replace(/^-/, ""));
-  if (!column) return found;
+  if (!column) return places;
+  const values = rows.map((row) => column.value(row));
   const sign = sort.startsWith("-") ? -1 : 1;
-  return found.sort((one, other) => {
-    const [a, b] = [column.value(one), column.value(other)];
+  return places.sort((one, other) => {
+    const [a = null, b = null] = [values[one], values[other]];
     // The unknown come last in either order.
     if (a === null || b === null) return Number(a === null) - Number(b === null);
     return sign * (a < b ? -1 : a > b ? 1 : 0);

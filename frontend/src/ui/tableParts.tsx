@@ -1,6 +1,6 @@
 // What the long tables share: sortable headings, and a body that draws only the rows in view.
 import { useVirtualizer } from "@tanstack/react-virtual";
-import type { ReactNode } from "react";
+import { memo, type ReactNode, useLayoutEffect } from "react";
 
 const ROW_HEIGHT_PX = 30;
 
@@ -33,21 +33,30 @@ interface BodyProps {
   count: number;
   columns: number;
   query: string;
+  sort: string;
   children: (index: number) => ReactNode;
 }
 
-export function VirtualBody({ scroller, count, columns, query, children }: BodyProps) {
+/** Scrolling then draws only the rows that come into view. */
+const Row = memo(function Row({ index, draw }: { index: number; draw: BodyProps["children"] }) {
+  return draw(index);
+});
+
+export function VirtualBody({ scroller, count, columns, query, sort, children }: BodyProps) {
+  useLayoutEffect(() => void scroller?.scrollTo({ top: 0 }), [scroller, query, sort]);
   const virtual = useVirtualizer({
     count,
     getScrollElement: () => scroller,
     estimateSize: () => ROW_HEIGHT_PX,
-    overscan: 20,
+    overscan: 10,
   });
   const drawn = virtual.getVirtualItems();
   return (
     <tbody>
       <tr aria-hidden style={{ height: drawn[0]?.start ?? 0 }} />
-      {drawn.map(({ index }) => children(index))}
+      {drawn.map(({ index }) => (
+        <Row key={index} index={index} draw={children} />
+      ))}
       <tr aria-hidden style={{ height: virtual.getTotalSize() - (drawn.at(-1)?.end ?? 0) }} />
       {!count && (
         <tr>
