@@ -12,7 +12,7 @@ def test_an_edit_outlives_a_failed_job_and_a_reload_and_ends_in_the_comparison(p
     expect(page.get_by_text("A rerun runs code")).to_be_visible()
     page.goto(f"{run_url}/source#token={service.token}")
     page.locator(".line", has_text=code).click()
-    page.get_by_role("link", name="Edit this line").click()
+    page.get_by_role("link", name="Edit this line and rerun").click()
     line = page.locator(".cm-activeLine")
     expect(line).to_have_text(code)
     expect(page.get_by_text("A run file holds only the source files")).to_be_visible()

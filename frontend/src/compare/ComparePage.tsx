@@ -2,6 +2,7 @@ import { useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
 import type { Schemas } from "../api/client";
 import { runQuery, runsQuery } from "../api/queries";
+import { EditNewLink } from "../rerun/EditNewLink";
 import { commaList, moment } from "../ui/format";
 import { Empty, Title } from "../ui/states";
 import { ManyRuns } from "./ManyRuns";
@@ -35,6 +36,7 @@ export function ComparePage() {
           />
         ))}
         <span className="grow" />
+        {ids.length === 2 && <EditNewLink runId={ids[1]!} />}
         {ids.length === 2 && <button onClick={() => show(ids.toReversed())}>Swap</button>}
         {ids.length < MOST_RUNS && (
           <select

@@ -17,7 +17,7 @@ interface Props {
 export function EditLink({ file, line, finding, className, children }: Props) {
   const { run } = useRun();
   const mayRerun = useMayRerun();
-  const plan = useOffer(mayRerun).data?.plan;
+  const plan = useOffer(run.id, mayRerun).data?.plan;
   if (!mayRerun || !plan || (file && !editablePath(plan, file))) return null;
   const search = { file: file ?? undefined, line: line ?? undefined, finding };
   return (

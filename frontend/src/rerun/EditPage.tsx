@@ -16,7 +16,7 @@ export function EditPage() {
   const { run } = useRun();
   const { me, may } = useRights();
   const allowed = may("submit", run.project);
-  const offer = useOffer(allowed);
+  const offer = useOffer(run.id, allowed);
   if (FILE) return <Obstacle>An offline report cannot run code. Open the run in a Backspan dashboard.</Obstacle>;
   if (me?.via === "nobody") return <TokenForm reason="A rerun runs code, so it needs the owner's token." />;
   if (!allowed) return <Obstacle>A rerun runs code, so it needs the developer role in this project.</Obstacle>;
@@ -41,7 +41,12 @@ function Workbench({ plan }: { plan: Plan }) {
   const { run, report } = useRun();
   const search = route.useSearch();
   const navigate = route.useNavigate();
-  const [draft, change] = useDraft(run.id);
+  const [kept, change] = useDraft(run.id);
+  // Once its job is deleted a run has fewer files, and an edit of another could be neither sent nor reverted.
+  const draft = {
+    ...kept,
+    files: Object.fromEntries(Object.entries(kept.files).filter(([one]) => plan.files.includes(one))),
+  };
   const asked = search.file && editablePath(plan, search.file);
   const costliest = report.lines
     .toSorted((a, b) => b.backward_us - a.backward_us)

@@ -21,6 +21,7 @@ export function JobProgress({ job, log }: { job: Job; log: string }) {
     onSettled: () => queryClient.invalidateQueries({ queryKey: ["job", job.id] }),
   });
   const [, number, total, variant] = [...log.matchAll(TURN)].at(-1) ?? [];
+  const isStoring = Boolean(job.base_run_id) && number === total;
   const runs = comparedRuns(job);
   const box = useRef<HTMLDivElement>(null);
   useEffect(() => {
@@ -54,15 +55,15 @@ export function JobProgress({ job, log }: { job: Job; log: string }) {
         )}
         {job.status === "running" && number && (
           <p className="toolbar">
-            <progress className="grow" aria-label="Processes" value={Number(number) - 1} max={total} />
-            Process {number} of {total}: {variant}
+            <progress className="grow" aria-label="Processes" value={Number(number) - Number(!isStoring)} max={total} />
+            {isStoring ? "Reading the runs" : `Process ${number} of ${total}: ${variant}`}
           </p>
         )}
         {job.error && job.status !== "cancelled" && (
           <div className="notice bad stack" role="alert">
             <b>{job.error}</b>
             {variant && <span>The job ended while it ran {variant}.</span>}
-            {job.traceback && <pre>{job.traceback}</pre>}
+            {job.traceback && <pre tabIndex={0}>{job.traceback}</pre>}
           </div>
         )}
         {runs && (

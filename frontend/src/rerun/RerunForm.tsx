@@ -2,7 +2,7 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import { useNavigate } from "@tanstack/react-router";
 import { useEffect, useState } from "react";
 import { join } from "shlex";
-import { api, dataOf } from "../api/client";
+import { api, ApiError, dataOf } from "../api/client";
 import { isActive, jobQuery, workersQuery } from "../api/queries";
 import { variablesOf } from "../jobs/draft";
 import { useRun } from "../report/RunContext";
@@ -43,7 +43,8 @@ export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; on
     },
   });
   const followed = useQuery({ ...jobQuery(draft.jobId ?? ""), enabled: Boolean(draft.jobId) });
-  const job = followed.data?.job;
+  const isDeleted = followed.error instanceof ApiError && followed.error.status === 404;
+  const job = isDeleted ? undefined : followed.data?.job;
   const isBusy = submit.isPending || followed.isLoading || Boolean(job && isActive(job));
   const runs = job && comparedRuns(job);
   // Someone who comes back to an ended job has come to edit.
@@ -100,8 +101,10 @@ export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; on
           </p>
         </Form>
       </Panel>
-      <Problem error={followed.error} />
-      {followed.data && <JobProgress key={followed.data.job.id} job={followed.data.job} log={followed.data.text} />}
+      {!isDeleted && <Problem error={followed.error} />}
+      {!isDeleted && followed.data && (
+        <JobProgress key={followed.data.job.id} job={followed.data.job} log={followed.data.text} />
+      )}
     </>
   );
 }

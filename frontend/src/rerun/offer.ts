@@ -12,8 +12,7 @@ export function useMayRerun(): boolean {
   return useRights().may("submit", run.project) && report.provenance.command !== null && report.ranks.length < 2;
 }
 
-export function useOffer(enabled: boolean) {
-  const run_id = useRun().run.id;
+export function useOffer(run_id: string, enabled: boolean) {
   return useQuery({
     queryKey: ["run", run_id, "rerun"],
     queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/rerun", { params: { path: { run_id } } })),

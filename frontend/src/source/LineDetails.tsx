@@ -21,11 +21,6 @@ export function LineDetails({ row, line, ranked }: { row?: LineRow; line?: numbe
           {row && <code className="muted clip">in {row.function}</code>}
           <span className="grow" />
           {row && hasTimeline && <ShowInTimeline q={findLine(row)}>Show in timeline</ShowInTimeline>}
-          {row && (
-            <EditLink file={row.file} line={row.line}>
-              Edit this line
-            </EditLink>
-          )}
         </header>
         {row ? <Ops row={row} /> : <p className="padded muted">No time is charged to this line.</p>}
       </section>
@@ -59,7 +54,7 @@ function Ops({ row }: { row: LineRow }) {
   const ops = shapes.filter(({ file, line }) => file === row.file && line === row.line);
   return (
     <>
-      <div className="padded">
+      <div className="padded stack">
         <Facts
           facts={[
             ["Forward", duration(row.forward_us)],
@@ -69,6 +64,9 @@ function Ops({ row }: { row: LineRow }) {
             ["Saved for backward", bytes(row.saved_bytes)],
           ]}
         />
+        <EditLink file={row.file} line={row.line} className="button">
+          Edit this line and rerun
+        </EditLink>
       </div>
       <table className="line-ops">
         <thead>

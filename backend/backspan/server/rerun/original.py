@@ -20,6 +20,9 @@ from backspan.server.runs.report_store import rank_numbers
 from backspan.server.runs.tables import Rank, Run, SourceFile
 from backspan.server.services import Services
 
+# Fewer than with `--against`, since someone is waiting at the page.
+_REPEATS = 3
+
 
 @dataclass
 class Original:
@@ -79,7 +82,7 @@ def _of_job(services: Services, job: Job, run: Run, provenance: dict[str, Any], 
             "capture": Capture.model_validate(job.options | {"against": None}),
         }
     )
-    repeats = repeats if job.is_rerun else max(repeats, DEFAULT_REPEATS)
+    repeats = repeats if job.is_rerun else max(repeats, _REPEATS)
     return Original(
         "git" if job.git_url else "job", target, again, repeats, files | edits, job.id, sorted(job.env), edits
     )
@@ -90,7 +93,7 @@ def _of_run_file(run: Run, provenance: dict[str, Any], sources: dict[str, str]) 
     job = _job_for(run, target, run.project.name)
     # With no seed the gradients could not be compared.
     job.capture.seed = provenance.get("seed") or 0
-    return Original("run_file", target, job, DEFAULT_REPEATS, {**files})
+    return Original("run_file", target, job, _REPEATS, {**files})
 
 
 def _job_for(run: Run, target: Target, project: str) -> NewJob:
