@@ -93,6 +93,8 @@ export const comparisonQuery = (base: string, next: string) =>
   queryOptions({
     queryKey: ["comparison", base, next],
     queryFn: () => dataOf(api.GET("/api/v1/compare", { params: { query: { base, new: next } } })),
+    // One of large runs takes the server many seconds.
+    refetchOnWindowFocus: false,
   });
 
 export const seriesQuery = (query: NonNullable<QueryOf<"get_series">>) =>

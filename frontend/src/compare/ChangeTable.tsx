@@ -4,6 +4,7 @@ import type { Schemas } from "../api/client";
 import type { Runs } from "../timeline/ShowInTimeline";
 import { type Column, FlatTable, numberColumn, textColumn } from "../ui/FlatTable";
 import { duration } from "../ui/format";
+import { shortKernelName } from "../ui/names";
 import { type Change, signed, tone, why } from "./words";
 
 export type Row = Schemas["Delta"] &
@@ -33,7 +34,9 @@ export function ChangeTable({ heading, rows, ids }: { heading: string; rows: Row
   const navigate = useNavigate();
   const columns = useMemo(
     () => [
-      textColumn<Row>("name", heading, (row) => row.name, { show: (row) => row.label ?? <code>{row.name}</code> }),
+      textColumn<Row>("name", heading, (row) => row.name, {
+        show: (row) => row.label ?? <code>{shortKernelName(row.name)}</code>,
+      }),
       numberColumn<Row>("base", "Base", (row) => row.base_us, duration),
       numberColumn<Row>("new", "New", (row) => row.new_us, duration),
       deltaColumn("change", "Change", (row) => row),

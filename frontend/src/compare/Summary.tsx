@@ -8,6 +8,8 @@ const NAMED_GRADIENTS = 6;
 export function Summary({ comparison }: { comparison: Comparison }) {
   const { verdict, ratio, interval, base, basis, gradients, differing_gradients: differing } = comparison;
   const peak = comparison.peak_delta_bytes;
+  // A hundredfold gain is hard to read from 0.00931.
+  const isManifold = verdict === "faster" && ratio < 0.5;
   return (
     <>
       {comparison.warnings.length > 0 && (
@@ -21,9 +23,9 @@ export function Summary({ comparison }: { comparison: Comparison }) {
         <Figure
           label="Verdict"
           value={<span className={verdict}>{VERDICTS[verdict]}</span>}
-          aside={`${times(ratio)}× as long`}
+          aside={isManifold ? `${times(1 / ratio)}× as fast` : `${times(ratio)}× as long`}
         >
-          95% interval {interval.map(times).join(" to ")}
+          95% interval {(isManifold ? interval.map((end) => 1 / end).reverse() : interval).map(times).join(" to ")}
         </Figure>
         <Figure
           label={basis === "unprofiled" ? "Step, no profiler" : "Step, profiled"}

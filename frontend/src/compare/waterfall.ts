@@ -9,6 +9,8 @@ const WIDTH = 15;
 /** In at most two lines. The end of a name, where a line's number is, tells more than its middle. */
 function wrapped(name: string): string[] {
   if (name.length <= WIDTH) return [name];
+  const [, file, line] = /^(.*):(\d+)$/.exec(name) ?? [];
+  if (file) return [file.length > WIDTH + 1 ? `${file.slice(0, WIDTH)}…` : file, `line ${line}`];
   const cut = name.slice(0, WIDTH + 1).lastIndexOf(" ") + 1 || WIDTH;
   const rest = name.slice(cut);
   return [name.slice(0, cut), rest.length > WIDTH ? `…${rest.slice(1 - WIDTH)}` : rest];

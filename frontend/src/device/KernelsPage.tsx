@@ -6,20 +6,17 @@ import { Missing } from "../report/Missing";
 import { useRun } from "../report/RunContext";
 import { numberColumn, textColumn } from "../ui/FlatTable";
 import { count, duration, share } from "../ui/format";
+import { shortKernelName } from "../ui/names";
 import { Legend, Role } from "../ui/phases";
 
 type Row = Schemas["KernelRow"];
-
-/** What nearly every kernel's name begins with would push the telling part out of sight. */
-const shortened = (name: string) =>
-  name.replace(/^void /, "").replaceAll(/at::native::|\(anonymous namespace\)::/g, "");
 
 const columnsOf = (stepUs: number) => [
   textColumn<Row>("name", "Kernel, copy or fill", (row) => [row.name, row.kind, row.role].filter(Boolean).join(" "), {
     show: (row) => (
       <>
         <Role role={row.role} />
-        <code>{shortened(row.name)}</code>
+        <code>{shortKernelName(row.name)}</code>
       </>
     ),
   }),

@@ -83,6 +83,14 @@ function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
                 <code>{commandOf(job)}</code>
               </td>
               <td className="clip wide muted" title={job.error ?? job.waiting ?? undefined}>
+                {!job.error && job.run_id && job.base_run_id && (
+                  <>
+                    <Link to="/compare" search={{ runs: `${job.base_run_id},${job.run_id}` }}>
+                      Open comparison
+                    </Link>
+                    {" · "}
+                  </>
+                )}
                 {job.error ?? job.waiting}
                 {!job.error && job.run_id && (
                   <Link to="/runs/$runId" params={{ runId: job.run_id }}>

@@ -45,7 +45,7 @@ export function RunActions({ run }: { run: Schemas["Run"] }) {
           )}
         </>
       )}
-      {mayEdit && <button onClick={() => setOpen("edit")}>Edit</button>}
+      {mayEdit && <button onClick={() => setOpen("edit")}>Edit details</button>}
       <button onClick={() => save.mutate()} disabled={save.isPending || run.is_pruned}>
         Download
       </button>

@@ -10,6 +10,11 @@ import { Tags } from "./Tags";
 
 const route = getRouteApi("/runs/$runId");
 
+const aboutOf = (run: ReadyRun["run"]) =>
+  [run.is_baseline && "baseline", run.is_pruned && "trace dropped by retention", moment(run.created_at), run.hardware]
+    .filter(Boolean)
+    .join(" · ");
+
 export function RunPage() {
   const query = useQuery(runQuery(route.useParams().runId));
   return (
@@ -25,15 +30,10 @@ export function RunPage() {
               <span className="muted"> / </span>
               {run.name}
             </h1>
-            <span className="grow muted">
-              {[
-                run.hardware,
-                moment(run.created_at),
-                run.is_baseline && "baseline",
-                run.is_pruned && "trace dropped by retention",
-              ]
-                .filter(Boolean)
-                .join(" · ")}
+            <span className="grow muted about">
+              <span className="clip" title={aboutOf(run)}>
+                {aboutOf(run)}
+              </span>
               <Tags tags={run.tags} />
             </span>
             <RunActions run={run} />

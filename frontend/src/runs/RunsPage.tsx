@@ -146,6 +146,9 @@ function RunsTable({ runs, ticked, onTick }: TableProps) {
   );
 }
 
+/** A long path would push the line's number out of sight. */
+const withoutFolders = (place: string) => place.replace(/^.*\/(?=[^/]+:\d+$)/, "");
+
 function Figures({ run }: { run: Schemas["Run"] }) {
   return (
     <>
@@ -155,9 +158,9 @@ function Figures({ run }: { run: Schemas["Run"] }) {
         </td>
       ))}
       <td className="clip" title={run.costliest ?? undefined}>
-        {run.costliest ? <code>{run.costliest}</code> : <Known>{null}</Known>}
+        {run.costliest ? <code>{withoutFolders(run.costliest)}</code> : <Known>{null}</Known>}
       </td>
-      <td className="clip" title={run.hardware ?? undefined}>
+      <td className="clip hardware" title={run.hardware ?? undefined}>
         <Known>{run.hardware}</Known>
       </td>
       <td>{run.git_commit ? <code>{run.git_commit.slice(0, 8)}</code> : <Known>{null}</Known>}</td>

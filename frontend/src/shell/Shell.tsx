@@ -1,5 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { Link, Outlet, useLocation } from "@tanstack/react-router";
+import { useEffect, useRef } from "react";
 import { api } from "../api/client";
 import { PREFIX } from "../api/prefix";
 import { meQuery } from "../api/queries";
@@ -31,6 +32,11 @@ export function Shell() {
   const current = SECTIONS.findLast(([path]) => pathname.startsWith(path))?.[0];
   const reads = maySomewhere("read");
   const isIn = reads || may("account");
+  const main = useRef<HTMLElement>(null);
+  // It scrolls and the document does not, so without the focus Page Down and the arrows would do nothing.
+  useEffect(() => {
+    if (document.activeElement === document.body) main.current!.focus();
+  }, [pathname]);
   return (
     <>
       <header className="top">
@@ -62,7 +68,7 @@ export function Shell() {
           </Link>
         )}
       </header>
-      <main>
+      <main ref={main} tabIndex={-1}>
         <Loaded query={useQuery(meQuery)}>
           {() =>
             reads || (isIn && ["/settings", "/workers"].includes(pathname)) ? (

@@ -1,4 +1,5 @@
 // Paints the tracks.
+import { shortKernelName } from "../ui/names";
 import { themeValue } from "../ui/theme";
 import { ticks } from "./axis";
 import { snapped } from "./canvas";
@@ -103,7 +104,10 @@ function paintSpans(context: Context, scene: Scene, lane: TrackLane, patch: Patc
 /** Of a path the end says most, and of any other name the beginning. */
 function labelOf(name: string, kind: TrackLane["track"]["kind"], room: number): string {
   // A module's parents are in the rows above it.
-  const short = name.replace(kind === "modules" ? /^.*\.(?=\D)/ : /^(aten::|void |nn\.Module: )/, "");
+  const short =
+    kind === "device"
+      ? shortKernelName(name)
+      : name.replace(kind === "modules" ? /^.*\.(?=\D)/ : /^(aten::|nn\.Module: )/, "");
   if (short.length <= room) return short;
   const isPath = kind === "lines" || kind === "python";
   return isPath ? `…${short.slice(1 - room)}` : `${short.slice(0, room - 1)}…`;
@@ -119,11 +123,13 @@ function paintCounter(context: Context, scene: Scene, lane: TrackLane, patch: Pa
     const [fromPx, toPx] = [snapped(Math.max(leftPx, -1)), snapped(Math.min(rightPx, scene.widthPx))];
     if (toPx > fromPx && bytes > 0) context.fillRect(fromPx, bottomPx, toPx - fromPx, -bytes * pxPerByte);
   };
-  context.fillStyle = themeValue("compute");
+  context.fillStyle = themeValue("memory-span");
   const [first, end] = entriesOf(tile, lane.track.first_row);
   for (let entry = first; entry < end; entry++) {
     const [leftPx, rightPx] = extentPx(scale, patch, entry);
-    bar(leftPx, rightPx, tile.value[entry]!);
+    // A bucket's last level may outlast its longest, and a gap there would read as no memory at all.
+    const nextPx = tile.count[entry]! > 1 && entry + 1 < end ? extentPx(scale, patch, entry + 1)[0] : rightPx;
+    bar(leftPx, Math.max(rightPx, nextPx), tile.value[entry]!);
     if (tile.count[entry]! > 1) bar(leftPx, leftPx + xPx(scale, scale.window.fromNs + bucketNs), tile.peak[entry]!);
   }
 }
