@@ -1,41 +1,80 @@
+"""One real rerun, since each of its processes imports torch. tests/rerun has the cases that need none."""
+
 import re
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect
 
 pytestmark = pytest.mark.browser
 
+MAIN = """\
+import torch
+from kit.model import loss
+w = torch.ones(4, requires_grad=True)
+while True: loss(w).exp().backward()
+"""
+# Of one size, so that only the file's time tells Python that the other variant's bytecode is stale.
+BEFORE, AFTER = "return (w * 2).sum()", "return (w * 3).sum()"
+SETTINGS = {"target": "kit.main", "is_module": True, "args": ["--x", "a b"], "python": sys.executable, "gpus": 0}
 
-def test_an_edit_outlives_a_failed_job_and_a_reload_and_ends_in_the_comparison(page, service, run_url):
-    code = "return x + update"
-    page.goto(f"{run_url}/edit")
-    expect(page.get_by_text("A rerun runs code")).to_be_visible()
-    page.goto(f"{run_url}/source#token={service.token}")
-    page.locator(".line", has_text=code).click()
+
+@pytest.fixture
+def original(service, tmp_path):
+    """The run of a git job whose branch has since moved on."""
+
+    def commit(files):
+        for name, text in files.items():
+            (tmp_path / "kit" / name).write_text(text)
+        for args in (["init"], ["add", "."], ["commit", "--message=change"]):
+            identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+            subprocess.run(["git", *identity, *args], cwd=tmp_path, check=True, capture_output=True)
+
+    (tmp_path / "kit").mkdir()
+    commit({"main.py": MAIN, "model.py": f"def loss(w):\n    {BEFORE}\n"})
+    job_id = service.submit(git_url=f"file://{tmp_path}", env={"KEY": "1"}, capture={"steps": 2}, **SETTINGS)
+    run_id = service.ended_job(job_id)["run_id"]
+    commit({"main.py": "raise SystemExit('a later commit')"})
+    return run_id
+
+
+def test_an_edit_outlives_a_failed_job_and_a_reload_and_ends_in_the_comparison(page, service, original):
+    page.goto(f"{service.url}/runs/{original}/source?file=kit/model.py&line=2#token={service.token}")
     page.get_by_role("link", name="Edit this line and rerun").click()
-    line = page.locator(".cm-activeLine")
-    expect(line).to_have_text(code)
-    expect(page.get_by_text("A run file holds only the source files")).to_be_visible()
-
-    page.keyboard.insert_text("oops(; ")
-    page.get_by_role("button", name="Rerun and compare").click()
-    expect(page.get_by_role("alert")).to_contain_text(re.compile("SyntaxError.*it ran the edit", re.DOTALL))
-    page.get_by_role("link", name="Overview").click()
-    page.go_back()
-    page.reload()
-    expect(line).to_have_text(f"oops(; {code}")
-    page.get_by_role("button", name="Revert file").click()
-    expect(page.get_by_text("nothing yet")).to_be_visible()
-    expect(line).to_have_text(code)
-
+    line, button = page.locator(".cm-activeLine"), page.get_by_role("button", name="Rerun and compare")
+    expect(line).to_have_text(BEFORE)
+    page.get_by_label("File").select_option("kit/main.py")
+    expect(line).to_have_text("import torch")
     line.click()
-    page.keyboard.insert_text(" + 0")
+    page.keyboard.insert_text("(")
+    button.click()
+    expect(page.get_by_role("alert")).to_contain_text("give the value of KEY again")
+    page.get_by_label("Environment").fill("KEY=2")
+    button.click()
+    expect(page.get_by_role("alert").last).to_contain_text(re.compile("SyntaxError.*it ran the edit", re.DOTALL))
+    page.reload()
+    expect(line).to_have_text("import torch(")
+    page.get_by_role("button", name="Revert file").click()
+    expect(line).to_have_text("import torch")
+
+    page.get_by_label("File").select_option("kit/model.py")
+    page.locator(".cm-line", has_text=BEFORE).click()
+    page.keyboard.press("Shift+Home")
+    page.keyboard.insert_text(AFTER)
+    page.get_by_label("Environment").fill("KEY=2")
     page.get_by_text("Options", exact=True).click()
     page.get_by_label("Processes of each").fill("1")
-    page.get_by_role("button", name="Rerun and compare").click()
-    expect(page.get_by_role("region", name="Gradients")).to_contain_text("match", timeout=120_000)
-    page.get_by_role("button", name="source").click()
-    expect(page.locator("code.come")).to_have_text(f"{code} + 0")
-    expect(page.locator("code.gone")).to_have_text(code)
-    page.go_back()
-    expect(page.get_by_role("link", name="Open comparison")).to_be_visible()
+    button.click()
+    expect(page.get_by_role("region", name="Gradients")).to_contain_text("differ", timeout=120_000)
+    page.get_by_role("link", name="kit/model.py:2").click()
+    expect(page.locator("code.gone")).to_have_text(BEFORE)
+    expect(page.locator("code.come")).to_have_text(AFTER)
+
+    job = service.owner.get("/jobs?q=kit.main-edited&status=succeeded").json()["items"][0]
+    assert {name: job[name] for name in SETTINGS} == SETTINGS
+    assert service.owner.get(f"/runs/{job['run_id']}/report").json()["steps"]["count"] == 2
+    for run_id, code in ((job["run_id"], AFTER), (job["base_run_id"], BEFORE)):
+        files = {"kit/main.py": "raise SystemExit(open('kit/model.py').read())"}
+        again = service.ended_job(service.owner.post(f"/runs/{run_id}/rerun", json={"files": files}).json()["id"])
+        assert (again["name"], again["timeout_s"], code in again["error"]) == ("kit.main-edited", 1200, True)

@@ -2,23 +2,12 @@
 
 import base64
 import io
-import subprocess
-import sys
 import zipfile
 
 import pytest
 
-from support.pictures import TRAINING as PICTURE
-from support.pictures import trace_of
-
-MAIN = """\
-import torch
-from kit.model import loss
-w = torch.ones(4, requires_grad=True)
-while True: loss(w).exp().backward()
-"""
-MODEL = "def loss(w):\n    return (w * 2).sum()\n"
-QUICK = {"warmup": 1, "baseline": 2, "steps": 2, "detail": 1}
+from backspan.bundled import bundled
+from support.pictures import TRAINING, trace_of
 
 
 def plan_of(client, run_id):
@@ -35,37 +24,14 @@ def rerun(service, run_id, files, **more):
     return service.ended_job(reply.json()["id"])
 
 
-def test_a_git_job_reruns_its_own_commit_in_turns_and_the_rerun_can_be_edited_again(service, tmp_path):
-    def commit(files):
-        for name, text in files.items():
-            (tmp_path / "kit" / name).write_text(text)
-        for args in (["init"], ["add", "."], ["commit", "--message=change"]):
-            identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-            subprocess.run(["git", *identity, *args], cwd=tmp_path, check=True, capture_output=True)
-
-    (tmp_path / "kit").mkdir()
-    commit({"main.py": MAIN, "model.py": MODEL})
-    settings = {"target": "kit.main", "is_module": True, "args": ["--x", "a b"], "python": sys.executable, "gpus": 0}
-    first = service.ended_job(service.submit(git_url=f"file://{tmp_path}", capture=QUICK, timeout_s=100, **settings))
-    commit({"main.py": "raise SystemExit('a later commit')"})
-
-    # Of the same size, so that only its time tells Python that the other variant's bytecode is stale.
-    tripled = MODEL.replace("2", "3")
-    job = rerun(service, first["run_id"], {"kit/model.py": tripled}, repeats=1)
-    assert (job["status"], job["name"], job["timeout_s"]) == ("succeeded", "kit.main-edited", 200)
-    assert {name: job[name] for name in settings} == settings
-    assert service.owner.get(f"/runs/{job['run_id']}/report").json()["steps"]["count"] == QUICK["steps"]
-    comparison = service.owner.get("/compare", params={"base": job["base_run_id"], "new": job["run_id"]}).json()
-    assert comparison["gradients"] == "differ"
-    assert {(row["base_file"], row["base_line"], row["file"], row["line"]) for row in comparison["lines"]} >= {
-        ("kit/model.py", 2, "kit/model.py", 2)
-    }
-    assert text_of(service.owner, job["run_id"], "kit/model.py") == tripled
-    assert text_of(service.owner, job["base_run_id"], "kit/model.py") == MODEL
-
-    again = rerun(service, job["run_id"], {"kit/main.py": "raise SystemExit(open('kit/model.py').read())"})
-    assert (again["name"], again["timeout_s"], again["base_run_id"]) == ("kit.main-edited", 200, None)
-    assert again["error"] == f"The script exited: {tripled}"
+def test_a_pushed_run_file_reruns_the_files_that_it_holds(service, run_file):
+    run_id = service.upload(run_file.read_bytes(), name="pushed")["id"]
+    plan = plan_of(service.owner, run_id)
+    (path,) = plan["files"]
+    assert (plan["code_from"], plan["command"], plan["name"]) == ("run_file", [path], "pushed-edited")
+    assert text_of(service.owner, run_id, path) == (bundled("examples") / "mlp.py").read_text()
+    job = rerun(service, run_id, {path: "raise SystemExit('edited')"})
+    assert (job["error"], job["base_run_id"]) == ("The script exited: edited", None)
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +103,7 @@ def test_a_jobs_files_are_only_for_those_who_may_submit_in_its_project(service, 
 
 
 def test_a_stock_trace_says_why_it_cannot_be_rerun(service):
-    path = f"/runs/{service.upload(trace_of(PICTURE))['id']}/rerun"
+    path = f"/runs/{service.upload(trace_of(TRAINING))['id']}/rerun"
     obstacle = service.owner.get(path).json()["obstacle"]
     assert "holds no code" in obstacle
     assert service.owner.post(path, json={"files": {}}).json() == {"detail": obstacle}
