@@ -13,8 +13,8 @@ const route = getRouteApi("/compare");
 type Line = Schemas["LineChange"];
 
 function useLines(runId: string, path: string | null) {
-  const { data, error } = useQuery({ ...sourceQuery(runId, path ?? ""), enabled: path !== null });
-  return { error, lines: useMemo(() => (data ? highlightLines(data.text) : []), [data]) };
+  const { data, error, isLoading } = useQuery({ ...sourceQuery(runId, path ?? ""), enabled: path !== null });
+  return { error, isLoading, lines: useMemo(() => (data ? highlightLines(data.text) : []), [data]) };
 }
 
 export function SourceDiff({ comparison: { files, lines }, ids }: { comparison: Comparison; ids: string[] }) {
@@ -67,7 +67,7 @@ export function SourceDiff({ comparison: { files, lines }, ids }: { comparison: 
           const row: Line | undefined = inNew.get(now ?? 0) ?? inBase.get(old ?? 0);
           // A line that has moved shows its change at its new place.
           const change = row && (inNew.get(now ?? 0) === row || row.change === "removed") && row;
-          const edited = textOf(ours) !== textOf(theirs);
+          const edited = !base.isLoading && !next.isLoading && textOf(ours) !== textOf(theirs);
           const selected = at === `base${old}` || at === `new${now}`;
           return (
             <div key={place} className={`pair-of-lines${selected ? " selected" : ""}`}>
