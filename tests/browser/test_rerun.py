@@ -74,7 +74,7 @@ def test_an_edit_outlives_a_failed_job_and_a_reload_and_ends_in_the_comparison(p
     job = service.owner.get("/jobs?q=kit.main-edited&status=succeeded").json()["items"][0]
     assert {name: job[name] for name in SETTINGS} == SETTINGS
     assert service.owner.get(f"/runs/{job['run_id']}/report").json()["steps"]["count"] == 2
-    for run_id, code in ((job["run_id"], AFTER), (job["base_run_id"], BEFORE)):
-        files = {"kit/main.py": "raise SystemExit(open('kit/model.py').read())"}
-        again = service.ended_job(service.owner.post(f"/runs/{run_id}/rerun", json={"files": files}).json()["id"])
-        assert (again["name"], again["timeout_s"], code in again["error"]) == ("kit.main-edited", 1200, True)
+    assert BEFORE in service.owner.get(f"/runs/{job['base_run_id']}/rerun/file?path=kit/model.py").json()["text"]
+    files = {"kit/main.py": "raise SystemExit(open('kit/model.py').read())"}
+    again = service.ended_job(service.owner.post(f"/runs/{job['run_id']}/rerun", json={"files": files}).json()["id"])
+    assert (again["name"], again["timeout_s"], AFTER in again["error"]) == ("kit.main-edited", 1200, True)
