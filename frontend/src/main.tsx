@@ -12,6 +12,7 @@ import "./styles/findings.css";
 import "./styles/code.css";
 import "./styles/compare.css";
 import "./styles/bench.css";
+import "./styles/rerun.css";
 import "./styles/settings.css";
 import "./styles/timeline.css";
 import "./styles/flame.css";

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import logging
 from collections.abc import AsyncIterator
 
@@ -23,6 +24,7 @@ from backspan.server.history import routes as history_routes
 from backspan.server.jobs import bench_routes, fleet_routes, worker_routes
 from backspan.server.jobs import routes as job_routes
 from backspan.server.proxies import BehindProxy
+from backspan.server.rerun import routes as rerun_routes
 from backspan.server.runs import report_routes, timeline_routes
 from backspan.server.runs import routes as run_routes
 from backspan.server.services import Services
@@ -54,6 +56,8 @@ def create_api() -> FastAPI:
         bench_routes.worker_router,
         fleet_routes.router,
         worker_routes.router,
+        rerun_routes.router,
+        rerun_routes.worker_router,
         session_routes.router,
         team_routes.router,
         token_routes.router,
@@ -79,6 +83,8 @@ def create_app(services: Services) -> FastAPI:
 
 @contextlib.asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    # A large report is millions of objects with no cycle, which the default would search again and again.
+    gc.set_threshold(100_000)
     with doing_chores(app.state.services):
         yield
 

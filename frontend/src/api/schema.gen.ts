@@ -461,6 +461,43 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/jobs/{job_id}/bench": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Bench
+         * @description The same document as `backspan bench --json` prints.
+         */
+        get: operations["get_bench"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/attempts/{token}/bench": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /** Put Bench */
+        put: operations["put_bench"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/workers": {
         parameters: {
             query?: never;
@@ -601,6 +638,67 @@ export interface paths {
         put?: never;
         /** Finish Attempt */
         post: operations["finish_attempt"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/runs/{run_id}/rerun": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Plan Rerun
+         * @description What a rerun would run, or why there can be none. The routes for reruns need `read` as well.
+         */
+        get: operations["plan_rerun"];
+        put?: never;
+        /**
+         * Submit Rerun
+         * @description Queue a job that runs the edit and the original in turns. Compare its `run_id` against its `base_run_id`.
+         */
+        post: operations["submit_rerun"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/runs/{run_id}/rerun/file": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Rerun File
+         * @description One of the plan's files, as the run had it.
+         */
+        get: operations["get_rerun_file"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/attempts/{token}/edits": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Edits */
+        get: operations["get_edits"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -891,6 +989,57 @@ export interface components {
             source: components["schemas"]["Span"];
             target: components["schemas"]["Span"];
         };
+        /** Bench */
+        Bench: {
+            /** Target */
+            target: string;
+            /** Inputs */
+            inputs: number;
+            /** Outputs */
+            outputs: number;
+            /** Dtype */
+            dtype: string;
+            /** Tolerance */
+            tolerance: number;
+            /** Strategies */
+            strategies: (components["schemas"]["Measured"] | components["schemas"]["Skipped"])[];
+            /** Best */
+            best: string | null;
+            /** Verdict */
+            verdict: string;
+            sweep: components["schemas"]["Sweep"] | null;
+            /** Warnings */
+            warnings: string[];
+            /** Hardware */
+            hardware: string;
+            /** Environment */
+            environment: {
+                [key: string]: string;
+            };
+        };
+        /**
+         * BenchSettings
+         * @description As the options of `backspan bench`.
+         */
+        BenchSettings: {
+            /**
+             * Sweep
+             * @description An argument of FUNCTION: `n`, `n=64..4096` or `n=100,200,400`.
+             */
+            sweep?: string | null;
+            /**
+             * Skip
+             * @description Of `forward`, `bf16` and `compile`.
+             */
+            skip?: string[];
+            /**
+             * Budget S
+             * @default 200
+             */
+            budget_s?: number;
+            /** Memory Gib */
+            memory_gib?: number | null;
+        };
         /**
          * Capture
          * @description As the options of `backspan run`.
@@ -944,6 +1093,12 @@ export interface components {
             /** Timeout S */
             timeout_s: number;
             capture: components["schemas"]["Capture"];
+            bench: components["schemas"]["BenchSettings"] | null;
+            /**
+             * Is Rerun
+             * @description It runs the two variants of `/attempts/{token}/edits` in turns.
+             */
+            is_rerun: boolean;
             /** Gpus */
             gpus: number | null;
             /**
@@ -1089,6 +1244,30 @@ export interface components {
             /** Idle */
             idle: components["schemas"]["NamedTime"][];
         };
+        /** Diagnosis */
+        Diagnosis: {
+            /**
+             * Verdict
+             * @enum {string}
+             */
+            verdict: "findings" | "healthy" | "unknown";
+            /** Summary */
+            summary: string;
+        };
+        /**
+         * Edits
+         * @description Whole texts by path. The base has edits of its own where the original was itself a rerun.
+         */
+        Edits: {
+            /** Base */
+            base?: {
+                [key: string]: string;
+            };
+            /** New */
+            new?: {
+                [key: string]: string;
+            };
+        };
         /** Example */
         Example: {
             /** Name */
@@ -1101,6 +1280,10 @@ export interface components {
             args: string[];
             /** Script */
             script: string;
+            /** Bench */
+            bench?: string | null;
+            /** Sweep */
+            sweep?: string | null;
         };
         /**
          * Facets
@@ -1126,6 +1309,45 @@ export interface components {
             /** Lines */
             lines: (number | null)[][];
         };
+        /**
+         * Finding
+         * @description `recoverable_us` is of the unprofiled step where that is known, and `share` is its part of that step.
+         */
+        Finding: {
+            /** Kind */
+            kind: string;
+            /**
+             * Severity
+             * @enum {string}
+             */
+            severity: "high" | "medium" | "info";
+            /** Title */
+            title: string;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Function */
+            function: string | null;
+            /** Source */
+            source: string | null;
+            /** Recoverable Us */
+            recoverable_us: number | null;
+            /** Share */
+            share: number | null;
+            /** Evidence */
+            evidence: string[];
+            /** Advice */
+            advice: string;
+            /** Before */
+            before: string;
+            /** After */
+            after: string;
+            /** Caveats */
+            caveats: string[];
+            /** Find */
+            find: string;
+        };
         /** Fingerprint */
         Fingerprint: {
             /** Precision */
@@ -1144,6 +1366,8 @@ export interface components {
              */
             is_repeatable: boolean;
         };
+        /** FiniteBench */
+        FiniteBench: components["schemas"]["Bench"];
         /**
          * Flame
          * @description Each tree holds the time of all ops, and is empty where the recording lacks that level.
@@ -1248,6 +1472,16 @@ export interface components {
             nodes: number | null;
             /** Micro Batches */
             micro_batches: number | null;
+            /** Function Us */
+            function_us: number | null;
+            /** Forward Us */
+            forward_us: number | null;
+            /** Backward Us */
+            backward_us: number | null;
+            /** Multiple */
+            multiple: number | null;
+            /** Bookkeeping Share */
+            bookkeeping_share: number | null;
         };
         /** GradientDifference */
         GradientDifference: {
@@ -1316,6 +1550,7 @@ export interface components {
             args: string[];
             /** Env Names */
             env_names: string[];
+            bench: components["schemas"]["BenchSettings"] | null;
             /** Timeout S */
             timeout_s: number;
             /** Pool */
@@ -1545,6 +1780,31 @@ export interface components {
             /** Has Owner Token */
             has_owner_token: boolean;
         };
+        /** Measured */
+        Measured: {
+            /** Name */
+            name: string;
+            /** Method */
+            method: string;
+            /** Median Us */
+            median_us: number;
+            /** Interval Us */
+            interval_us: number[] | null;
+            /** Confidence */
+            confidence: number | null;
+            /** Turns Us */
+            turns_us: number[];
+            /** Peak Bytes */
+            peak_bytes: number | null;
+            /** Compile Us */
+            compile_us: number | null;
+            /** Max Error */
+            max_error: number | null;
+            /** Agrees */
+            agrees: boolean | null;
+            /** Notes */
+            notes: string[];
+        };
         /** Member */
         Member: {
             /** User */
@@ -1725,6 +1985,8 @@ export interface components {
              */
             timeout_s?: number;
             capture?: components["schemas"]["Capture"];
+            /** @description Time the strategies of FILE:FUNCTION; make no run. */
+            bench?: components["schemas"]["BenchSettings"] | null;
             /**
              * Project
              * @default default
@@ -1758,6 +2020,29 @@ export interface components {
         NewProject: {
             /** Name */
             name: string;
+        };
+        /** NewRerun */
+        NewRerun: {
+            /**
+             * Files
+             * @description The whole new text of each edited file, by its path.
+             */
+            files: {
+                [key: string]: string;
+            };
+            /** Env */
+            env?: {
+                [key: string]: string;
+            };
+            /**
+             * Repeats
+             * @description Processes of each variant.
+             */
+            repeats?: number | null;
+            /** Name */
+            name?: string | null;
+            /** Pool */
+            pool?: string | null;
         };
         /** NewToken */
         NewToken: {
@@ -1802,6 +2087,15 @@ export interface components {
             freedom: number;
             /** Runs */
             runs: number;
+        };
+        /** Offer */
+        Offer: {
+            plan?: components["schemas"]["Plan"] | null;
+            /**
+             * Obstacle
+             * @description Why there is no plan.
+             */
+            obstacle?: string | null;
         };
         /** OpChange */
         OpChange: {
@@ -1876,6 +2170,39 @@ export interface components {
             current: string;
             /** New */
             new: string;
+        };
+        /** Plan */
+        Plan: {
+            /**
+             * Code From
+             * @description A run file holds only the source files that its lines point to.
+             * @enum {string}
+             */
+            code_from: "job" | "git" | "run_file";
+            /**
+             * Files
+             * @description Those that can be edited.
+             */
+            files: string[];
+            /** Command */
+            command: string[];
+            /** Project */
+            project: string;
+            /** Name */
+            name: string;
+            /** Pool */
+            pool: string;
+            /** Python */
+            python: string | null;
+            /** Git Commit */
+            git_commit: string | null;
+            /**
+             * Env Names
+             * @description The variables that the run's job set. Their values are not kept.
+             */
+            env_names: string[];
+            /** Repeats */
+            repeats: number;
         };
         /** Point */
         Point: {
@@ -2086,6 +2413,9 @@ export interface components {
             collectives: components["schemas"]["CollectiveRow"][];
             fingerprint: components["schemas"]["Fingerprint"] | null;
             flame: components["schemas"]["Flame"] | null;
+            /** Findings */
+            findings: components["schemas"]["Finding"][];
+            diagnosis: components["schemas"]["Diagnosis"] | null;
             /** Rank */
             rank: number | null;
             /** World Size */
@@ -2352,6 +2682,13 @@ export interface components {
             /** Git Commit */
             git_commit: string | null;
         };
+        /** Skipped */
+        Skipped: {
+            /** Name */
+            name: string;
+            /** Skipped */
+            skipped: string;
+        };
         /** SourceFile */
         SourceFile: {
             /** Path */
@@ -2440,6 +2777,34 @@ export interface components {
             total_ns: number;
             /** Self Ns */
             self_ns: number | null;
+        };
+        /** Sweep */
+        Sweep: {
+            /** Argument */
+            argument: string;
+            /** Points */
+            points: components["schemas"]["SweepPoint"][];
+            /** Primal Exponent */
+            primal_exponent: number | null;
+            /** Gradient Exponent */
+            gradient_exponent: number | null;
+            /** Fitted From */
+            fitted_from: number | null;
+            /** Gradient Grows Faster */
+            gradient_grows_faster: boolean | null;
+            /** Verdict */
+            verdict: string;
+            /** Stopped */
+            stopped: string | null;
+        };
+        /** SweepPoint */
+        SweepPoint: {
+            /** Size */
+            size: number;
+            /** Primal Us */
+            primal_us: number;
+            /** Gradient Us */
+            gradient_us: number;
         };
         /**
          * TensorPrint
@@ -3679,6 +4044,70 @@ export interface operations {
             };
         };
     };
+    get_bench: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Bench"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    put_bench: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                token: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["FiniteBench"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     list_workers: {
         parameters: {
             query?: never;
@@ -3951,6 +4380,136 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    plan_rerun: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Offer"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    submit_rerun: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewRerun"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Job"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_rerun_file: {
+        parameters: {
+            query: {
+                path: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SourceFile"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_edits: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                token: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Edits"];
+                };
             };
             /** @description Validation Error */
             422: {

@@ -15,7 +15,8 @@ export function DeviceSummary() {
           {parts.map((part) => (
             <span key={part.name}>
               <Swatch phase={part.name} />
-              {part.name} {duration(part.us)} <span className="muted">{share(part.us, stepUs)}</span>
+              {part.name} {part.us ? duration(part.us) : "none"}{" "}
+              {part.us > 0 && <span className="muted">{share(part.us, stepUs)}</span>}
             </span>
           ))}
           <span className="muted grow">{cause && cause.us > 0.05 * stepUs && `mostly: ${cause.name}`}</span>

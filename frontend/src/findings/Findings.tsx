@@ -1,6 +1,7 @@
 import type { Schemas } from "../api/client";
 import { LineLink } from "../report/LineLink";
 import { useRun } from "../report/RunContext";
+import { EditLink } from "../rerun/EditLink";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { duration } from "../ui/format";
 import { Sentence } from "../ui/Panel";
@@ -28,7 +29,7 @@ export function Findings() {
             <code className="muted clip grow">{placeOf(finding)}</code>
             <Gain finding={finding} />
           </summary>
-          <Details finding={finding} />
+          <Details finding={finding} index={index} />
         </details>
       ))}
     </section>
@@ -49,7 +50,7 @@ function Gain({ finding: { recoverable_us, share } }: { finding: Finding }) {
   );
 }
 
-function Details({ finding }: { finding: Finding }) {
+function Details({ finding, index }: { finding: Finding; index: number }) {
   const { file, line, source, evidence, find } = finding;
   const hasTimeline = !useRun().run.is_pruned;
   const place = file !== null && line !== null && source !== null && { file, line };
@@ -72,6 +73,9 @@ function Details({ finding }: { finding: Finding }) {
           </ul>
         </div>
         <div className="toolbar">
+          <EditLink file={file} line={line} finding={index} className="button primary">
+            Edit and rerun
+          </EditLink>
           {place && <LineLink place={place}>Show in source</LineLink>}
           {hasTimeline && <ShowInTimeline q={find}>Show in timeline</ShowInTimeline>}
         </div>

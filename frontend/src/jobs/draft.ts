@@ -73,7 +73,7 @@ function profileOf(draft: Draft): Schemas["NewJob"] {
     python: draft.python.trim() || undefined,
     target: draft.target,
     args: words(draft.args),
-    env: Object.fromEntries(draft.env.split("\n").flatMap(variable)),
+    env: variablesOf(draft.env),
     name: draft.name.trim() || undefined,
     project: draft.project,
     tags: commaList(draft.tags),
@@ -97,6 +97,8 @@ function words(text: string): string[] {
     throw new Error(`Arguments: ${(cause as Error).message}.`, { cause });
   }
 }
+
+export const variablesOf = (lines: string) => Object.fromEntries(lines.split("\n").flatMap(variable));
 
 function variable(line: string): [string, string][] {
   if (!line.trim()) return [];

@@ -2,6 +2,7 @@ import type { Schemas } from "../api/client";
 import { LineLink } from "../report/LineLink";
 import { findLine, findUse, shapeText, totalUs } from "../report/rows";
 import { useRun } from "../report/RunContext";
+import { EditLink } from "../rerun/EditLink";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { Facts } from "../ui/Facts";
 import { bytes, count, duration, share } from "../ui/format";
@@ -53,7 +54,7 @@ function Ops({ row }: { row: LineRow }) {
   const ops = shapes.filter(({ file, line }) => file === row.file && line === row.line);
   return (
     <>
-      <div className="padded">
+      <div className="padded stack">
         <Facts
           facts={[
             ["Forward", duration(row.forward_us)],
@@ -63,6 +64,9 @@ function Ops({ row }: { row: LineRow }) {
             ["Saved for backward", bytes(row.saved_bytes)],
           ]}
         />
+        <EditLink file={row.file} line={row.line} className="button">
+          Edit this line and rerun
+        </EditLink>
       </div>
       <table className="line-ops">
         <thead>
