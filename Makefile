@@ -8,7 +8,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt -e .
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) -r requirements-dev.txt -e .
 	$(BIN)/python -m compileall -q backend worker
 	touch $@
 

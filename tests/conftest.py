@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -17,6 +18,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Each capture in this process goes over all objects that are not frozen."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

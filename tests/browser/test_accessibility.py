@@ -10,7 +10,9 @@ from support.service import PASSWORD, Service
 
 AXE = ROOT / "frontend/node_modules/axe-core/axe.min.js"
 WORKLOADS = ROOT / "tests/support/workloads.py"
-SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
+COLOUR_RULES = ["color-contrast", "link-in-text-block"]
+SERIOUS = """async (runOnly) =>
+  (await axe.run({ resultTypes: ["violations"], ...(runOnly && { runOnly }) })).violations
   .filter(({ impact }) => impact === "serious" || impact === "critical")
   .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 120)} ${nodes[0].any[0]?.message ?? ""}`)"""
 
@@ -57,7 +59,7 @@ def test_no_page_has_a_serious_violation(page, pages):
         for theme in ("light", "dark"):
             page.emulate_media(color_scheme=theme)
             page.wait_for_selector(f"html[data-theme={theme}]", state="attached")
-            if violations := page.evaluate(SERIOUS):
+            if violations := page.evaluate(SERIOUS, COLOUR_RULES if theme == "dark" else None):
                 found[name, theme] = violations
 
     page.add_init_script(path=AXE)

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.commands import Script
+from support.warm import warm_python
 
 pytestmark = pytest.mark.browser
 BODY = """
@@ -18,7 +19,7 @@ BODY = """
 def test_two_ticked_runs_lead_to_a_verdict_the_line_and_its_source(page, service, tmp_path):
     for name, code in (("before", "hidden.clone()"), ("after", "Slow.apply(hidden.clone()) * 2")):
         script = Script(tmp_path, "\n" * len(name) + BODY.format(code))
-        assert script.run("--out", tmp_path / name).returncode == 0
+        assert script.run("--python", warm_python(), "--out", tmp_path / name).returncode == 0
         service.upload((tmp_path / name).read_bytes(), project="two", name=name)
     page.goto(f"{service.url}/?project=two")
     for name in ("after", "before"):

@@ -20,7 +20,7 @@ def test_a_job_from_the_form_leads_to_its_slow_line(page, service):
 
     expect(page.get_by_role("region", name="Step, no profiler")).to_contain_text(re.compile(r"[\d.]+ ms"))
     expect(page.locator(".chart .barlayer .trace")).to_have_count(5)
-    page.get_by_role("link", name="Source").click()
+    page.get_by_role("link", name="Show in source").click()
     slow = page.locator(".line", has_text="values.append(heights[i] + slopes[i] * offset)")
     expect(slow).to_have_class(re.compile("selected"))
     widths = [bar.bounding_box()["width"] for bar in page.locator(".gutter.backward i").all()]

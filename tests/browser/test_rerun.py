@@ -2,10 +2,11 @@
 
 import re
 import subprocess
-import sys
 
 import pytest
 from playwright.sync_api import expect
+
+from support.warm import warm_python
 
 pytestmark = pytest.mark.browser
 
@@ -17,7 +18,7 @@ while True: loss(w).exp().backward()
 """
 # Of one size, so that only the file's time tells Python that the other variant's bytecode is stale.
 BEFORE, AFTER = "return (w * 2).sum()", "return (w * 3).sum()"
-SETTINGS = {"target": "kit.main", "is_module": True, "args": ["--x", "a b"], "python": sys.executable, "gpus": 0}
+SETTINGS = {"target": "kit.main", "is_module": True, "args": ["--x", "a b"], "gpus": 0}
 
 
 @pytest.fixture
@@ -33,7 +34,8 @@ def original(service, tmp_path):
 
     (tmp_path / "kit").mkdir()
     commit({"main.py": MAIN, "model.py": f"def loss(w):\n    {BEFORE}\n"})
-    job_id = service.submit(git_url=f"file://{tmp_path}", env={"KEY": "1"}, capture={"steps": 2}, **SETTINGS)
+    settings = {**SETTINGS, "python": warm_python()}
+    job_id = service.submit(git_url=f"file://{tmp_path}", env={"KEY": "1"}, capture={"steps": 2}, **settings)
     run_id = service.ended_job(job_id)["run_id"]
     commit({"main.py": "raise SystemExit('a later commit')"})
     return run_id
@@ -72,7 +74,7 @@ def test_an_edit_outlives_a_failed_job_and_a_reload_and_ends_in_the_comparison(p
     expect(page.locator("code.come")).to_have_text(AFTER)
 
     job = service.owner.get("/jobs?q=kit.main-edited&status=succeeded").json()["items"][0]
-    assert {name: job[name] for name in SETTINGS} == SETTINGS
+    assert ({name: job[name] for name in SETTINGS}, job["python"]) == (SETTINGS, warm_python())
     assert service.owner.get(f"/runs/{job['run_id']}/report").json()["steps"]["count"] == 2
     assert BEFORE in service.owner.get(f"/runs/{job['base_run_id']}/rerun/file?path=kit/model.py").json()["text"]
     files = {"kit/main.py": "raise SystemExit(open('kit/model.py').read())"}

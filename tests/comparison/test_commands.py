@@ -9,6 +9,7 @@ from backspan import report
 from support.commands import Script, backspan
 from support.pictures import stretched
 from support.reports import assert_adds_up
+from support.warm import warm_python
 
 BODY = """
     print("ran", __file__[-7:-3], file=sys.stderr)
@@ -26,9 +27,8 @@ def interleaved(tmp_path_factory):
     fast = "\n    Fast = Slow\n    del Slow.backward\n    Fast.backward = staticmethod(lambda ctx, grad: grad)"
     Script(folder, fast + BODY.format("Fast.apply(hidden)"), "old/base.py")
     new = Script(folder, BODY.format("Slow.apply(hidden)"), "slow.py")
-    done = backspan(
-        "run", "--json", "--repeats", 3, "--against", "old/base.py", "--out", "a.backspan", "slow.py", cwd=folder
-    )
+    options = ("--python", warm_python(), "--json", "--repeats", 3, "--against", "old/base.py", "--out", "a.backspan")
+    done = backspan("run", *options, "slow.py", cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder, new, done
 
@@ -95,7 +95,7 @@ def test_real_traces_from_two_kinds_of_gpu_warn_about_the_hardware(real_traces):
 
 def test_a_job_runs_both_variants_and_its_runs_compare_as_the_files_do(service, interleaved):
     options = ("--server", service.url, "--wait", "--json", "--folder", ".", "--repeats", 3, "--against", "old/base.py")
-    done = backspan("submit", *options, "slow.py", cwd=interleaved[0])
+    done = backspan("submit", *options, "--python", warm_python(), "slow.py", cwd=interleaved[0])
     comparison = json.loads(done.stdout)
     assert (comparison["verdict"], comparison["base"]["name"], comparison["base"]["processes"]) == (
         "slower",

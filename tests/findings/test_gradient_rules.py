@@ -23,7 +23,6 @@ def quick():
     torch.set_num_threads(1)
     gc.freeze()
     yield
-    gc.unfreeze()
     torch.set_num_threads(before)
 
 

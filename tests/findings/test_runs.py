@@ -17,6 +17,7 @@ from support.commands import backspan as command
 from support.ranks import rank_trace
 from support.reports import alarms, kinds, row
 from support.simulated import simulate
+from support.warm import warm_python
 
 
 def test_real_traces_have_their_known_findings_and_each_leads_to_the_timeline(real_traces):
@@ -59,7 +60,7 @@ def test_a_function_is_timed_alone_and_its_findings_open_the_report(tmp_path):
             return function, (torch.ones(3),)
         """,
     )
-    done = command("run", "--out", "run.backspan", f"{script.path}:workload", cwd=tmp_path)
+    done = command("run", "--python", warm_python(), "--out", "run.backspan", f"{script.path}:workload", cwd=tmp_path)
     report = backspan.report(tmp_path / "run.backspan")
     cost = report.gradient
     assert 2000 <= cost.function_us < 20_000 <= cost.backward_us

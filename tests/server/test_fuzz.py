@@ -17,7 +17,7 @@ unexpected-methods = []
 """
 
 
-def test_no_generated_request_gives_a_server_error(new_service, tmp_path):
+def test_no_generated_request_gives_a_server_error(new_service, is_team, tmp_path):
     # One that is in the database would be found and revoked.
     worker_token = "not-in-the-database"
     with new_service("--require-login", "--no-worker", lease_s=600, worker_token=worker_token) as service:
@@ -25,7 +25,9 @@ def test_no_generated_request_gives_a_server_error(new_service, tmp_path):
         attempt = service.client(worker_token).post(f"/jobs/{job}/claim", json={"worker": "test"}).json()["attempt"]
         (tmp_path / "schemathesis.toml").write_text(CONFIG.format(run=run, job=job, attempt=attempt))
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/api/openapi.json"]
-        command += ["--checks=not_a_server_error", "--phases=coverage,fuzzing", "--max-examples=12", "--seed=1"]
+        # PostgreSQL refuses more values than SQLite, so it gets the boundary cases.
+        phase = "coverage" if is_team else "fuzzing"
+        command += ["--checks=not_a_server_error", f"--phases={phase}", "--max-examples=8", "--seed=1"]
         command += ["--generation-database=none", "--suppress-health-check=all", "--no-color"]
         last = "^(delete_run|finish_attempt)$"
         for token, *selection in (

@@ -10,6 +10,7 @@ import msgspec
 import psutil
 
 from backspan.analysis.schema import Report
+from support.warm import warm_backspan, warm_python
 
 BACKSPAN = str(Path(sys.executable).with_name("backspan"))
 
@@ -34,7 +35,9 @@ DELAY_US = 20_000
 
 
 def backspan(*args, **options):
-    return subprocess.run([BACKSPAN, *map(str, args)], capture_output=True, text=True, timeout=240, **options)
+    is_plain = args[:1] != ("run",) and options.keys() <= {"cwd", "env", "input"}
+    command = [warm_backspan(), BACKSPAN] if is_plain else [BACKSPAN]
+    return subprocess.run([*command, *map(str, args)], capture_output=True, text=True, timeout=240, **options)
 
 
 class Script:
@@ -53,7 +56,7 @@ class Script:
         return backspan("run", *options, self.path, cwd=self.path.parent)
 
     def report(self, *options):
-        return report_of(self.run("--json", *options))
+        return report_of(self.run("--json", "--python", warm_python(), *options))
 
 
 def report_of(done):

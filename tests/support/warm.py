@@ -1,0 +1,81 @@
+"""Interpreters that have their imports behind them, since those take most of a short command's time.
+
+Each is a command that hands its arguments, folder, variables and standard files to a fork of one process. The fork is
+no child of the caller, so tests of signals and process trees start a real one.
+"""
+
+import atexit
+import functools
+import gc
+import importlib
+import json
+import os
+import runpy
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_CLIENT = """\
+#!{python} -S
+import json, os, socket, sys
+server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+server.connect({address!r})
+socket.send_fds(server, [json.dumps([sys.argv[1:], os.getcwd(), dict(os.environ)]).encode()], [0, 1, 2])
+sys.exit(int(server.recv(16)))
+"""
+
+
+def warm_python():
+    """For a capture."""
+    return _warm("torch._dynamo", "torch._inductor.config")
+
+
+def warm_backspan():
+    """For Backspan's own commands. It has no torch."""
+    return _warm("backspan.cli.main", "backspan.server.app", "backspan.client", "backspan.cli.render", "scipy.special")
+
+
+@functools.cache
+def _warm(*modules):
+    folder = Path(tempfile.mkdtemp(prefix="warm-"))
+    client, address = folder / "python", str(folder / "socket")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(address)
+        listener.listen()
+        environment = os.environ | {"KINETO_LOG_LEVEL": "6", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+        server = subprocess.Popen([sys.executable, "-uP", __file__, *modules], stdin=listener, env=environment)
+    atexit.register(shutil.rmtree, folder)
+    atexit.register(server.kill)
+    client.write_text(_CLIENT.format(python=sys.executable, address=address))
+    client.chmod(0o755)
+    return str(client)
+
+
+def _serve():
+    """Returns only in a process that is to run a request."""
+    listener = socket.socket(fileno=os.dup(0))
+    while True:
+        client, _ = listener.accept()
+        request, files, _, _ = socket.recv_fds(client, 1 << 20, 3)
+        if not (child := os.fork()):
+            for number, file in enumerate(files):
+                os.dup2(file, number)
+            return json.loads(request)
+        for file in files:
+            os.close(file)
+        with client:
+            client.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+if __name__ == "__main__":
+    for module in sys.argv[1:]:
+        importlib.import_module(module)
+    gc.freeze()
+    sys.argv, folder, variables = _serve()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    runpy.run_path(sys.argv[0], run_name="__main__")
