@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GENERATED := backend/backspan/static frontend/src/api/schema.gen.ts
 
-.PHONY: install demo test chromium servers lint lint-python lint-frontend format frontend check-frontend
+.PHONY: install demo test test-all chromium servers lint lint-python lint-frontend format frontend check-frontend
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ demo: install
 	$(BIN)/backspan demo $(ARGS)
 
 test: install chromium
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-all: install chromium
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # The system's Chromium if there is one or root can install it; else Playwright's own.

@@ -20,6 +20,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """These run on SQLite always, and on PostgreSQL too among the slow tests."""
+    for item in items:
+        if item.path.name in ("test_fuzz.py", "test_groups.py", "test_logins.py") and "[team" in item.name:
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     """Each capture in this process goes over all objects that are not frozen."""
     gc.freeze()

@@ -34,6 +34,7 @@ def install(wheel, folder, without=()):
     return folder / "bin/backspan"
 
 
+@pytest.mark.slow
 def test_the_demo_profiles_every_example_and_serves_the_dashboard(wheel, tmp_path):
     with Service(tmp_path, command=(install(wheel, tmp_path / "env"), "demo")) as service:
         until(lambda: "interpolation-fixed:" in service.log.read_text(), "the examples", timeout_s=240)

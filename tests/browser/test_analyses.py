@@ -63,6 +63,6 @@ def test_memory_and_flops_lead_to_their_lines(page, run_url):
     page.reload()
     expect(page.get_by_role("table", name="Alive at the peak")).to_contain_text("model.blocks.0")
     page.get_by_role("link", name="FLOPs").click()
-    expect(page.get_by_role("region", name="Backward")).to_contain_text(re.compile(r"MFLOP.*FLOP/s"))
+    expect(page.get_by_role("region", name="Backward", exact=True)).to_contain_text(re.compile(r"MFLOP.*FLOP/s"))
     page.get_by_role("table").get_by_role("link").first.click()
     expect(page.get_by_role("region", name="Selected line")).to_contain_text("aten::addmm")

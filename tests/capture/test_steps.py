@@ -299,7 +299,9 @@ def test_a_long_set_up_does_not_keep_a_single_step_from_its_report(tmp_path):
 def test_ctrl_c_keeps_what_was_recorded(tmp_path):
     script = Script(tmp_path, MODELS + "\n    train(first); train(first); open('ready', 'w'); time.sleep(200)")
     command = [BACKSPAN, "run", "--out", "r", script.path]
-    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, stdout=subprocess.DEVNULL) as process:
+    # A shell starts a background job with the signal ignored, and children inherit that.
+    options = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL, **options) as process:
         until((tmp_path / "ready").exists, "the script")
         os.killpg(process.pid, signal.SIGINT)
     assert process.returncode == 0

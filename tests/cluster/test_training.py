@@ -7,6 +7,8 @@ import sys
 import textwrap
 import time
 
+import pytest
+
 from support.cluster import TRAINING, free_port, ranks_of, ready_runs
 from support.commands import Script, backspan, until
 from support.service import Service
@@ -24,6 +26,7 @@ def run(command, **variables):
     return done
 
 
+@pytest.mark.slow
 def test_training_goes_on_with_the_server_down_and_its_runs_arrive_once_it_is_back(tmp_path, spool, monkeypatch):
     port = free_port()
     monkeypatch.setenv("BACKSPAN_SERVER", f"http://127.0.0.1:{port}")
@@ -106,6 +109,7 @@ def test_a_forked_process_sends_its_own_samples_and_a_full_disk_raises_nothing(t
     assert ("Is the disk full?" in log, "The sample at step 0 was lost" in log) == (True, True), log
 
 
+@pytest.mark.slow
 def test_the_ranks_of_torchrun_join_and_two_launches_on_one_port_do_not(tmp_path, service):
     body = f"""
         import torch.distributed as dist

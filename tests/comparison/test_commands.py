@@ -121,6 +121,7 @@ TURNS = """
 """
 
 
+@pytest.mark.slow
 def test_together_the_variants_alternate_every_few_steps_and_one_that_fails_frees_the_other(tmp_path):
     Script(tmp_path, TURNS)
     options = ("--together", "--repeats", 1, "--baseline", 12, "--out", "a.backspan", "--against")

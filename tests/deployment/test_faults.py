@@ -90,6 +90,7 @@ def test_a_server_that_is_killed_mid_upload_keeps_what_it_acknowledged_and_nothi
     assert_succeeds_once(team, job_id)
 
 
+@pytest.mark.slow
 def test_a_run_is_read_again_when_the_server_and_the_ingest_service_are_killed_mid_ingest(team):
     run_id = send(team, LONG)
     until(lambda: team.anyone.get(f"/runs/{run_id}").json()["progress"], "the reading to be under way")
@@ -102,6 +103,7 @@ def test_a_run_is_read_again_when_the_server_and_the_ingest_service_are_killed_m
     assert_readable(team, run_id, LONG)
 
 
+@pytest.mark.slow
 def test_work_that_redis_lost_or_never_got_is_sent_again(team, tmp_path):
     (tmp_path / "go").touch()
     team.ingest.stop()
@@ -117,6 +119,7 @@ def test_work_that_redis_lost_or_never_got_is_sent_again(team, tmp_path):
     assert_succeeds_once(team, job_id, attempts=1)
 
 
+@pytest.mark.slow
 def test_a_crash_of_postgresql_is_ridden_out(team, database, tmp_path):
     job_id = team.submit(script=gated(tmp_path / "go"))
     pids_in_log(team, job_id)
@@ -150,6 +153,7 @@ def test_a_message_that_comes_twice_or_names_nothing_does_no_harm(team, tmp_path
     assert (team.job_log(job_id).count("pids"), team.ingest.log.read_text().count(f"Read run {run_id}")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_second_api_process_shares_the_work_and_carries_on_alone(team, tmp_path):
     second = Service(tmp_path)
     second.command[second.command.index("--data-dir") + 1], second.env = str(team.data_dir), team.env
@@ -165,6 +169,7 @@ def test_a_second_api_process_shares_the_work_and_carries_on_alone(team, tmp_pat
     team.start()
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_uploads_and_holds_back_those_it_took_until_there_is_room(database, tmp_path):
     """The small disk is mounted in a namespace that only this test's processes enter."""
     (data := tmp_path / "data").mkdir()

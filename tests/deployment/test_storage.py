@@ -31,6 +31,7 @@ def everything(service):
     return runs, jobs, {path: service.owner.get(path).raise_for_status().content for path in paths}
 
 
+@pytest.mark.slow
 def test_with_s3_no_file_stays_in_the_data_folder_and_an_outage_loses_nothing(postgres, minio, tmp_path):
     def objects():
         return sorted(path.parent.name for path in (minio.objects / "bucket/team").rglob("xl.meta"))
@@ -59,6 +60,7 @@ def test_with_s3_no_file_stays_in_the_data_folder_and_an_outage_loses_nothing(po
     assert (wrong.returncode, "NoSuchBucket" in wrong.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_everything_survives_a_copy_to_postgresql_and_s3_a_live_backup_and_a_restore(
     postgres, minio, run_file, tmp_path
 ):
