@@ -3,6 +3,7 @@ import { Chart } from "../ui/Chart";
 import { Figure } from "../ui/Figure";
 import { counted, duration, UNKNOWN } from "../ui/format";
 import { Panel, Sentence } from "../ui/Panel";
+import { Warnings } from "../ui/Warnings";
 import { intervalPlot } from "./plots";
 import { StrategyTable } from "./StrategyTable";
 import { SweepPanel } from "./SweepPanel";
@@ -13,15 +14,7 @@ export function Result({ bench }: { bench: Bench }) {
   const [best, primal] = [bench.best, "primal"].map((wanted) => timed.find(({ name }) => name === wanted));
   return (
     <>
-      {bench.warnings.length > 0 && (
-        <ul className="notice warnings" aria-label="Warnings">
-          {bench.warnings.map((warning) => (
-            <li key={warning}>
-              <Sentence>{warning}</Sentence>
-            </li>
-          ))}
-        </ul>
-      )}
+      <Warnings warnings={bench.warnings} />
       <div className="figures">
         <Figure label="Best strategy" value={best?.name ?? "none"} aside={best && duration(best.median_us)}>
           the fastest that agrees with reverse mode

@@ -7,7 +7,8 @@ import { GradientCost } from "../findings/GradientCost";
 import { Verdict } from "../ranks/Verdict";
 import { Facts } from "../ui/Facts";
 import { count, counted, duration } from "../ui/format";
-import { Panel, Sentence } from "../ui/Panel";
+import { Panel } from "../ui/Panel";
+import { Warnings } from "../ui/Warnings";
 import { Costliest } from "./Costliest";
 import { Figures } from "./Figures";
 import { Levels } from "./Levels";
@@ -20,15 +21,7 @@ export function Overview() {
   return (
     <>
       <Findings />
-      {report.warnings.length > 0 && (
-        <ul className="notice warnings" aria-label="Warnings">
-          {report.warnings.map((warning) => (
-            <li key={warning}>
-              <Sentence>{warning}</Sentence>
-            </li>
-          ))}
-        </ul>
-      )}
+      <Warnings warnings={report.warnings} />
       <Verdict withLink />
       <GradientCost />
       <Figures />

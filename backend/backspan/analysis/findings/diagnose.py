@@ -76,7 +76,7 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
         return
     case = Case(attribution, report)
     add_gradient_cost(case, recording.passes)
-    labels, sources = attribution.labels, {(row.file, row.line): row.source for row in report.lines}
+    labels = attribution.labels
     leads: list[Lead] = []
     unchecked = _unchecked(case)
     for rule in _RULES:
@@ -94,7 +94,7 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
         lead.alarm_share = NEVER if is_cold else lead.alarm_share
         if finding := finding_of(lead, case.step_us, at, is_line=labels.sites_are_lines):
             if at and finding.line:
-                finding.source = sources.get((at.file, at.line)) or _text_of(recording, at.file, at.line)
+                finding.source = _text_of(recording, at.file, at.line)
             findings.append(finding)
             explained.update(lead.advice.explains if finding.severity != "info" else ())
     report.findings = ranked([one for one in findings if one.kind not in explained])
