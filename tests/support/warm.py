@@ -35,7 +35,14 @@ def warm_python():
 
 def warm_backspan():
     """For Backspan's own commands. It has no torch."""
-    return _warm("backspan.cli.main", "backspan.server.app", "backspan.client", "backspan.cli.render", "scipy.special")
+    return _warm(
+        "backspan.cli.main",
+        "backspan.cli.commands",
+        "backspan.server.app",
+        "backspan.client",
+        "backspan.cli.render",
+        "scipy.special",
+    )
 
 
 @functools.cache

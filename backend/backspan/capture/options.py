@@ -51,9 +51,13 @@ class Target:
         if is_module:
             return cls("module", text, args=args)
         path, _, function = text.rpartition(":")
-        if path.endswith(".py") and function.isidentifier():
+        if path.endswith((".py", ".jl")) and function.isidentifier():
             return cls("function", path, function, args)
         return cls("script", text, args=args)
+
+    @property
+    def is_julia(self) -> bool:
+        return self.kind != "module" and self.source.endswith(".jl")
 
     @property
     def text(self) -> str:
@@ -68,5 +72,5 @@ class Target:
     def default_name(self) -> str:
         if self.kind == "module":
             return self.source
-        stem = self.source.rstrip("/").rpartition("/")[2].removesuffix(".py")
+        stem = self.source.rstrip("/").rpartition("/")[2].removesuffix(".py").removesuffix(".jl")
         return f"{stem}.{self.function}" if self.function else stem

@@ -1,28 +1,20 @@
 """The commands that need no server."""
 
-import contextlib
-import gc
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from backspan.capture.options import Options
 from backspan.capture.request import Request
 from backspan.cli import parameters as p
-from backspan.cli.progress import showing_progress
-from backspan.cli.units import plain
+from backspan.cli.reporting import read_with_progress, show_reports
 from backspan.errors import InputError
 from backspan.repeats import Repeats, target_of
-
-if TYPE_CHECKING:
-    from backspan.analysis.schema import Report
-    from backspan.reading import OnRank
 
 
 def run(
@@ -89,7 +81,7 @@ def run(
         compare(str(outs[1]), str(out), as_json=as_json)
         print(f"Run files: {outs[1]} and {out}", file=sys.stderr)
     else:
-        print_reports([(target.default_name, _read_reports(kept)[0])], as_json)
+        print_reports([(target.default_name, read_with_progress(kept)[0])], as_json)
         print(f"Run file: {kept[0]}", file=sys.stderr)
 
 
@@ -111,61 +103,7 @@ def report(
     ] = None,
 ) -> None:
     """Print the report of a run file, a trace, or the traces of several ranks. Needs no server and no torch."""
-    # No linear algebra is done, and the threads that NumPy would start for it spin for a tenth of a second.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with _importing():
-        from backspan.cli.render import print_reports
-        from backspan.importers import declared_ranks
-        from backspan.reading import of_rank
-
-    ranks = declared_ranks(files) if one_run is None else None
-    if len(files) > 1 and not (one_run or ranks):
-        if html:
-            raise InputError("--html holds one run. Give one file, or --one-run if these are the ranks of a job.")
-        print_reports([(_title([path]), of_rank(_read_reports([path]), rank)) for path in files], as_json)
-        return
-    reports = _read_into_html(files, rank, html) if html else _read_reports(files)
-    # Several files give a list in JSON, unless one run or one rank is asked for.
-    shown = ranks if ranks and len(files) > 1 and as_json and rank is None else [rank]
-    print_reports([(_title(files), of_rank(reports, one)) for one in shown], as_json)
-    if html:
-        print(f"HTML file: {html}", file=sys.stderr)
-
-
-def _read_into_html(paths: list[Path], rank: int | None, html: Path) -> list["Report"]:
-    from backspan.cli.html_report import Extras, check_target, write_html
-    from backspan.reading import of_rank
-
-    check_target(html)
-    extras = Extras()
-    reports = _read_reports(paths, extras.keep)
-    write_html(html, _title(paths), reports, of_rank(reports, rank), extras)
-    return reports
-
-
-@contextlib.contextmanager
-def _importing() -> Iterator[None]:
-    """Modules are never garbage, so the collector need not look at them, now or at exit."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _title(paths: list[Path]) -> str:
-    return paths[0].absolute().name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
-
-
-def _read_reports(paths: list[Path], on_rank: "OnRank | None" = None) -> list["Report"]:
-    from backspan.reading import read_reports
-
-    try:
-        with showing_progress(f"Reading {plain(_title(paths))}") as progress:
-            return read_reports(paths, progress, on_rank)
-    except InputError as error:
-        raise InputError(plain(f"{paths[0]}: {error}" if len(paths) == 1 else str(error))) from error
+    show_reports(files, as_json, one_run, rank, html)
 
 
 def _unused_name(name: str) -> Path:

@@ -1,16 +1,25 @@
-"""Imports Backspan's own run files. docs/formats.md describes the layout."""
+"""Imports the run files of PyTorch captures. docs/formats.md describes the layout."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
 from backspan import run_format
-from backspan.errors import InputError, LimitError
-from backspan.fingerprint import Fingerprint
+from backspan.errors import InputError
 from backspan.importers.kineto import read_trace
-from backspan.importers.source import Content, Progress, Source, no_progress, part_of
+from backspan.importers.run_archive import (
+    Manifest,
+    Members,
+    describe,
+    detect,
+    member_source,
+    read_manifest,
+    read_member,
+    repeats,
+)
+from backspan.importers.source import Progress, Source, no_progress, part_of
 from backspan.recording import (
     GRAPH_MAKING_PASS,
     NONE,
@@ -19,7 +28,6 @@ from backspan.recording import (
     Loading,
     Marks,
     ModuleName,
-    Origin,
     Passes,
     Recording,
     Saved,
@@ -29,19 +37,13 @@ from backspan.recording import (
     pick,
 )
 
-Members = dict[str, Source]
+__all__ = ["TRACES", "Members", "detect", "read", "repeats"]
+
 # These come first in the archive, so they tell a run file that is cut off.
 TRACES = {"rank0/profiled.json", "rank0/detail.json"}
-_Model = TypeVar("_Model")
-_LARGEST_TABLE_BYTES = 1 << 30
 _Index = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 _Duration = Annotated[float, msgspec.Meta(ge=1e-3, lt=1e15)]
 _PASS_NAMES = {run_format.BACKWARD_PASS: "backward", run_format.GRAPH_MAKING_BACKWARD_PASS: GRAPH_MAKING_PASS}
-
-
-class _Header(msgspec.Struct):
-    format: str = ""
-    version: int = 0
 
 
 class _Take(msgspec.Struct):
@@ -79,26 +81,8 @@ class _Rank(msgspec.Struct):
     loading: _Loading | None = None
 
 
-class _Git(msgspec.Struct):
-    commit: str | None
-    dirty: bool
-
-
-class _Manifest(msgspec.Struct):
-    name: str
-    command: list[str]
-    step_on: str | None
-    hardware: str
-    environment: dict[str, str]
-    git: _Git | None
+class _Manifest(Manifest, kw_only=True):
     ranks: Annotated[list[_Rank], msgspec.Meta(min_length=1, max_length=1)]
-    sources: dict[str, str]
-    warnings: list[str]
-    branch: str | None = None
-    seed: int | None = None
-    fingerprint: Fingerprint | None = None
-    repeats: Annotated[list[str], msgspec.Meta(max_length=1000)] = []
-    pairing: str | None = None
 
 
 class _Label(msgspec.Struct):
@@ -117,31 +101,14 @@ class _Labels(msgspec.Struct):
     unused: _Unused | None = None
 
 
-def detect(members: Members) -> bool:
-    """Other archives can have a manifest too."""
-    return run_format.MANIFEST in members and (
-        "rank0/labels.json" in members or run_format.FORMAT.encode() in members[run_format.MANIFEST].head()
-    )
-
-
-def _manifest(members: Members) -> _Manifest:
-    header = _member(members, run_format.MANIFEST, _Header)
-    if header.format != run_format.FORMAT:
-        raise InputError("This zip archive is not a Backspan run file.")
-    if header.version > run_format.VERSION:
-        raise InputError(
-            f"The run file has format version {header.version}, and this Backspan reads up to "
-            f"{run_format.VERSION}. Upgrade Backspan."
-        )
-    return _member(members, run_format.MANIFEST, _Manifest)
-
-
 def read(members: Members, progress: Progress = no_progress) -> Recording:
-    manifest = _manifest(members)
+    manifest = read_manifest(members, _Manifest)
     rank = manifest.ranks[0]
-    labels = _member(members, rank.labels, _Labels)
+    labels = read_member(members, rank.labels, _Labels)
     takes = [
-        _read_take(_source(members, take.trace), take, labels, take is rank.detail, part_of(progress, index / 2, 1 / 2))
+        _read_take(
+            member_source(members, take.trace), take, labels, take is rank.detail, part_of(progress, index / 2, 1 / 2)
+        )
         for index, take in enumerate((rank.profiled, rank.detail))
         if take
     ]
@@ -154,54 +121,8 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
     recording.detail = takes[1] if len(takes) > 1 else None
     recording.unprofiled_us = rank.unprofiled_us
     recording.passes = Passes(*astuple(rank.passes)) if rank.passes else None
-    recording.warnings += manifest.warnings
-    recording.sources = {
-        name: _bytes(members, member).decode(errors="replace") for name, member in manifest.sources.items()
-    }
-    git = manifest.git
-    recording.origin = Origin(
-        name=manifest.name,
-        command=manifest.command,
-        hardware=manifest.hardware,
-        environment=manifest.environment,
-        git_commit=git.commit if git else None,
-        git_dirty=git.dirty if git else None,
-        step_on=manifest.step_on,
-        git_branch=manifest.branch,
-        seed=manifest.seed,
-        pairing=manifest.pairing,
-    )
-    recording.fingerprint = manifest.fingerprint
+    describe(recording, manifest, members)
     return recording
-
-
-def repeats(members: Members) -> list[Source]:
-    """The run files of the further processes."""
-    return [_source(members, name) for name in _manifest(members).repeats]
-
-
-def _source(members: Members, name: str) -> Source:
-    if name not in members:
-        raise InputError(f"The archive is incomplete: it has no {name}.")
-    return members[name]
-
-
-def _bytes(members: Members, name: str) -> bytes:
-    content, held = Content(_source(members, name)), bytearray()
-    for chunk in content.decompressed():
-        held += chunk
-        if len(held) > _LARGEST_TABLE_BYTES:
-            raise LimitError(f"The run file's {name} is over the limit of {_LARGEST_TABLE_BYTES >> 30} GiB.")
-    if content.damage:
-        raise InputError(f"The run file's {name} is damaged: {content.damage}.")
-    return bytes(held)
-
-
-def _member(members: Members, name: str, model: type[_Model]) -> _Model:
-    try:
-        return msgspec.json.decode(_bytes(members, name), type=model)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"The run file's {name} is damaged: {error}.") from error
 
 
 def _read_take(source: Source, take: _Take, labels: _Labels, traced: bool, progress: Progress) -> Recording:

@@ -1,0 +1,37 @@
+"""Gathers the commands."""
+
+from typing import Annotated
+
+import typer
+
+from backspan.cli import admin, benching, comparing, local, remote, service, team
+from backspan.version import __version__
+
+# Everything after SCRIPT belongs to the script.
+_PASS_THROUGH = {"allow_interspersed_args": False}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command(context_settings=_PASS_THROUGH)(local.run)
+app.command()(local.report)
+app.command()(comparing.compare)
+app.command()(benching.bench)
+app.command()(service.demo)
+app.command()(service.serve)
+app.command(context_settings=_PASS_THROUGH)(remote.submit)
+app.command()(remote.push)
+app.command()(team.worker)
+app.command()(team.ingest)
+app.add_typer(admin.app, name="admin")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"backspan {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Find the line of your PyTorch or Zygote code that makes the gradient expensive."""
