@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+from backspan import julia
 from backspan.bench.request import BenchRequest
 from backspan.capture.request import Outcome, Request
 from backspan.errors import InputError
@@ -16,10 +17,14 @@ _BENCH_BOOT = _BOOT.parents[1] / "bench" / "boot.py"
 
 def capture_command(request: Request, folder: Path, python: str | None = None) -> list[str]:
     """Write the request into the scratch `folder`, and return the command that carries it out."""
+    if request.target.is_julia:
+        return julia.capture_command(request, folder)
     return _command(_BOOT, request, folder, python)
 
 
 def bench_command(request: BenchRequest, folder: Path, python: str | None = None) -> list[str]:
+    if request.target.is_julia:
+        julia.find_julia()
     return _command(_BENCH_BOOT, request, folder, python)
 
 

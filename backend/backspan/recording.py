@@ -71,6 +71,21 @@ class Kind(IntEnum):
     FILL = 6
 
 
+class Work(IntEnum):
+    """What a sample found the thread doing. Where a stack shows several, the later one counts."""
+
+    COMPUTE = 0
+    ALLOCATION = 1
+    DISPATCH = 2
+    BLAS = 3
+    COMPILATION = 4
+    GC = 5
+    IDLE = 6
+
+
+WORK_NAMES = ["Compute", "Allocation", "Dispatch", "BLAS", "Compilation", "GC", "Waiting"]
+
+
 class Columns:
     """A dataclass whose fields are all parallel arrays. A column that is left out is unknown."""
 
@@ -269,6 +284,31 @@ class Marks:
 
 
 @dataclass
+class Samples:
+    """What a sampling profiler adds. An event is then a run of like samples, and the columns are over the events."""
+
+    # Neither, for a sample outside the gradient or of unknown phase.
+    is_forward: Mask
+    is_backward: Mask
+    work: Ints
+    is_indexing: Mask
+    call: Ints  # Into `calls`.
+    # Each stack as its caller's, which comes earlier, and its innermost site.
+    calls: list[tuple[int, int]]
+    sites: list[Site]
+    # Otherwise a site is a function, at the line of its definition or at 0.
+    sites_are_lines: bool
+    count: int
+    # Without the frames of Julia's runtime, dispatch, allocation and GC cannot be told apart.
+    tells_work: bool
+    # Otherwise there is one step, whose times are counts at an assumed rate.
+    is_timed: bool = False
+    gradients_a_step: int | None = None
+    first_call_us: float | None = None
+    allocated_bytes: int | None = None
+
+
+@dataclass
 class Origin:
     """What a file says about the run."""
 
@@ -315,6 +355,7 @@ class Recording:
     unused: Unused | None = None
     passes: Passes | None = None
     loading: Loading | None = None
+    samples: Samples | None = None
 
     def named(self, test: Callable[[str], object]) -> Mask:
         """The events whose name passes a test, which runs once for each distinct name."""
@@ -330,4 +371,8 @@ class Recording:
 
 # The name of a BACKWARD_PASS event whose own work was recorded for a later pass.
 GRAPH_MAKING_PASS = "backward (create_graph)"
+# In the names of sampled events: Zygote's own adding of gradients, and lazy ones that were computed later.
+SUMMING = "Summing gradients (accum)"
+DEFERRED = ", deferred"
+STACKLESS = ", with no stack"
 NODE_WRAPPER_PREFIX = "autograd::engine::evaluate_function: "

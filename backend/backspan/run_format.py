@@ -1,7 +1,9 @@
 """Names that the writer and the reader of a run file share. docs/formats.md describes the layout."""
 
 FORMAT = "backspan-run"
+# What a PyTorch capture writes. Julia's recorder writes the newest.
 VERSION = 1
+NEWEST_VERSION = 2
 MANIFEST = "manifest.json"
 
 MARK_PREFIX = "backspan:mark:"

@@ -17,7 +17,7 @@ from typing import Any
 
 import filelock
 
-from backspan import launch
+from backspan import julia, launch
 from backspan.errors import InputError
 from backspan.version import __version__
 
@@ -27,6 +27,7 @@ _PASSED = """
     PATH HOME USER LOGNAME SHELL TERM TZ TMPDIR LANG LC_* XDG_CACHE_HOME LD_LIBRARY_PATH LD_PRELOAD SSL_CERT_*
     PYTHONPATH PYTHONUNBUFFERED VIRTUAL_ENV CONDA_PREFIX CC CXX CUDA_* CUDNN_* CUBLAS_* NVIDIA_* NCCL_* GLOO_* HIP_*
     HSA_* ROCM_* ROCR_* OMP_* MKL_* KMP_* OPENBLAS_* MALLOC_* TORCH* PYTORCH_* TRITON_* KINETO_* HF_HOME
+    JULIA JULIA_* JULIAUP_*
 """
 _SECRET = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL|(^|_)KEY($|_)")
 _FOR_GIT = "GIT_* SSH_* XDG_CONFIG_HOME *_PROXY *_proxy"
@@ -65,7 +66,16 @@ class Station:
             cause = done.stderr.strip().rpartition("\n")[2] or "it printed nothing"
             raise InputError(f"{python} could not list its torch and its GPUs: {cause}") from error
         self.gpus = [Gpu(**device) for device in found["devices"]]
-        self.versions = {**found["versions"], "backspan": __version__}
+        self.versions = {**found["versions"], **self._julia(), "backspan": __version__}
+
+    def _julia(self) -> dict[str, str]:
+        try:
+            command = [julia.find_julia(), "--version"]
+            done = subprocess.run(command, env=self.environment(), capture_output=True, text=True, timeout=60)
+        except (InputError, OSError, subprocess.SubprocessError):
+            return {}
+        version = re.search(r"\d+\.\d+\S*", done.stdout)
+        return {"julia": version[0]} if version else {}
 
     def facts(self) -> dict[str, Any]:
         return {

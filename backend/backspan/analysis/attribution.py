@@ -9,6 +9,7 @@ from backspan.analysis.collectives import Collectives, find_collectives
 from backspan.analysis.device_work import DeviceWork, find_device_work
 from backspan.analysis.labels import Labels, carried_labels, own_labels
 from backspan.analysis.phases import PhaseLine, find_phases
+from backspan.analysis.sampled.structure import sampled_labels, sampled_phases, sampled_structure
 from backspan.analysis.structure import Structure, find_structure
 from backspan.recording import NONE, Recording
 
@@ -57,6 +58,10 @@ class Attribution:
 
 
 def attribute(recording: Recording) -> Attribution:
+    if samples := recording.samples:
+        structure, phases = sampled_structure(recording, samples), sampled_phases(recording, samples)
+        ledger = charge_host(structure, phases)
+        return Attribution(structure, None, sampled_labels(samples), phases, "host", ledger, list(recording.warnings))
     structure = find_structure(recording)
     warnings = list(structure.recording.warnings)
     detail = find_structure(recording.detail) if recording.detail else structure if recording.marks else None

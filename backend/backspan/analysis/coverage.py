@@ -67,6 +67,8 @@ def lacks_its_backward(attribution: Attribution) -> bool:
 
 
 def find_gaps(attribution: Attribution) -> list[str]:
+    if attribution.structure.recording.samples:
+        return []
     return [
         *_missing_levels(attribution),
         *_missing_forward(attribution),

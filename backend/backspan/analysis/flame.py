@@ -50,7 +50,7 @@ def _by_stack(attribution: Attribution) -> list[FlameNode]:
 
 
 def _function(labels: Labels, at: Site) -> Key:
-    return Key("function", at.function, at.file, None if labels.sites_are_lines else at.line)
+    return Key("function", at.function, at.file, None if labels.sites_are_lines else at.line or None)
 
 
 def _with_ops(attribution: Attribution, tree: Tree, label: Ints, nodes: dict[int, int]) -> list[FlameNode]:

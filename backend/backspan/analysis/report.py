@@ -14,6 +14,7 @@ from backspan.analysis.flops import find_flops
 from backspan.analysis.kernels import kernel_rows, role_times
 from backspan.analysis.peak import find_memory
 from backspan.analysis.phases import PHASE_NAMES, Phase
+from backspan.analysis.sampled.summary import add_sampling
 from backspan.analysis.schema import GradientCost, Provenance, Report, StepTimes, Summary
 from backspan.analysis.self_times import self_time_rows
 from backspan.analysis.structure import Structure
@@ -66,6 +67,8 @@ def build_report(recording: Recording, attribution: Attribution | None = None) -
         rank=origin.rank,
         world_size=origin.world_size,
     )
+    if recording.samples:
+        add_sampling(report, attribution, recording.samples)
     diagnose(recording, attribution, report)
     return report
 

@@ -1,6 +1,6 @@
 """The report. docs/reports.md explains it. Times are microseconds, and rows are means per profiled step."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar, Literal
 
 from backspan.fingerprint import Fingerprint
@@ -10,11 +10,18 @@ from backspan.fingerprint import Fingerprint
 class Timing:
     """The `steps_us` lists hold the value in each step."""
 
-    calls: float
+    # None where the row is sampled.
+    calls: float | None
     forward_us: float
     backward_us: float
     forward_steps_us: list[float]
     backward_steps_us: list[float]
+    _: KW_ONLY
+    # Only a sampled row has these: parts of its two passes together, and half the 95% interval of its share.
+    dispatch_us: float | None = None
+    gc_us: float | None = None
+    compile_us: float | None = None
+    error_us: float | None = None
 
 
 @dataclass
@@ -362,6 +369,19 @@ class Diagnosis:
 
 
 @dataclass
+class Sampling:
+    samples: int
+    # Otherwise the one step is all the samples at an assumed rate, and no gradient's time.
+    is_timed: bool
+    # A step is the mean of so many.
+    gradients_a_step: int | None
+    # What the first gradient took beyond a later one.
+    compile_us: float | None
+    # By one gradient.
+    allocated_bytes: int | None
+
+
+@dataclass
 class Analyses:
     levels: list[Level] = field(default_factory=list)
     roles: list[NamedTime] = field(default_factory=list)
@@ -377,6 +397,9 @@ class Analyses:
     findings: list[Finding] = field(default_factory=list)
     # None in a report that was stored before there were findings.
     diagnosis: Diagnosis | None = None
+    # Only a run of samples has these. `work` adds up to the step, or is empty where the samples do not tell.
+    sampling: Sampling | None = None
+    work: list[NamedTime] = field(default_factory=list)
 
 
 @dataclass

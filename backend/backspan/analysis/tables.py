@@ -10,6 +10,7 @@ from backspan.analysis.charges import REST_NAMES, Rest
 from backspan.analysis.memory import allocated_by_site, saved_by_site
 from backspan.analysis.ranges import Ranges
 from backspan.analysis.roles import roles_by_op_name
+from backspan.analysis.sampled.columns import sampled_timings
 from backspan.analysis.schema import (
     FunctionRow,
     LineRow,
@@ -37,19 +38,19 @@ def build_tables(attribution: Attribution, sources: dict[str, str]) -> Tables:
 
     roles = roles_by_op_name(recording, attribution.structure.links, attribution.structure.roles)
     ops = [
-        OpRow(**total.timing(), name=names[name], role=roles.get(name))
-        for (name,), total in sum_by(ledger, has_op, [op_name], owner).items()
+        OpRow(**timing, name=names[name], role=roles.get(name))
+        for (name,), timing in _timings(attribution, has_op, [op_name], owner).items()
     ]
     shapes = [
         ShapeRow(
-            **total.timing(),
+            **timing,
             file=labels.sites[index].file if index != NONE else None,
             line=labels.sites[index].line if index != NONE else None,
             op=names[name],
             shape=labels.shapes[shape] if shape != NONE else None,
         )
-        for (index, name, shape), total in sum_by(
-            ledger, has_op, [site, op_name, pick(labels.shape, owner)], owner
+        for (index, name, shape), timing in _timings(
+            attribution, has_op, [site, op_name, pick(labels.shape, owner)], owner
         ).items()
     ]
     range_rows, outside_ranges = _ranges(attribution)
@@ -69,16 +70,25 @@ def build_tables(attribution: Attribution, sources: dict[str, str]) -> Tables:
     )
 
 
+def _timings(
+    attribution: Attribution, rows: Mask, keys: list[Ints], owner: Ints
+) -> dict[tuple[int, ...], dict[str, Any]]:
+    """The fields of a `Timing` for each key."""
+    if samples := attribution.structure.recording.samples:
+        return sampled_timings(attribution, samples, rows, keys)
+    return {key: total.timing() for key, total in sum_by(attribution.ledger, rows, keys, owner).items()}
+
+
 def _lines(attribution: Attribution, site: Ints, owner: Ints, sources: dict[str, str]) -> list[LineRow]:
     texts = {file: text.split("\n") for file, text in sources.items()}
     allocated, saved = allocated_by_site(attribution), saved_by_site(attribution)
     lines = []
-    for (index,), total in sum_by(attribution.ledger, site != NONE, [site], owner).items():
+    for (index,), timing in _timings(attribution, site != NONE, [site], owner).items():
         at = attribution.labels.sites[index]
         text = texts.get(at.file, [])
         lines.append(
             LineRow(
-                **total.timing(),
+                **timing,
                 **vars(at),
                 source=text[at.line - 1].strip() if 0 < at.line <= len(text) else None,
                 allocated_bytes=None if allocated is None else int(allocated[index]),
@@ -90,14 +100,14 @@ def _lines(attribution: Attribution, site: Ints, owner: Ints, sources: dict[str,
 
 def _functions(attribution: Attribution, owner: Ints) -> tuple[list[FunctionRow], Mask]:
     labels = attribution.labels
-    keys = [(at.file, None if labels.sites_are_lines else at.line, at.function) for at in labels.sites]
+    keys = [(at.file, None if labels.sites_are_lines else at.line or None, at.function) for at in labels.sites]
     listed = list(dict.fromkeys(keys))
     position = {key: index for index, key in enumerate(listed)}
     by_site = np.array([position[key] for key in keys], np.int32)
     function = pick(by_site, pick(labels.site, attribution.ledger.charges.op))
     return [
-        FunctionRow(**total.timing(), file=listed[index][0], line=listed[index][1], function=listed[index][2])
-        for (index,), total in sum_by(attribution.ledger, function != NONE, [function], owner).items()
+        FunctionRow(**timing, file=listed[index][0], line=listed[index][1], function=listed[index][2])
+        for (index,), timing in _timings(attribution, function != NONE, [function], owner).items()
     ], function == NONE
 
 
@@ -111,13 +121,14 @@ def _largest_first(rows: Iterable[NamedTime]) -> list[NamedTime]:
 
 def _rest(attribution: Attribution, rows: Mask, unplaced: str) -> list[NamedTime]:
     """The named remainders among `rows`, and the ops there, which a table has no row for."""
-    named = []
+    named, is_sampled = [], attribution.structure.recording.samples is not None
+    names = REST_NAMES | ({Rest.PYTHON: "Outside the gradient, or of unknown phase"} if is_sampled else {})
     for (rest,), total in sum_by(attribution.ledger, rows, [attribution.ledger.charges.rest]).items():
         if rest == NONE:
             named.append(named_time(f"Forward ops {unplaced}", total.steps_ns[0]))
             named.append(named_time(f"Backward ops {unplaced}", total.steps_ns[1]))
         else:
-            named.append(named_time(REST_NAMES[Rest(rest)], total.steps_ns.sum(0)))
+            named.append(named_time(names[Rest(rest)], total.steps_ns.sum(0)))
     return _largest_first(named)
 
 

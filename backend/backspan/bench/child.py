@@ -11,7 +11,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from backspan import julia
 from backspan.bench.host import resident_bytes, waited_s
+from backspan.bench.request import BenchRequest
 from backspan.bench.setbacks import Setback, amount, seconds
 
 _BOOT = Path(__file__).with_name("boot.py")
@@ -21,7 +23,13 @@ _WATCH_S = 0.05
 class Child:
     def __init__(self, folder: Path, memory_limit_bytes: int) -> None:
         self.memory_limit_bytes = memory_limit_bytes
-        self._folder = folder
+        request = BenchRequest.read(folder)
+        self._is_julia = request.target.is_julia
+        self._command = (
+            julia.stand_command(request.target, request.seed, folder)
+            if self._is_julia
+            else [sys.executable, str(_BOOT), str(folder)]
+        )
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -35,8 +43,9 @@ class Child:
     def ask(self, question: str, limit_s: float, **details: object) -> Any:
         """Starts the process if there is none. Raises Setback, after which the process may be gone."""
         process = self._process or self._start()
+        line = julia.toml_line(question, details) if self._is_julia else json.dumps([question, details]) + "\n"
         with contextlib.suppress(BrokenPipeError):
-            os.write(self._questions, json.dumps([question, details]).encode() + b"\n")
+            os.write(self._questions, line.encode())
         try:
             reply = json.loads(self._await_line(process, limit_s))
         except Setback:
@@ -59,7 +68,7 @@ class Child:
     def _start(self) -> "subprocess.Popen[bytes]":
         (its_questions, self._questions), (self._answers, its_answers) = os.pipe(), os.pipe()
         self._process = subprocess.Popen(
-            [sys.executable, str(_BOOT), str(self._folder), str(its_questions), str(its_answers)],
+            [*self._command, str(its_questions), str(its_answers)],
             stdin=subprocess.DEVNULL,
             pass_fds=(its_questions, its_answers),
             start_new_session=True,

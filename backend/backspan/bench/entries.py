@@ -67,10 +67,13 @@ class Entries:
         calls_s = _RESERVED_CALLS * sum(entry.call_s for entry in self.ready.values())
         # Nothing is worth keeping back at the cost of reverse mode.
         reserved_s = self._loaded.load_s + min(calls_s, _MOST_RESERVED_SHARE * budget.total_s) * (name != "reverse")
-        allowance_s = min(budget.compile_s if name == "compile" else budget.prepare_s, budget.left_s - reserved_s)
+        allowance_s = min(budget.compile_s if self._compiles(name) else budget.prepare_s, budget.left_s - reserved_s)
         if allowance_s < 1:
             raise self._loaded.out_of_time()
         return allowance_s
+
+    def _compiles(self, name: str) -> bool:
+        return name == "compile" or "julia" in self._loaded.facts["problem"]["environment"]
 
     def _try(self, name: str, method: dict[str, Any], deadline: float) -> None:
         limits = {"call_limit_s": self._loaded.budget.call_s, "memory_limit_bytes": self._loaded.memory_limit_bytes}

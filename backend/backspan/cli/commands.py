@@ -4,17 +4,25 @@ from typing import Annotated
 
 import typer
 
+from backspan import julia
 from backspan.cli import admin, benching, comparing, local, remote, service, team
 from backspan.version import __version__
 
 # Everything after SCRIPT belongs to the script.
 _PASS_THROUGH = {"allow_interspersed_args": False}
 
+
+def recorder() -> None:
+    """Print the path of the Julia file whose `@profile_gradient` profiles from the REPL."""
+    print(julia.RECORDER)
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(context_settings=_PASS_THROUGH)(local.run)
 app.command()(local.report)
 app.command()(comparing.compare)
 app.command()(benching.bench)
+app.command()(recorder)
 app.command()(service.demo)
 app.command()(service.serve)
 app.command(context_settings=_PASS_THROUGH)(remote.submit)

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backspan.analysis.schema import Report, Timing
-from backspan.cli import render_analyses, render_findings
+from backspan.cli import render_analyses, render_findings, render_samples
 from backspan.cli.units import duration, plain
 
 _ROWS = 8
@@ -27,6 +27,8 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool) -> None:
         console.print()
         console.print(Text(plain(title), "bold"), Text(plain(report.provenance.hardware or ""), "dim"), sep="  ")
         blocks: list[Text | Table] = [_headline(report), _phases(report), _costliest(report)]
+        if report.sampling:
+            blocks[2:] = [render_samples.work(report), render_samples.costliest(report)]
         if report.ranks:
             blocks[:0] = [render_analyses.straggler(report), render_analyses.ranks(report)]
         blocks = [*render_findings.findings(report), *blocks, render_analyses.analyses(report)]
@@ -54,6 +56,8 @@ def print_warnings(console: Console, warnings: list[str]) -> None:
 def _headline(report: Report) -> Text:
     steps, ratio = report.steps, report.gradient.ratio
     profiled = f"{duration(steps.median_us)} profiled (median of {steps.count})"
+    if report.sampling and not report.sampling.is_timed:
+        return Text(f"{report.sampling.samples:,} samples. The times below are counts at an assumed rate", "bold")
     if steps.unprofiled_median_us is None:
         text = Text.assemble("Step: ", (profiled, "bold"), "; not measured without the profiler")
     else:
@@ -65,8 +69,11 @@ def _headline(report: Report) -> Text:
     if cost := render_findings.gradient_cost(report):
         text.append(cost)
     elif ratio is not None:
-        text.append(f"\nBackward takes {ratio:.1f}× the forward pass, in {report.gradient.nodes:,.0f} nodes")
+        text.append(f"\nBackward takes {ratio:.1f}× the forward pass")
+        text.append("" if report.gradient.nodes is None else f", in {report.gradient.nodes:,.0f} nodes")
     text.append(f"\nBelow: {report.clock} time per profiled step, of a mean {duration(steps.mean_us)}", "dim")
+    if report.sampling:
+        text.append(f", from {report.sampling.samples:,} samples. ± is half a 95% interval", "dim")
     if report.clock == "device":
         text.append(". Phases include the device's idle time; the rows do not", "dim")
     return text
@@ -82,6 +89,8 @@ def _phases(report: Report) -> Table:
         table.add_column(justify=justify)
     # With no host ops the phases are unknown, and all time is "other".
     for phase in report.phases if report.totals.backward_host_us is not None else []:
+        if report.sampling and not phase.us:
+            continue
         bar = "█" * round(_BAR_WIDTH * phase.us / (report.steps.mean_us or 1))
         table.add_row(phase.name, duration(phase.us), _share(report, phase.us), Text(bar, _COLOURS[phase.name]))
     return table

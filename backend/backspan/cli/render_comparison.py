@@ -140,6 +140,7 @@ def _cells(row: Delta) -> list[str]:
     noise = "" if row.significant else "within noise"
     if not isinstance(row, Change):
         return [_signed(row.delta_us), "", "", noise]
-    calls = f"{row.base_calls:,g} -> {row.new_calls:,g} calls"
-    why = {"calls": calls, "cost": "cost per call", "none": noise}.get(row.change, row.change)
+    is_counted = row.base_calls is not None
+    calls = f"{row.base_calls:,g} -> {row.new_calls:,g} calls" if is_counted else ""
+    why = {"calls": calls, "cost": "cost per call" if is_counted else "", "none": noise}.get(row.change, row.change)
     return [*(_signed(part.delta_us) for part in (row, row.forward, row.backward)), why]

@@ -18,7 +18,7 @@ def findings(report: Report) -> Iterator[Text | Table]:
     in_full = [one for one in report.findings if one.severity != "info"][:_MOST_IN_FULL]
     for one in in_full:
         table = _table()
-        table.add_row(Text(one.severity, _COLOURS[one.severity]), _heading(one))
+        table.add_row(Text(one.severity, _COLOURS[one.severity]), _heading(one, report))
         if one.source:
             table.add_row("", Text(plain(one.source), "cyan"))
         table.add_row("Seen", plain(" ".join(one.evidence)))
@@ -29,7 +29,7 @@ def findings(report: Report) -> Iterator[Text | Table]:
         yield table
     table = _table()
     for one in report.findings[len(in_full) :]:
-        table.add_row(Text(one.severity, _COLOURS[one.severity]), _heading(one))
+        table.add_row(Text(one.severity, _COLOURS[one.severity]), _heading(one, report))
         table.add_row("", Text(plain(" ".join(one.evidence)), "dim"))
     yield table
 
@@ -41,12 +41,14 @@ def _table() -> Table:
     return table
 
 
-def _heading(one: Finding) -> Text:
+def _heading(one: Finding, report: Report) -> Text:
     place = f"{one.file}:{one.line}" if one.line else f"{one.function} in {one.file}" if one.file else None
     text = Text.assemble((one.title, "" if one.severity == "info" else "bold"))
     if place:
         text.append(", at ").append(plain(place), "cyan")
-    if one.recoverable_us is not None:
+    if one.share is not None and report.sampling and not report.sampling.is_timed:
+        text.append(f": about {one.share:.0%} of the samples")
+    elif one.recoverable_us is not None:
         text.append(f": about {duration(one.recoverable_us)} to recover, {one.share:.0%} of the step")
     return text
 
@@ -63,5 +65,8 @@ def gradient_cost(report: Report) -> str:
         text = f"\nThe gradient costs {cost.multiple:,.1f}× the function, where 2 to 4 is usual"
         text += f"\n  With no profiler: function {duration(cost.function_us)}, {passes}"
     if cost.bookkeeping_share is not None:
-        text += f"\n  {cost.nodes:,.0f} nodes; about {cost.bookkeeping_share:.0%} is bookkeeping, not arithmetic"
+        about = "About" if cost.nodes is None else f"{cost.nodes:,.0f} nodes; about"
+        text += f"\n  {about} {cost.bookkeeping_share:.0%} is bookkeeping, not arithmetic"
+    if report.sampling and report.sampling.compile_us is not None:
+        text += f"\n  The first call took {duration(report.sampling.compile_us)} more, to compile"
     return text

@@ -8,16 +8,19 @@ from functools import partial
 from pathlib import Path
 
 from backspan.errors import InputError
-from backspan.importers import kineto, run_file
+from backspan.importers import julia, kineto, run_file
 from backspan.importers.archives import Unpacker
 from backspan.importers.chrome_json import read_header
 from backspan.importers.ranks import sort_into_ranks
+from backspan.importers.run_archive import Manifest, Members, read_manifest
 from backspan.importers.source import Content, Progress, Source, no_progress
 from backspan.recording import Recording
 from backspan.run_format import PART_PREFIX
 
 _FORMATS: list[tuple[Callable[[Source], bool], Callable[[Source, Progress], Recording]]] = [
     (kineto.detect, kineto.read),
+    (julia.is_tree, julia.read_tree),
+    (julia.is_pprof, julia.read_pprof),
 ]
 _PART = re.compile(rf"{PART_PREFIX}(\d{{1,9}})(\.[\w.]*)?")
 
@@ -77,10 +80,10 @@ def open_run(paths: Sequence[Path]) -> Iterator[Run]:
                 if unpacker.warnings:
                     raise InputError("The run file is damaged or cut off.")
                 repeats = [
-                    Rank(None, [one], partial(run_file.read, {it.name: it for it in unpacker.members(one) or []}))
+                    Rank(None, [one], partial(_read_run_file, {it.name: it for it in unpacker.members(one) or []}))
                     for one in run_file.repeats(by_name)
                 ]
-                yield Run([Rank(None, [source], partial(run_file.read, by_name))], repeats=repeats)
+                yield Run([Rank(None, [source], partial(_read_run_file, by_name))], repeats=repeats)
                 return
             files += [source] if members is None else members
         numbered = {int(found[1]): file for file in files if (found := _PART.fullmatch(file.name))}
@@ -88,8 +91,8 @@ def open_run(paths: Sequence[Path]) -> Iterator[Run]:
             parts = [Rank(rank, [file], partial(_read_part, unpacker, file)) for rank, file in sorted(numbered.items())]
             yield Run(parts, unpacker.warnings)
             return
-        if len(files) == 1 and kineto.detect(files[0]):
-            yield Run([Rank(None, files, partial(kineto.read, files[0]))], unpacker.warnings)
+        if len(files) == 1 and any(detect(files[0]) for detect, _ in _FORMATS):
+            yield Run([Rank(None, files, partial(_reader(files[0]), files[0]))], unpacker.warnings)
             return
         ranks = sort_into_ranks(files)
         yield Run(
@@ -118,7 +121,16 @@ def _read_part(unpacker: Unpacker, source: Source, progress: Progress) -> Record
     by_name = {member.name: member for member in members}
     if not run_file.detect(by_name):
         raise InputError("A rank must be one trace or one run file, not an archive.")
-    return run_file.read(by_name, progress)
+    return _read_run_file(by_name, progress)
+
+
+def _read_run_file(members: Members, progress: Progress) -> Recording:
+    manifest = read_manifest(members, Manifest)
+    if manifest.samples is None:
+        return run_file.read(members, progress)
+    from backspan.importers.julia import recorded
+
+    return recorded.read(members, manifest, manifest.samples)
 
 
 def _reader(source: Source) -> Callable[[Source, Progress], Recording]:
@@ -130,7 +142,9 @@ def _reader(source: Source) -> Callable[[Source, Progress], Recording]:
         raise InputError(
             f"The compressed file is damaged or cut off: {content.damage}." if content.damage else "The file is empty."
         )
-    raise InputError("This is neither a Backspan run file nor a PyTorch profiler trace (Chrome JSON).")
+    raise InputError(
+        "This is neither a Backspan run file nor a PyTorch profiler trace (Chrome JSON), nor a Julia profile."
+    )
 
 
 def _insist_on_trace(source: Source) -> None:

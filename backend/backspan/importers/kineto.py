@@ -32,7 +32,9 @@ class SeveralRunsError(InputError):
 
 def detect(source: Source) -> bool:
     head = next(Content(source).text(), b"")
-    return head.lstrip().startswith((b"{", b"[")) or bool(EVENTS_KEY.search(head))
+    # Julia's log lines begin with a bracket too.
+    is_json = head.lstrip().startswith((b"{", b"[")) and not head.lstrip().startswith(b"[ Info")
+    return is_json or bool(EVENTS_KEY.search(head))
 
 
 def read(source: Source, progress: Progress = no_progress) -> Recording:

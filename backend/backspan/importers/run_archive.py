@@ -5,14 +5,13 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from backspan import run_format
-from backspan.errors import InputError, LimitError
+from backspan.errors import InputError
 from backspan.fingerprint import Fingerprint
-from backspan.importers.source import Content, Source
+from backspan.importers.source import Content, Source, whole
 from backspan.recording import Origin, Recording
 
 Members = dict[str, Source]
 _Model = TypeVar("_Model")
-_LARGEST_TABLE_BYTES = 1 << 30
 
 
 class _Header(msgspec.Struct):
@@ -39,6 +38,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     fingerprint: Fingerprint | None = None
     repeats: Annotated[list[str], msgspec.Meta(max_length=1000)] = []
     pairing: str | None = None
+    # The member that holds the samples, where Julia recorded it.
+    samples: str | None = None
 
 
 def detect(members: Members) -> bool:
@@ -52,10 +53,10 @@ def read_manifest(members: Members, model: type[_Model]) -> _Model:
     header = read_member(members, run_format.MANIFEST, _Header)
     if header.format != run_format.FORMAT:
         raise InputError("This zip archive is not a Backspan run file.")
-    if header.version > run_format.VERSION:
+    if header.version > run_format.NEWEST_VERSION:
         raise InputError(
             f"The run file has format version {header.version}, and this Backspan reads up to "
-            f"{run_format.VERSION}. Upgrade Backspan."
+            f"{run_format.NEWEST_VERSION}. Upgrade Backspan."
         )
     return read_member(members, run_format.MANIFEST, model)
 
@@ -72,14 +73,11 @@ def member_source(members: Members, name: str) -> Source:
 
 
 def read_bytes(members: Members, name: str) -> bytes:
-    content, held = Content(member_source(members, name)), bytearray()
-    for chunk in content.decompressed():
-        held += chunk
-        if len(held) > _LARGEST_TABLE_BYTES:
-            raise LimitError(f"The run file's {name} is over the limit of {_LARGEST_TABLE_BYTES >> 30} GiB.")
+    content = Content(member_source(members, name))
+    held = whole(content.decompressed(), f"The run file's {name}")
     if content.damage:
         raise InputError(f"The run file's {name} is damaged: {content.damage}.")
-    return bytes(held)
+    return held
 
 
 def read_member(members: Members, name: str, model: type[_Model]) -> _Model:
@@ -89,12 +87,14 @@ def read_member(members: Members, name: str, model: type[_Model]) -> _Model:
         raise InputError(f"The run file's {name} is damaged: {error}.") from error
 
 
+def read_sources(manifest: Manifest, members: Members) -> dict[str, str]:
+    return {name: read_bytes(members, member).decode(errors="replace") for name, member in manifest.sources.items()}
+
+
 def describe(recording: Recording, manifest: Manifest, members: Members) -> None:
     """Add what the manifest says to the recording."""
     recording.warnings += manifest.warnings
-    recording.sources = {
-        name: read_bytes(members, member).decode(errors="replace") for name, member in manifest.sources.items()
-    }
+    recording.sources = read_sources(manifest, members)
     git = manifest.git
     recording.origin = Origin(
         name=manifest.name,

@@ -26,6 +26,7 @@ else:
     from backports import zstd
 
 MAX_CONTENT_BYTES = 64 << 30
+MAX_WHOLE_BYTES = 1 << 30
 # Small enough for the objects of one chunk's events to stay in the processor's cache.
 CHUNK_BYTES = 1 << 19
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, tarfile.TarError)
@@ -142,6 +143,16 @@ class Content:
         if self.exceeds(self.size_bytes, MAX_CONTENT_BYTES):
             raise too_large()
         self._progress(self._share)
+
+
+def whole(chunks: Iterator[bytes], what: str) -> bytes:
+    """For what cannot be read as a stream."""
+    held = bytearray()
+    for chunk in chunks:
+        held += chunk
+        if len(held) > MAX_WHOLE_BYTES:
+            raise LimitError(f"{what} is over the limit of {MAX_WHOLE_BYTES >> 30} GiB.")
+    return bytes(held)
 
 
 def too_large() -> LimitError:

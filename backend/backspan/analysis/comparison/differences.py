@@ -7,7 +7,7 @@ from collections import defaultdict
 from backspan.analysis.comparison.line_identity import Place
 from backspan.analysis.schema import Report
 
-_VERSIONS = {"torch": "torch", "cuda": "CUDA", "rocm": "ROCm", "python": "Python"}
+_VERSIONS = {"torch": "torch", "cuda": "CUDA", "rocm": "ROCm", "python": "Python", "julia": "Julia", "zygote": "Zygote"}
 _FLAGS = {"shapes and FLOPs": "record_shapes", "memory": "profile_memory", "functions": "with_stack"}
 _MOST_OVERHEAD = 2
 _MOST_UNEVEN = 1.5

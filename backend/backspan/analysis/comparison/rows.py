@@ -91,12 +91,13 @@ def _discoveries(chance: Floats, tested: Mask) -> Mask:
 
 
 def _change(base: list[Timing], new: list[Timing], total: Delta, forward: Delta, backward: Delta) -> dict[str, Any]:
-    base_calls, new_calls = (round(sum(row.calls for row in rows), 3) for rows in (base, new))
+    base_calls, new_calls = (round(sum(row.calls or 0 for row in rows), 3) for rows in (base, new))
+    is_counted = all(row.calls is not None for row in (*base, *new))
     total.significant |= forward.significant or backward.significant
     if not base or not new:
         change, from_calls_us = "added" if new else "removed", total.delta_us
     else:
-        from_calls_us = (new_calls / base_calls - 1) * total.base_us if base_calls else 0.0
+        from_calls_us = (new_calls / base_calls - 1) * total.base_us if base_calls and is_counted else 0.0
         by_calls = abs(from_calls_us) > abs(total.delta_us - from_calls_us)
         change = "calls" if by_calls else "cost" if total.significant else "none"
     return {
@@ -104,8 +105,8 @@ def _change(base: list[Timing], new: list[Timing], total: Delta, forward: Delta,
         "change": change,
         "forward": forward,
         "backward": backward,
-        "base_calls": base_calls,
-        "new_calls": new_calls,
+        "base_calls": base_calls if is_counted else None,
+        "new_calls": new_calls if is_counted else None,
         "from_calls_us": round(from_calls_us, 4),
         "from_cost_us": round(total.delta_us - from_calls_us, 4),
     }

@@ -41,8 +41,9 @@ class Change(Delta):
     change: Literal["added", "removed", "calls", "cost", "none"]
     forward: Delta
     backward: Delta
-    base_calls: float
-    new_calls: float
+    # None where a run is sampled. All of the change then counts as cost.
+    base_calls: float | None
+    new_calls: float | None
     from_calls_us: float
     from_cost_us: float
 

@@ -36,6 +36,10 @@ def are_paired(base: Report, new: Report) -> bool:
 def judge(base: Report, new: Report, noise: Noise | None = None) -> Judgement:
     """By median steps, unless a cost that only some steps pay, which a median misses, tells another story."""
     usual, overall = (_judge(base, new, noise, by_mean) for by_mean in (False, True))
+    if any(report.sampling and not report.sampling.is_timed for report in (base, new)):
+        usual.verdict, usual.method = "inconclusive", "The ratio is only that of the numbers of samples."
+        usual.advice = "An imported Julia profile does not say how many gradients it holds. Record with `backspan run`."
+        return usual
     if usual.verdict == overall.verdict or abs(math.log(overall.ratio / usual.ratio)) < _MOST_DISAGREEMENT:
         return usual
     if overall.verdict == "inconclusive" and (

@@ -33,8 +33,11 @@ from backspan.analysis.findings.rules import (
     unused_gradients,
     warm_up,
 )
+from backspan.analysis.findings.zygote import gc_pressure, scalar_dispatch
+from backspan.analysis.findings.zygote import slice_in_loop as zygote_slice_in_loop
+from backspan.analysis.findings.zygote.case import SampledCase
 from backspan.analysis.schema import Diagnosis, Report
-from backspan.recording import NONE, Kind, Recording
+from backspan.recording import NONE, Kind, Recording, Samples
 
 _RULES: list[Callable[[Case], Iterator[Lead]]] = [
     scalar_graph.find,
@@ -61,6 +64,9 @@ _RULES: list[Callable[[Case], Iterator[Lead]]] = [
     warm_up.find,
     exposed_communication.find,
 ]
+_SAMPLED_RULES = [scalar_dispatch.find, zygote_slice_in_loop.find, gc_pressure.find]
+_LEAST_SAMPLES = 50
+_ODD_MULTIPLE = 10
 CHECK_FAILED = "This recording could not be checked for"
 # A healthy backward pass takes up to about three times the forward pass.
 _ODD_RATIO = 6
@@ -68,6 +74,9 @@ _ODD_RATIO = 6
 
 def diagnose(recording: Recording, attribution: Attribution, report: Report) -> None:
     """Adds the findings to a report that is otherwise complete."""
+    if recording.samples:
+        _diagnose_samples(recording, recording.samples, attribution, report)
+        return
     if lacks_its_device(attribution):
         report.diagnosis = Diagnosis("unknown", "Nothing could be checked, as the device's work was not recorded.")
         return
@@ -76,7 +85,6 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
         return
     case = Case(attribution, report)
     add_gradient_cost(case, recording.passes)
-    labels = attribution.labels
     leads: list[Lead] = []
     unchecked = _unchecked(case)
     for rule in _RULES:
@@ -86,21 +94,46 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
             # The tables of an odd recording are worth having without its findings.
             unchecked = "a check failed"
             report.warnings.append(f"{CHECK_FAILED} {rule.__module__.rpartition('.')[2]}: {error!r}.")
-    if is_cold := warm_up.is_all_warm_up(case):
+    if warm_up.is_all_warm_up(case):
         leads = [lead for lead in leads if lead.advice in (warm_up.ADVICE, recompilation.ADVICE)]
-    findings, explained = [], set[str]()
+        for lead in leads:
+            lead.alarm_share = NEVER
+        unchecked = "the only step is mostly warm-up, and says little of later ones"
+    _conclude(recording, attribution, report, leads, case.step_us, unchecked)
+
+
+def _diagnose_samples(recording: Recording, samples: Samples, attribution: Attribution, report: Report) -> None:
+    case, multiple = SampledCase(attribution, samples, report), report.gradient.multiple or 0
+    doubts = {
+        "there are too few samples to tell": samples.count < _LEAST_SAMPLES,
+        "no backward pass of Zygote's was sampled": not samples.is_backward.any(),
+        "dispatch and GC could not be checked": not samples.tells_work,
+        f"the gradient costs {multiple:.0f} times the function. Start where it spends the most": multiple
+        >= _ODD_MULTIPLE,
+    }
+    leads = [lead for rule in _SAMPLED_RULES for lead in rule(case)] if samples.count >= _LEAST_SAMPLES else []
+    unchecked = next((doubt for doubt, holds in doubts.items() if holds), None)
+    _conclude(recording, attribution, report, leads, case.step_us, unchecked)
+
+
+def _conclude(
+    recording: Recording,
+    attribution: Attribution,
+    report: Report,
+    leads: list[Lead],
+    step_us: float,
+    unchecked: str | None,
+) -> None:
+    findings, explained, labels = [], set[str](), attribution.labels
     for lead in leads:
         at = labels.sites[lead.site] if lead.site != NONE else None
-        lead.alarm_share = NEVER if is_cold else lead.alarm_share
-        if finding := finding_of(lead, case.step_us, at, is_line=labels.sites_are_lines):
+        if finding := finding_of(lead, step_us, at, is_line=labels.sites_are_lines):
             if at and finding.line:
                 finding.source = _text_of(recording, at.file, at.line)
             findings.append(finding)
             explained.update(lead.advice.explains if finding.severity != "info" else ())
     report.findings = ranked([one for one in findings if one.kind not in explained])
-    report.diagnosis = sum_up(
-        report, "the only step is mostly warm-up, and says little of later ones" if is_cold else unchecked
-    )
+    report.diagnosis = sum_up(report, unchecked)
 
 
 def _text_of(recording: Recording, file: str, line: int) -> str | None:

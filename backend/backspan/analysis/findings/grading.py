@@ -56,9 +56,12 @@ def sum_up(report: Report, unchecked: str | None = None) -> Diagnosis:
     if alarms:
         count = f"{len(alarms)} things are" if len(alarms) > 1 else "One thing is"
         text = f"{count} worth changing."
-        if (us := alarms[0].recoverable_us) and (share := alarms[0].share):
+        us, share, first = alarms[0].recoverable_us, alarms[0].share, "The first" if len(alarms) > 1 else "It"
+        if share and report.sampling and not report.sampling.is_timed:
+            text += f" {first} accounts for about {share:.0%} of the samples."
+        elif us and share:
             is_median = math.isclose(us / share, report.steps.unprofiled_median_us or 0, rel_tol=1e-3)
-            text += f" {'The first' if len(alarms) > 1 else 'It'} could take about {duration(us)}"
+            text += f" {first} could take about {duration(us)}"
             text += f" off a {'' if is_median else 'mean '}step of {duration(us / share)}."
         return Diagnosis("findings", text)
     if doubt := unchecked or _unexplained(report):

@@ -52,7 +52,7 @@ class _Builder:
         spans = _in_order([*self._parts, self._events])
         step_ns = steps.start_ns.tolist(), steps.end_ns.tolist()
         layout = Layout(self._duration_ns, self._tracks, *step_ns, BUCKETS_PER_TILE, len(spans))
-        layout.has_source = self._attribution.detail is not None
+        layout.has_source = self._attribution.detail is not None or bool(self._recording.sources)
         return Timeline(layout, spans, self._texts.all())
 
     def _add_track(self, name: str, kind: TrackKind, depth: Ints, thread: int = NONE) -> Ints:
@@ -139,7 +139,8 @@ class _Builder:
 
     def _add_nested(self, spans: Spans, kind: TrackKind, lane: int) -> None:
         """Their `row` is so far their depth."""
-        title = f"{self._recording.lanes[lane].name} {'Python' if kind == 'python' else kind}"
+        frames = "functions" if self._recording.samples else "Python"
+        title = f"{self._recording.lanes[lane].name} {frames if kind == 'python' else kind}"
         spans.row = self._add_track(title, kind, spans.row, lane)
         self._parts.append(spans)
 

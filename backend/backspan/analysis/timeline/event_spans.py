@@ -42,6 +42,8 @@ def event_spans(attribution: Attribution, texts: Texts) -> Spans:
     unit = pick(np.where(is_own, links.owner, links.node), host)
     # A node from before the recording borrows the labels of a later step's op, but that op did not make it.
     is_borrowed = pick(events.sequence, links.origin) > events.sequence
+    # A sampled pullback is no one forward sample's.
+    is_borrowed |= links.origin == row_numbers(len(events))
     counterpart = np.where(is_borrowed, NONE, links.origin).astype(np.int32)
     nodes = rows_of(counterpart != NONE)
     # Of an op's several nodes, the longest is assigned last.

@@ -7,10 +7,15 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload, load_only, raiseload
 
+from backspan.capture.options import Target
 from backspan.server.database import now
 from backspan.server.jobs.tables import Attempt, Job, Worker
 
 WorkerState = Literal["idle", "busy", "offline"]
+_NO_JULIA = (
+    "No worker of the pool {pool!r} has Julia. Install it from https://julialang.org/install, and restart the worker "
+    "with `julia` on its PATH."
+)
 
 
 @dataclass
@@ -31,6 +36,9 @@ class Load:
 
     def need(self, job: Job) -> int:
         return min(1, len(self.worker.devices)) if job.gpus is None else job.gpus
+
+    def has_language(self, job: Job) -> bool:
+        return "julia" in self.worker.versions or not Target.parse(job.target, [], is_module=job.is_module).is_julia
 
     def devices_for(self, job: Job) -> list[int] | None:
         """The GPUs that the job would get, or None if it cannot start here now."""
@@ -59,7 +67,9 @@ def workers_at_work(session: Session, worker_id: str | None = None) -> list[Load
 
 def place_queued(session: Session) -> dict[str, Placement]:
     queued = select(Job).where(Job.status == "queued").order_by(Job.created_at, Job.id)
-    jobs = session.scalars(queued.options(load_only(Job.pool, Job.gpus), raiseload(Job.project))).all()
+    jobs = session.scalars(
+        queued.options(load_only(Job.pool, Job.gpus, Job.target, Job.is_module), raiseload(Job.project))
+    ).all()
     return place(jobs, workers_at_work(session)) if jobs else {}
 
 
@@ -70,10 +80,14 @@ def place(jobs: Sequence[Job], loads: Sequence[Load]) -> dict[str, Placement]:
     waiting: dict[str, int] = {}
     for job in jobs:
         pool = [load for load in loads if load.worker.pool == job.pool and load.state != "offline"]
-        large = [load for load in pool if load.need(job) <= len(load.worker.devices)]
+        fit = [load for load in pool if load.has_language(job)]
+        if pool and not fit:
+            placements[job.id] = Placement(None, _NO_JULIA.format(pool=job.pool))
+            continue
+        large = [load for load in fit if load.need(job) <= len(load.worker.devices)]
         able = [load for load in large if not load.worker.problem]
         if not able:
-            placements[job.id] = Placement(None, _why_none(job, pool, large))
+            placements[job.id] = Placement(None, _why_none(job, fit, large))
             continue
         candidates = sorted((one for one in able if one.worker.id not in reserved), key=lambda one: len(one.free))
         for load in candidates:

@@ -25,7 +25,7 @@ def python_files(blobs: Blobs, job_id: str, script: str) -> list[str]:
             path
             for member in archive.infolist()
             if is_plain(path := member.filename.removeprefix("./"))
-            and (path.endswith(".py") or path == script.removeprefix("./"))
+            and (path.endswith((".py", ".jl")) or path == script.removeprefix("./"))
             and member.file_size <= _LARGEST_FILE_BYTES
         ]
 

@@ -31,6 +31,7 @@ _REST = {
     "functions": "function_rest",
 }
 _TIMING = ["calls", "forward_us", "backward_us", "rest", "rest_us"]
+_SAMPLED = ["dispatch_us", "gc_us", "compile_us", "error_us"]
 _WORK = [f"{way}.{key}" for way in ("forward", "backward") for key in ("calls", "flops", "us", "flops_per_s")]
 _COLUMNS = {
     "lines": ["file", "line", "function", "source", "allocated_bytes", *_TIMING, "saved_bytes"],
@@ -55,8 +56,9 @@ def as_json(report: Report, table: TableName) -> bytes:
 def as_csv(report: Report, table: TableName) -> bytes:
     """The remainders come last, in the columns `rest` and `rest_us`, so that the file adds up to the step."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS[table])
-    columns = [column for column in _COLUMNS[table] if column not in ("rest", "rest_us")]
+    headings = _COLUMNS[table] + (_SAMPLED if report.sampling and table in _REST else [])
+    writer = csv.DictWriter(text, headings)
+    columns = [column for column in headings if column not in ("rest", "rest_us")]
     writer.writeheader()
     writer.writerows({column: _cell(attrgetter(column)(row)) for column in columns} for row in getattr(report, table))
     if table in _REST:

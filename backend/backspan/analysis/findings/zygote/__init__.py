@@ -1,0 +1,1 @@
+"""The rules for a sampled gradient of Zygote's."""

@@ -1,0 +1,33 @@
+"""Imports Julia's samples: from Backspan's recorder, `Profile.print` and PProf.jl. Each gives a `Profile`.
+
+The readers are imported when a file needs them, so that a PyTorch trace does not wait for them.
+"""
+
+import re
+
+from backspan.importers.source import Content, Progress, Source
+from backspan.recording import Recording
+
+_TREE = re.compile(r"Count File:Line|╎[ ╎]*\d|Count +Overhead +File".encode())
+# A pprof file begins with its first sample type: a short message of two numbers.
+_PPROF = re.compile(rb"\x0a[\x02-\x08]\x08[\x00-\x7f]\x10")
+
+
+def is_tree(source: Source) -> bool:
+    return bool(_TREE.search(next(Content(source).text(), b"")))
+
+
+def is_pprof(source: Source) -> bool:
+    return bool(_PPROF.match(source.head()))
+
+
+def read_tree(source: Source, progress: Progress) -> Recording:
+    from backspan.importers.julia import tree
+
+    return tree.read(source, progress)
+
+
+def read_pprof(source: Source, progress: Progress) -> Recording:
+    from backspan.importers.julia import pprof
+
+    return pprof.read(source, progress)

@@ -1,0 +1,173 @@
+"""Lays samples out in time, as the events of a Recording."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backspan.errors import InputError
+from backspan.importers.julia.profile import Profile
+from backspan.importers.julia.sites import Sites, has_lines
+from backspan.importers.julia.stacks import Facts, Pass, find_marker, is_indexing, rule_of, work_of
+from backspan.recording import (
+    NONE,
+    WORK_NAMES,
+    Columns,
+    Events,
+    Frames,
+    Ints,
+    Kind,
+    Lane,
+    Recording,
+    Samples,
+    Steps,
+    Work,
+    pick,
+    unset,
+)
+
+_PHASES = {Pass.FORWARD: 0, Pass.BACKWARD: 1, None: NONE}
+_NOT_SAMPLED = "Too short to be sampled"
+
+
+@dataclass
+class Stretches(Columns):
+    """In order of time. A stack of NONE stands for a pass that no sample fell in."""
+
+    stack: Ints
+    # 0 forward, 1 backward, or NONE.
+    phase: Ints
+    step: Ints
+    start_ns: Ints
+    end_ns: Ints
+
+
+class Reading:
+    """What each stack of a profile says. The columns are over its stacks."""
+
+    def __init__(self, profile: Profile, sources: dict[str, str], outermost: str | None = None) -> None:
+        """Frames up to one of the function `outermost` are the recorder's."""
+        facts = list(map(Facts.of, profile.frames))
+        stacks = [[facts[frame] for frame in stack] for stack in profile.stacks]
+        markers = list(map(find_marker, stacks))
+        self.profile = profile
+        self.tells_work = any(frame.is_c for frame in profile.frames)
+        self.phase = np.array(
+            [NONE if at is None else _PHASES[stack[at].marks] for stack, at in zip(stacks, markers, strict=True)],
+            np.int64,
+        )
+        self.work = np.array([work_of(stack, self.tells_work) for stack in stacks], np.int64)
+        # The loop that asks for the gradient is no part of it.
+        stacks = [_inside(stack, at, outermost) for stack, at in zip(stacks, markers, strict=True)]
+        counts = np.bincount(profile.stack, profile.count, len(stacks)).astype(np.int64).tolist()
+        self.are_lines = has_lines(stacks, counts, profile.version)
+        self.sites = Sites(facts, sources, self.are_lines)
+        self.call = np.array([self.sites.fold(stack) for stack in stacks], np.int64)
+        self.names: dict[str, int] = {}
+        self.rule = self.numbered([rule_of(stack, Work(work)) for stack, work in zip(stacks, self.work, strict=True)])
+        self.is_indexing = np.array(list(map(is_indexing, stacks)), np.bool_)
+
+    def numbered(self, names: list[str]) -> Ints:
+        return np.array([self.names.setdefault(name, len(self.names)) for name in names], np.int64)
+
+
+def _inside(stack: list[Facts], marker: int | None, outermost: str | None) -> list[Facts]:
+    if outermost is None:
+        return stack[marker:]
+    own = [place for place, one in enumerate(stack) if one.frame.file.endswith(outermost)]
+    return stack[own[-1] + 1 :] if own else stack
+
+
+def counted(profile: Profile, interval_ns: int, is_in_order: bool) -> Recording:
+    """One step, in which each sample lasts the interval. Threads that wait are left out."""
+    reading = Reading(profile, {})
+    is_busy = (reading.work[profile.stack] != Work.IDLE) & (profile.count > 0)
+    stack, count = profile.stack[is_busy], profile.count[is_busy]
+    if not len(stack):
+        raise InputError("The Julia profile has no samples of a thread that was working. Profile for longer.")
+    phase = reading.phase[stack]
+    if (phase == NONE).all():
+        phase = np.zeros_like(phase)
+        profile.warnings.append("No sample is inside a gradient of Zygote's, so all of them count as forward.")
+    order = np.arange(len(stack)) if is_in_order else np.argsort(phase % 3, kind="stable")
+    end_ns = np.cumsum(count[order]) * interval_ns
+    stretches = Stretches(stack[order], phase[order], np.zeros_like(stack), np.append(0, end_ns[:-1]), end_ns)
+    profile.warnings.insert(
+        0,
+        f"This format has no times. The figures are {count.sum():,} samples at an assumed {interval_ns / 1e6:g} ms "
+        "each, for all gradients together: trust their shares. `backspan run FILE.jl:FUNCTION` measures times."
+        + ("" if is_in_order else " The timeline only sorts the samples, as their order is unknown."),
+    )
+    return lay_out(reading, stretches, int(count.sum()))
+
+
+def lay_out(reading: Reading, stretches: Stretches, count: int) -> Recording:
+    """Each run of one rule on one stack is an event, which holds one for each run of work that is no computing."""
+    stretches = stretches.select(stretches.end_ns > stretches.start_ns)
+    stack, phase, step = stretches.stack, stretches.phase, stretches.step
+    rule = pick(reading.rule, stack, reading.numbered([_NOT_SAMPLED])[0])
+    call, work = pick(reading.call, stack), pick(reading.work, stack, Work.COMPUTE)
+    indexing = pick(reading.is_indexing, stack, False)
+    outer = _runs(step, phase, call, rule, indexing)
+    inner = _runs(step, phase, call, rule, indexing, work)
+    inner = inner[:, work[inner[0]] != Work.COMPUTE]
+    titles = WORK_NAMES if reading.tells_work else [*WORK_NAMES[:2], "Julia's runtime", *WORK_NAMES[3:]]
+    name = np.concatenate([rule[outer[0]], reading.numbered(titles)[work[inner[0]]]])
+    order = np.argsort(np.concatenate([outer[0], inner[0]]), kind="stable")
+    (first, last), is_inner, name = np.hstack([outer, inner])[:, order], order >= outer.shape[1], name[order]
+    size = len(order)
+    events = Events(
+        np.full(size, Kind.OP, np.int8),
+        name.astype(np.int32),
+        np.zeros(size, np.int32),
+        stretches.start_ns[first],
+        stretches.end_ns[last],
+        *(unset(size) for _ in range(4)),
+    )
+    samples = Samples(
+        is_forward=phase[first] == 0,
+        is_backward=phase[first] == 1,
+        work=np.where(is_inner, work[first], Work.COMPUTE),
+        is_indexing=indexing[first],
+        call=call[first],
+        calls=list(reading.sites.calls),
+        sites=reading.sites.sites,
+        sites_are_lines=reading.are_lines,
+        count=count,
+        tells_work=reading.tells_work,
+    )
+    frames = _frames(reading, stretches, call)
+    first, last = _runs(step)
+    steps = Steps(stretches.start_ns[first], stretches.end_ns[last], 0)
+    warnings = reading.profile.warnings
+    return Recording(
+        events, list(reading.names), [], [Lane("Samples")], steps, warnings=warnings, frames=frames, samples=samples
+    )
+
+
+def _runs(*columns: Ints) -> Ints:
+    """The first and the last row of each run in which no column changes."""
+    changes = np.flatnonzero(np.any([column[1:] != column[:-1] for column in columns], axis=0))
+    return np.array([np.append(0, changes + 1), np.append(changes, len(columns[0]) - 1)])
+
+
+def _frames(reading: Reading, stretches: Stretches, call: Ints) -> Frames | None:
+    """The user's functions, nested as they called each other."""
+    calls, sites = list(reading.sites.calls), reading.sites.sites
+    if not calls:
+        return None
+    caller, site = np.array(calls).T
+    depth = np.zeros(len(calls), np.int64)
+    for number, (outer, _) in enumerate(calls):
+        depth[number] = 0 if outer == NONE else depth[outer] + 1
+    titles = reading.numbered([at.function for at in sites])[site]
+    parts = []
+    for level in range(int(depth.max()), NONE, -1):
+        is_here = pick(depth, call) == level
+        above = np.where(is_here, pick(caller, call), call)
+        first, last = _runs(stretches.step, stretches.phase, above, np.where(is_here, pick(titles, call), NONE))
+        first, last = first[is_here[first]], last[is_here[first]]
+        lane = np.zeros(len(first), np.int32)
+        parts.append(Frames(titles[call[first]], lane, stretches.start_ns[first], stretches.end_ns[last]))
+        call = above
+    frames = Frames.join(parts[::-1])
+    return frames.select(np.argsort(frames.start_ns, kind="stable"))

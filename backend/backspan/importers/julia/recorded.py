@@ -1,0 +1,121 @@
+"""Imports the run files of Backspan's Julia recorder. docs/formats.md describes the layout."""
+
+import re
+import statistics
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from backspan.errors import InputError
+from backspan.importers.julia.layout import Reading, Stretches, lay_out
+from backspan.importers.julia.profile import Frame, Profile, check_size
+from backspan.importers.run_archive import Manifest, Members, describe, read_member, read_sources
+from backspan.recording import NONE, Ints, Passes, Recording
+
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+_Time = Annotated[int, msgspec.Meta(gt=-(2**53), lt=2**53)]
+_Durations = list[Annotated[float, msgspec.Meta(ge=0, lt=1e15)]]
+_RECORDER = "recorder.jl"
+# Of the samples of the thread that took the gradient.
+_NOTABLE_ELSEWHERE = 0.1
+
+
+class _Samples(msgspec.Struct):
+    frames: list[Frame]
+    stacks: list[list[_Count]]
+    time_ns: list[_Time]
+    stack: list[_Count]
+    marks_ns: list[_Time]
+    batch: Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
+    function_us: _Durations
+    forward_us: _Durations
+    backward_us: _Durations
+    first_call_us: Annotated[float, msgspec.Meta(ge=0, lt=1e15)] | None = None
+    allocated_bytes: _Count | None = None
+    is_full: bool = False
+    elsewhere: _Count = 0
+
+
+def read(members: Members, manifest: Manifest, name: str) -> Recording:
+    found = read_member(members, name, _Samples)
+    marks_ns, time_ns = np.array(found.marks_ns, np.int64), np.array(found.time_ns, np.int64)
+    _check(found, marks_ns, name)
+    version = re.match(r"(\d{1,4})\.(\d{1,4})", manifest.environment.get("julia", ""))
+    stack = np.array(found.stack, np.int64)
+    profile = Profile(
+        found.frames, found.stacks, stack, np.ones_like(stack), (int(version[1]), int(version[2])) if version else None
+    )
+    marks_ns = marks_ns.reshape(-1, found.batch, 3)
+    if found.is_full:
+        marks_ns = marks_ns[marks_ns[:, -1, -1] <= time_ns.max(initial=0)]
+        if not len(marks_ns):
+            raise InputError("Julia's sample buffer filled up within the first step, as its stacks are very deep.")
+        profile.warnings.append(f"Julia's sample buffer filled up, so only the first {len(marks_ns)} steps count.")
+    if found.elsewhere > _NOTABLE_ELSEWHERE * len(stack):
+        profile.warnings.append(
+            f"Other threads were running Julia code in {found.elsewhere:,} samples. Only the thread that took the "
+            "gradient is shown, with the time that it waited for them."
+        )
+    sources = read_sources(manifest, members)
+    stretches = _fold(marks_ns, time_ns, stack)
+    count = int(np.count_nonzero(stretches.stack != NONE))
+    recording = lay_out(Reading(profile, sources, _RECORDER), stretches, count)
+    describe(recording, manifest, members)
+    _add_timings(recording, found)
+    return recording
+
+
+def _check(found: _Samples, marks_ns: Ints, name: str) -> None:
+    check_size(len(found.stack), sum(map(len, found.stacks)))
+    problems = {
+        "its samples point to stacks or frames that it does not have": (
+            max(found.stack, default=NONE) >= len(found.stacks)
+            or max((max(stack, default=NONE) for stack in found.stacks), default=NONE) >= len(found.frames)
+        ),
+        "its columns differ in length": (
+            len(found.time_ns) != len(found.stack) or len(found.forward_us) != len(found.backward_us)
+        ),
+        "its marks are incomplete or out of order": (
+            not len(marks_ns) or len(marks_ns) % (3 * found.batch) or (np.diff(marks_ns) < 0).any()
+        ),
+        "a line number is impossible": any(
+            abs(one.line) >= 2**31 for frame in found.frames for one in (frame, frame.owner) if one
+        ),
+    }
+    if problem := next((text for text, holds in problems.items() if holds), None):
+        raise InputError(f"The run file's {name} is damaged: {problem}.")
+
+
+def _fold(marks_ns: Ints, time_ns: Ints, stack: Ints) -> Stretches:
+    """A step becomes the mean of its gradients. Each pass's samples share its time, in order of their place in it."""
+    edges_ns, batch = marks_ns.ravel(), marks_ns.shape[1]
+    edge = np.searchsorted(edges_ns, time_ns, "right") - 1
+    inside = (edge != NONE) & (edge % 3 != 2)
+    edge, stack = edge[inside], stack[inside]
+    place = (time_ns[inside] - edges_ns[edge]) / (edges_ns[edge + 1] - edges_ns[edge])
+    # The passes are numbered through: forward and backward of the first step, and so on.
+    number = edge // (3 * batch) * 2 + edge % 3
+    pass_ns = np.maximum(np.diff(marks_ns).mean(1).ravel(), 1)
+    unsampled = np.flatnonzero(np.bincount(number, minlength=len(pass_ns)) == 0)
+    number, stack = np.append(number, unsampled), np.append(stack, np.full(len(unsampled), NONE))
+    order = np.lexsort((np.append(place, np.zeros(len(unsampled))), number))
+    number = number[order]
+    end_ns = np.rint(np.cumsum((pass_ns / np.bincount(number))[number])).astype(np.int64)
+    return Stretches(stack[order], number % 2, number // 2, np.append(0, end_ns[:-1]), end_ns)
+
+
+def _add_timings(recording: Recording, found: _Samples) -> None:
+    samples = recording.samples
+    assert samples is not None
+    samples.is_timed, samples.gradients_a_step = True, found.batch
+    samples.first_call_us, samples.allocated_bytes = found.first_call_us, found.allocated_bytes
+    used = {site.file for site in samples.sites}
+    recording.sources = {file: text for file, text in recording.sources.items() if file in used}
+    recording.unprofiled_us = [sum(passes) for passes in zip(found.forward_us, found.backward_us, strict=True)]
+    if found.forward_us:
+        function_us = statistics.median(found.function_us) if found.function_us else None
+        step_us, all_us = statistics.median(recording.unprofiled_us), sum(recording.unprofiled_us) or 1
+        # Two medians would not add up to the step.
+        passes_us = (step_us * sum(each_us) / all_us for each_us in (found.forward_us, found.backward_us))
+        recording.passes = Passes(function_us or None, *passes_us)

@@ -1,0 +1,96 @@
+"""Folds a sampled stack to the user's own functions and lines."""
+
+import re
+
+from backspan.importers.julia.profile import Frame
+from backspan.importers.julia.stacks import Facts
+from backspan.recording import NONE, Site
+
+# The first version that is known to lose or shift the lines of differentiated code.
+_LOSES_LINES = (1, 12)
+_CLOSURE = re.compile(r"#(\d*|(.+)##\d+)")
+_KEYWORD_BODY = re.compile(r"#+(.+?)#\d+")
+_OPENS_CLOSURE = re.compile(r"\bfunction\s*\(|->|\bdo\b|[(\[].*\bfor\b")
+_UNKNOWN_FILE = "unknown file"
+
+
+def has_lines(stacks: list[list[Facts]], counts: list[int], version: tuple[int, int] | None) -> bool:
+    """Where Julia keeps them, a frame of the user's follows the generated code of a function of the user's."""
+    if version and version >= _LOSES_LINES:
+        return not any(one.is_generated for stack in stacks for one in stack)
+    kept = lost = 0
+    for stack, count in zip(stacks, counts, strict=True):
+        first = next((place for place, one in enumerate(stack) if _users_owner(one)), None)
+        if first is not None and any(one.library is None for one in stack[first:]):
+            kept += count
+        elif first is not None:
+            lost += count
+    return kept >= lost
+
+
+def _users_owner(one: Facts) -> Frame | None:
+    owner = one.frame.owner
+    return owner if owner and one.is_generated and Facts.of(owner).library is None else None
+
+
+class Sites:
+    """Numbers the sites, and the stacks of them."""
+
+    def __init__(self, facts: list[Facts], sources: dict[str, str], are_lines: bool) -> None:
+        self.sites: list[Site] = []
+        self.calls: dict[tuple[int, int], int] = {}
+        self._are_lines = are_lines
+        self._numbers: dict[tuple[str, int | str], int] = {}
+        self._texts = {file: text.split("\n") for file, text in sources.items()}
+        own = [one.frame for one in facts if one.library is None and one.frame.line > 0]
+        self._first_lines = {(one.file, one.name): one.line for one in sorted(own, key=lambda one: -one.line)}
+        self._last_lines = {(one.file, one.name): one.line for one in sorted(own, key=lambda one: one.line)}
+        owners = {one: owner for one in facts if (owner := _users_owner(one))}
+        self._defined = {(one.file, self._title(one)): one.line for one in owners.values() if one.file}
+        files = {self._title(one): one.file for one in own}
+        of_libraries = {one.frame.name for one in facts if one.library} - {one.name for one in own}
+        self._owners = {
+            id(one): Frame(owner.name, owner.file or files.get(self._title(owner), _UNKNOWN_FILE), owner.line)
+            for one in facts
+            if (owner := owners.get(one)) and (owner.file or owner.name not in of_libraries)
+        }
+
+    def fold(self, stack: list[Facts]) -> int:
+        """The number of the stack of the user's frames in it, or NONE."""
+        call = site = NONE
+        for one in stack:
+            frame = one.frame if one.library is None else None if self._are_lines else self._owners.get(id(one))
+            if frame is None or frame.name == "macro expansion" or (self._are_lines and frame.line <= 0):
+                continue
+            if (found := self._site(frame)) != site:
+                call, site = self.calls.setdefault((call, found), len(self.calls)), found
+        return call
+
+    def _site(self, frame: Frame) -> int:
+        key = frame.file, frame.line if self._are_lines else self._title(frame)
+        if key not in self._numbers:
+            title = self._title(frame)
+            line = frame.line if self._are_lines else self._defined.get((frame.file, title), 0)
+            self._numbers[key] = len(self.sites)
+            self.sites.append(Site(frame.file, line, title))
+        return self._numbers[key]
+
+    def _title(self, frame: Frame) -> str:
+        """Closures are numbered anew in each process, so they are named by their place."""
+        if frame.rule:
+            return frame.rule
+        closure = _CLOSURE.fullmatch(frame.name)
+        if closure is None:
+            body = _KEYWORD_BODY.fullmatch(frame.name)
+            return body[1] if body else frame.name
+        if closure[2]:
+            return f"closure in {closure[2]}"
+        first = self._first_lines.get((frame.file, frame.name), frame.line)
+        before = self._texts.get(frame.file, [])[:first]
+        opened = (line for line in range(len(before), 0, -1) if _OPENS_CLOSURE.search(before[line - 1]))
+        # The first line that was sampled may hold a closure of its own, inside this one.
+        line = next((line for line in opened if line < first or self._is_one_line(frame)), first)
+        return f"closure at line {line}" if line > 0 else "closure"
+
+    def _is_one_line(self, frame: Frame) -> bool:
+        return self._last_lines.get((frame.file, frame.name)) == self._first_lines.get((frame.file, frame.name))

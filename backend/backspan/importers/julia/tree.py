@@ -1,0 +1,126 @@
+"""Imports the tree that Julia's `Profile.print` writes."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from backspan.errors import InputError
+from backspan.importers.julia.layout import counted
+from backspan.importers.julia.libraries import COMMON_PATHS
+from backspan.importers.julia.profile import Profile, check_size
+from backspan.importers.julia.signatures import frame_of
+from backspan.importers.source import Content, Progress, Source, no_progress, whole
+from backspan.recording import Recording
+
+_ASSUMED_INTERVAL_NS = 1_000_000
+_BAR = "╎"
+_FLAT = re.compile(rb"Count +Overhead +File")
+_STYLE = re.compile(r"\x1b\[[\d;]*m|\x1b\]8;[^\x1b\x07]*(?:\x1b\\|\x07)")
+_ROW = re.compile(rf"\s*\d*{_BAR}([ {_BAR}]*)(?:\+(\d{{1,6}}) )?(\d{{1,12}})(?: +(.*))?")
+_PLACE = re.compile(r"(.{0,1000}?):(-?\d{1,9}|\?)(; |  |\s*$)(.*)")
+_TOTAL = re.compile(r"Total snapshots: (\d{1,12})")
+_CUT = re.compile(r"…|^\.\.\.")
+_WIDE = "`Profile.print(IOContext(io, :displaysize => (24, 1000)); C = true)`"
+
+
+@dataclass
+class _Node:
+    depth: int
+    count: int
+    file: str
+    line: int
+    call: str
+
+
+def read(source: Source, progress: Progress = no_progress) -> Recording:
+    content = Content(source, progress)
+    held = whole(content.text(), "The Julia profile")
+    text = _STYLE.sub("", held.decode(errors="replace"))
+    nodes, unread, is_new = _nodes(text)
+    if not nodes:
+        raise InputError(
+            "This is a flat Julia profile, which has no stacks. Print it with `Profile.print(format = :tree)`."
+            if _FLAT.search(held)
+            else "The Julia profile has no samples. Profile for longer."
+        )
+    paths = _completed({node.file for node in nodes})
+    numbers: dict[tuple[str, str, int], int] = {}
+    frame = [numbers.setdefault((node.call, paths[node.file], node.line), len(numbers)) for node in nodes]
+    stacks, counts = _stacks(nodes, frame)
+    frames = [frame_of(*key) for key in numbers]
+    profile = Profile(frames, stacks, np.arange(len(stacks)), np.array(counts, np.int64), (1, 12) if is_new else None)
+    totals = [int(total) for total in _TOTAL.findall(text)]
+    omitted = sum(totals) - sum(counts)
+    gaps = {
+        f"The tree omits {omitted:,} of its {sum(totals):,} samples, most likely for having no Julia stack, as in "
+        "BLAS. The shares leave them out, which can understate the backward pass.": omitted > 0.02 * sum(totals) > 0,
+        "The tree has no total at its end, so it may be cut off.": not totals,
+        f"The compressed file is damaged: {content.damage}.": content.damage,
+        f"{unread:,} rows could not be read. Their samples count for their callers.": unread,
+        f"Names were cut to the terminal's width, so some files may be mistaken. {_WIDE} keeps them whole.": any(
+            map(_CUT.search, paths)
+        ),
+    }
+    profile.warnings = [warning for warning, holds in gaps.items() if holds]
+    return counted(profile, _ASSUMED_INTERVAL_NS, is_in_order=False)
+
+
+def _nodes(text: str) -> tuple[list[_Node], int, bool]:
+    """The rows, how many could not be read, and whether they are printed as from Julia 1.12 on."""
+    nodes, unread, semicolons = [], 0, 0
+    for line in re.split("[\r\n]+", text):
+        if _BAR not in line or "Count File" in line:
+            continue
+        if (row := _ROW.fullmatch(line.rstrip())) is None:
+            unread += 1
+            continue
+        # A deep row replaces part of its indentation with the number of further levels.
+        depth = len(row[1]) + (len(row[2]) + 2 + int(row[2]) if row[2] else 0)
+        if place := _PLACE.fullmatch(row[4] or ""):
+            semicolons += place[3] == "; "
+            nodes.append(_Node(depth, int(row[3]), place[1], 0 if place[2] == "?" else int(place[2]), place[4]))
+        else:
+            nodes.append(_Node(depth, int(row[3]), "@Base/unknown.jl", 0, ""))
+    return nodes, unread, 2 * semicolons < len(nodes)
+
+
+def _stacks(nodes: list[_Node], frame: list[int]) -> tuple[list[list[int]], list[int]]:
+    """Each row's stack and the samples that end there, which are those that its children lack."""
+    own = [node.count for node in nodes]
+    parents, lengths, path = [], [], list[int]()
+    for row, node in enumerate(nodes):
+        while path and nodes[path[-1]].depth >= node.depth:
+            path.pop()
+        if path:
+            own[path[-1]] -= node.count
+        parents.append(path[-1] if path else None)
+        path.append(row)
+        lengths.append(len(path))
+    ends = [row for row, count in enumerate(own) if count > 0]
+    check_size(sum(own[row] for row in ends), sum(lengths[row] for row in ends))
+
+    def stack(row: int | None) -> list[int]:
+        found = []
+        while row is not None:
+            found.append(frame[row])
+            row = parents[row]
+        return found[::-1]
+
+    return list(map(stack, ends)), [own[row] for row in ends]
+
+
+def _completed(paths: set[str]) -> dict[str, str]:
+    """A path that was cut becomes the longest of the tree's that ends alike, or else a library's that does."""
+
+    def completed(path: str) -> str:
+        package, *cut = _CUT.split(path, maxsplit=1)
+        if not cut or not cut[0]:
+            return path
+        alike = [other for other in by_length if other.startswith(package) and other.endswith(cut[0])]
+        whole = [other for other in (*alike, *COMMON_PATHS) if not _CUT.search(other) and other.startswith(package)]
+        longest = _CUT.split(alike[0], maxsplit=1)[-1] if alike else cut[0]
+        return next((other for other in whole if other.endswith(longest)), alike[0] if alike else path)
+
+    by_length = sorted(paths, key=lambda path: (-len(path), path))
+    return {path: completed(path) for path in paths}

@@ -1,0 +1,379 @@
+"""
+Records where a Zygote gradient spends its time, as a Backspan run file.
+
+    include("recorder.jl")
+    Backspan.@profile_gradient "loss.backspan" loss(w, b)
+
+It needs only the standard library, and the Zygote of the active project.
+"""
+module Backspan
+
+using Profile, Random
+
+export @profile_gradient
+
+const FORMAT_VERSION = 2
+# A step repeats the gradient for about this long, so that it holds samples and its share of garbage collection.
+const STEP_S = 0.15
+const MOST_GRADIENTS_A_STEP = 10_000
+const MOST_SAMPLES = 10_000
+
+"What was asked cannot be profiled. The message says why."
+struct Refusal <: Exception
+    message::String
+end
+Base.showerror(io::IO, refusal::Refusal) = print(io, refusal.message)
+
+"""
+    @profile_gradient path f(args...)
+
+Profile the gradient of `f` by all of `args`, and write the run file `path`. [`record`](@ref) has further options.
+"""
+macro profile_gradient(path, call)
+    is_keyword(argument) = Meta.isexpr(argument, (:kw, :parameters))
+    Meta.isexpr(call, :call) && !any(is_keyword, call.args) ||
+        throw(Refusal("@profile_gradient takes a path, and a call with no keywords such as loss(w, b)."))
+    f, args... = map(esc, call.args)
+    return :(record($(esc(path)), $f, ($(args...),); name = $(string(call.args[1]))))
+end
+
+function zygote()
+    # A package that is loaded need not be a direct dependency of the project.
+    for (id, loaded) in Base.loaded_modules
+        id.name == "Zygote" && return loaded
+    end
+    Base.identify_package("Zygote") === nothing && throw(Refusal(missing_package("Zygote")))
+    return Base.require(Main, :Zygote)
+end
+
+function missing_package(name)
+    project = dirname(Base.active_project())
+    return "$name is not installed in the Julia project $project. " *
+           "Install it with: julia --project=$(Base.shell_escape(project)) -e 'import Pkg; Pkg.add(\"$name\")'"
+end
+
+"""
+    record(path, f, args; steps, baseline = 5, warmup = 3, pullback = Zygote.pullback)
+
+`baseline` steps are timed with no profiler, and `steps` are sampled: by default as many as take three seconds.
+"""
+record(path, f, args; pullback = zygote().pullback, options...) =
+    Base.invokelatest(record_with, pullback, path, f, Tuple(args); options...)
+
+function record_with(
+    pullback, path, f, args;
+    name = string(f), command = [name], steps = nothing, baseline = 5, warmup = 3, seed = nothing, tell = _ -> nothing,
+)
+    isdir(dirname(abspath(path))) || throw(Refusal("Cannot write $path: its folder does not exist."))
+    seeding = cotangent(f(args...))
+    seed === nothing || Random.seed!(seed)
+    tell("compiling the gradient")
+    # Through invokelatest, or part of it would be compiled before the clock starts.
+    first_call_s = @elapsed y, gradients = Base.invokelatest(gradient!, zeros(UInt64, 3), 0, pullback, f, args, seeding)
+    tensors = fingerprints(args, gradients)
+    isempty(tensors) && throw(Refusal("$name has no floating-point argument that its result depends on."))
+
+    run!(marks) = Base.invokelatest(gradients!, marks, pullback, f, args, seeding)
+    # What the compiler left behind is not the gradient's garbage.
+    GC.gc()
+    gradient_s = call_time_s(count -> run!(zeros(UInt64, 3count)))
+    batch = batch_size(gradient_s)
+    marks, step_s = zeros(UInt64, 3batch), batch * gradient_s
+    foreach(_ -> run!(marks), 1:min(warmup, floor(Int, warmup * 2STEP_S / step_s)))
+    tell("timing $baseline steps with no profiler")
+    timings = time_passes(run!, marks, count -> Base.invokelatest(calls, f, args, count), baseline)
+    steps = something(steps, clamp(round(Int, 20STEP_S / step_s), 3, 20))
+    tell("sampling $steps steps")
+    sampled, files = sample(run!, zeros(UInt64, 3batch * steps), max(1e-3, steps * step_s / MOST_SAMPLES))
+
+    git = checkout(isempty(files) ? pwd() : dirname(first(files)))
+    root = git === nothing ? pwd() : git.root
+    names = short_names(files, root)
+    frames = [renamed(frame, names) for frame in sampled.frames]
+    sources = ["sources/$index.txt" => read(file, String) for (index, file) in enumerate(files)]
+    precision = minimum(tensor -> tensor.bits, tensors)
+    manifest = (
+        format = "backspan-run", version = FORMAT_VERSION, name, command, seed,
+        step_on = "gradient", hardware = Sys.cpu_info()[1].model, environment = environment(pullback),
+        git = git === nothing ? nothing : (; git.commit, git.dirty), branch = git === nothing ? nothing : git.branch,
+        fingerprint = (; precision = "float$precision", loss = finite(norm(y)), generators = "", scaled = false, tensors),
+        sources = Dict(names[file] => source.first for (file, source) in zip(files, sources)),
+        warnings = String[], samples = "samples.json",
+    )
+    samples = (; sampled..., frames, timings..., batch, first_call_us = 1e6first_call_s)
+    write_zip(path, ["manifest.json" => json(manifest), "samples.json" => json(samples), sources...])
+    return path
+end
+
+"For an array they are fixed and not all ones, which would make a softmax's gradient zero."
+cotangent(y::Real) = one(y)
+cotangent(y::AbstractArray{<:Real}) = copyto!(similar(y, float(eltype(y))), [0.25 + scatter(i) / 2^31 for i in 1:length(y)])
+cotangent(y) = throw(Refusal("The function must return a real number or an array of them, not a $(typeof(y))."))
+
+"The counter with which Julia stamps its samples."
+@static if Sys.ARCH === :aarch64
+    cycles() = Base.llvmcall("%c = call i64 asm sideeffect \"mrs \$0, cntvct_el0\", \"=r\"()\nret i64 %c", UInt64, Tuple{})
+else
+    cycles() = ccall("llvm.readcyclecounter", llvmcall, UInt64, ())
+end
+
+@noinline function gradient!(marks, at, pullback::P, f::F, args, seeding) where {P,F}
+    marks[at+1] = cycles()
+    y, back = pullback(f, args...)
+    marks[at+2] = cycles()
+    gradients = back(seeding)
+    marks[at+3] = cycles()
+    return y, gradients
+end
+
+function gradients!(marks, pullback::P, f::F, args, seeding) where {P,F}
+    for at in 0:3:length(marks)-1
+        Base.donotdelete(gradient!(marks, at, pullback, f, args, seeding))
+    end
+end
+
+function calls(f::F, args, count) where {F}
+    for _ in 1:count
+        Base.donotdelete(@noinline f(Base.compilerbarrier(:const, args)...))
+    end
+end
+
+"How long a call takes: the quickest of a few tries, any of which may compile or collect garbage."
+function call_time_s(run)
+    count, quickest_s, deadline = 1, Inf, time() + 10STEP_S
+    for attempt in 1:8
+        taken_s = @elapsed run(count)
+        quickest_s = min(quickest_s, taken_s / count)
+        attempt > 1 && time() > deadline && break
+        count *= taken_s < STEP_S / 20 ? 4 : 1
+    end
+    return max(quickest_s, 1e-9)
+end
+
+batch_size(call_s) = clamp(round(Int, STEP_S / call_s), 1, MOST_GRADIENTS_A_STEP)
+
+"The function and its gradient take turns, so that whatever slows the machine slows both."
+function time_passes(run!, marks, call, rounds)
+    count, batch = batch_size(call_time_s(call)), length(marks) ÷ 3
+    function_us, forward_us, backward_us, bytes = Float64[], Float64[], Float64[], nothing
+    for _ in 1:rounds
+        push!(function_us, 1e6 * @elapsed(call(count)) / count)
+        timed = @timed run!(marks)
+        forward, backward = (sum(marks[edge+1:3:end] .- marks[edge:3:end]) for edge in 1:2)
+        push!(forward_us, 1e6 * timed.time / batch * forward / (forward + backward))
+        push!(backward_us, 1e6 * timed.time / batch * backward / (forward + backward))
+        bytes = timed.bytes ÷ batch
+    end
+    return (; function_us, forward_us, backward_us, allocated_bytes = bytes)
+end
+
+function sample(run!, marks, delay_s)
+    size, delay = Profile.init()
+    Profile.init(n = 400MOST_SAMPLES, delay = delay_s)
+    Profile.clear()
+    began, began_ns = cycles(), time_ns()
+    data, is_full, ns_per_cycle = try
+        Profile.@profile run!(marks)
+        rate = (time_ns() - began_ns) / (cycles() - began)
+        Profile.fetch(include_meta = true, limitwarn = false), Profile.is_buffer_full(), rate
+    finally
+        Profile.clear()
+        Profile.init(; n = size, delay)
+    end
+    to_ns(cycle) = round(Int, signed(cycle - began) * ns_per_cycle)
+    known, numbers, stacks = Profile.getdict(data), Dict{Any,Int}(), Dict{Vector{UInt},Int}()
+    time_of, stack_of, elsewhere, start = Int[], Int[], 0, 1
+    for stop in findall(at -> Profile.is_block_end(data, at), eachindex(data))
+        pointers, start = data[start:stop-Profile.META_OFFSET_THREADID-1], stop + 1
+        if data[stop-Profile.META_OFFSET_THREADID] == Threads.threadid()
+            push!(time_of, to_ns(data[stop-Profile.META_OFFSET_CPUCYCLECLOCK]))
+            push!(stack_of, get!(stacks, pointers, length(stacks)))
+        elseif data[stop-Profile.META_OFFSET_SLEEPSTATE] == 1
+            elsewhere += any(pointer -> any(frame -> !frame.from_c, known[pointer]), pointers)
+        end
+    end
+    texts = Dict{String,Vector{String}}()
+    number(frame) = get!(numbers, describe(frame, texts), length(numbers))
+    numbered = Dict(pointer => map(number, known[pointer]) for pointer in unique(Iterators.flatten(keys(stacks))))
+    listed = [reverse!([frame for pointer in pointers for frame in numbered[pointer]]) for pointers in in_order(stacks)]
+    frames = in_order(numbers)
+    files = unique(one.file for frame in frames for one in (frame, frame.owner) if one !== nothing && !one.is_c)
+    sampled = (; frames, stacks = listed, time_ns = time_of, stack = stack_of, marks_ns = map(to_ns, marks), is_full, elsewhere)
+    return sampled, sort!(filter(is_users, collect(String, files)))
+end
+
+in_order(numbers) = sort!(collect(keys(numbers)); by = key -> numbers[key])
+
+function describe(frame, texts)
+    file = frame.from_c ? basename(string(frame.file)) : source_path(frame.file)
+    rule = frame.from_c ? nothing : rule_at(get!(() -> isfile(file) ? readlines(file) : String[], texts, file), frame.line)
+    return (; name = string(frame.func), file, frame.line, is_c = frame.from_c, rule, owner = differentiated(frame))
+end
+
+function source_path(file)
+    path = string(file)
+    return isabspath(path) || !endswith(path, ".jl") ? path : "@Base/" * normpath(path)
+end
+
+"The method whose pass a frame of Zygote's generated code runs. Its signature tells, even where Julia loses the lines."
+function differentiated(frame)
+    frame.linfo isa Core.MethodInstance && endswith(string(frame.file), "interface2.jl") || return nothing
+    method = try
+        types = frame.linfo.specTypes.parameters
+        which(frame.func === :_pullback ? Tuple{types[3:end]...} : types[1].parameters[1])
+    catch
+        return nothing
+    end
+    return (; name = string(method.name), file = source_path(method.file), method.line, is_c = false)
+end
+
+"The rule whose definition holds this line. Frames that were inlined have no signature, so the source has to tell."
+function rule_at(lines, line)
+    for at in min(line, length(lines)):-1:1
+        text = join(lines[at:min(at + 3, end)], " ")
+        if (found = match(r"^\s*(?:@\w+ )*(?:function )?(?:\w+\.)?rrule\(.*?(?:typeof\(|Type\{)(?:<:)?(.+?)[)}](.*)", text)) !== nothing &&
+           occursin("rrule(", lines[at]) && (occursin(r"^\s*(@\w+ )*function ", lines[at]) || !startswith(lines[at], " "))
+            return "rrule($(rule_subject(found[1], found[2])))"
+        elseif (found = match(r"^\s*(?:@eval )?(?:\w+\.)?@_?adjoint\S* +(?:function )?(.+?)\((.*)", lines[at])) !== nothing
+            return "@adjoint $(rule_subject(found[1], found[2]))"
+        elseif at < line && startswith(lines[at], "end") || occursin(r"^[^\s)#e]", lines[at])
+            return nothing
+        end
+    end
+    return nothing
+end
+
+function rule_subject(name, rest)
+    short(text) = replace(text, r"^(\w+\.)+:?" => "")
+    inner = short(name) == "broadcasted" ? match(r"^[^()]*?typeof\((.+?)\)", rest) : nothing
+    return inner === nothing ? short(name) : "broadcasted $(short(inner[1]))"
+end
+
+function is_users(file)
+    installed = [joinpath.(DEPOT_PATH, "packages", "")..., joinpath(Sys.STDLIB, "")]
+    return isabspath(file) && isfile(file) && !any(folder -> startswith(file, folder), installed)
+end
+
+"Relative to the root, or else to the folder of the nearest project, so that they are the same on every machine."
+function short_names(files, root)
+    function short(file)
+        startswith(file, joinpath(root, "")) && return relpath(file, root)
+        project = Base.current_project(dirname(file))
+        return relpath(file, project === nothing ? dirname(file) : dirname(dirname(project)))
+    end
+    names = map(short, files)
+    return Dict(file => count(==(name), names) == 1 ? name : file for (file, name) in zip(files, names))
+end
+
+renamed(::Nothing, names) = nothing
+function renamed(frame, names)
+    frame = (; frame..., file = get(names, frame.file, frame.file))
+    return haskey(frame, :owner) ? (; frame..., owner = renamed(frame.owner, names)) : frame
+end
+
+function checkout(folder)
+    git(words...) = try
+        readchomp(pipeline(`git --no-optional-locks -C $folder $words`; stderr = devnull))
+    catch
+        nothing
+    end
+    root = git("rev-parse", "--show-toplevel")
+    root === nothing && return nothing
+    dirty = !isempty(something(git("status", "--porcelain", "--untracked-files=no"), ""))
+    return (; root, commit = git("rev-parse", "--verify", "HEAD"), dirty, branch = git("symbolic-ref", "--short", "-q", "HEAD"))
+end
+
+function environment(pullback)
+    facts = Dict("host" => gethostname(), "platform" => Sys.MACHINE, "julia" => string(VERSION))
+    facts["threads"] = string(Threads.nthreads())
+    package = Base.moduleroot(parentmodule(pullback))
+    version = pkgversion(package)
+    version === nothing || (facts[lowercase(string(nameof(package)))] = string(version))
+    return facts
+end
+
+"Each array or number among the arguments that has a gradient, reduced to a few sums by which two runs are compared."
+function fingerprints(args, gradients)
+    found = NamedTuple[]
+    function visit(name, value, gradient)
+        gradient === nothing && return
+        if value isa Union{AbstractFloat,AbstractArray{<:AbstractFloat}}
+            isempty(value) && return
+            sums = signed_sums(gradient, 16)
+            push!(found, (;
+                name, shape = collect(size(value)), bits = min(8sizeof(eltype(value)), 64),
+                value = something.(finite.([norm(value); signed_sums(value, 2)]), 0.0),
+                norm = finite(norm(gradient)), sums = something.(finite.(sums), 0.0),
+            ))
+        elseif gradient isa Union{Tuple,NamedTuple,AbstractArray,AbstractDict} && !(value isa AbstractArray{<:Number})
+            for (key, part) in pairs(gradient)
+                visit("$name.$key", gradient isa NamedTuple ? getfield(value, key) : value[key], part)
+            end
+        end
+    end
+    foreach(at -> visit("argument $at", args[at], gradients[at]), gradients === nothing ? () : eachindex(args))
+    return found
+end
+
+numbers(x) = x isa Number ? [Float64(real(x))] : vec(Float64.(real.(Array(x))))
+norm(x) = sqrt(sum(abs2, numbers(x)))
+finite(x) = isfinite(x) ? x : nothing
+
+function signed_sums(x, count)
+    sums = zeros(count)
+    for (place, value) in enumerate(numbers(x)), bit in 1:count
+        sums[bit] += isodd(scatter(place) >> (bit - 1)) ? value : -value
+    end
+    return sums
+end
+
+"31 pseudo-random bits that are the same in every version of Julia, as those of `hash` and `rand` are not."
+function scatter(place)
+    for factor in (0x45D9F3B, 0x2C1B3C6D, 0x297A2D39)
+        place = (place * factor) & 0x7FFFFFFF
+        place ⊻= place >> 15
+    end
+    return place
+end
+
+json(value) = sprint(json, value)
+json(io, ::Nothing) = print(io, "null")
+json(io, value::Real) = print(io, isfinite(value) ? value : "null")
+function json(io, text::AbstractString)
+    print(io, '"')
+    for char in text
+        is_plain = isvalid(char) && char >= ' ' && char != '"' && char != '\\'
+        print(io, is_plain ? char : "\\u" * string(isvalid(char) ? UInt32(char) : 0xFFFD; base = 16, pad = 4))
+    end
+    print(io, '"')
+end
+function json(io, @nospecialize(items::Union{AbstractVector,NamedTuple,AbstractDict}))
+    is_list = items isa AbstractVector
+    print(io, is_list ? '[' : '{')
+    for (at, (key, item)) in enumerate(pairs(items))
+        at > 1 && print(io, ',')
+        is_list || print(io, json(string(key)), ':')
+        json(io, item)
+    end
+    print(io, is_list ? ']' : '}')
+end
+
+"The standard library has neither zip nor its checksum. Members are stored as they are."
+function write_zip(path, members)
+    table = [foldl((crc, _) -> crc >> 1 ⊻ (0xEDB88320 * (crc & 0x1)), 1:8; init = UInt32(byte)) for byte in 0:255]
+    crc32(text) = ~foldl((crc, byte) -> table[(crc⊻byte)&0xFF+1] ⊻ crc >> 8, codeunits(text); init = 0xFFFFFFFF)
+    archive, directory = IOBuffer(), IOBuffer()
+    for (name, text) in members
+        size, offset = UInt32(sizeof(text)), UInt32(position(archive))
+        entry = (0x0014, 0x0800, 0x0000, 0x0000, 0x0021, crc32(text), size, size, UInt16(sizeof(name)), 0x0000)
+        write(archive, 0x04034B50, entry..., name, text)
+        write(directory, 0x02014B50, 0x0014, entry..., zeros(UInt8, 10), offset, name)
+    end
+    count, size, offset = UInt16(length(members)), UInt32(position(directory)), UInt32(position(archive))
+    write(archive, take!(directory), 0x06054B50, 0x00000000, count, count, size, offset, 0x0000)
+    partial = "$path.$(getpid()).partial"
+    write(partial, take!(archive))
+    mv(partial, path; force = true)
+end
+
+end

@@ -1,0 +1,50 @@
+# Loads FILE:FUNCTION in its own Julia project, for a run or a bench.
+
+import Random, TOML
+
+include("recorder.jl")
+
+"Runs the file in Main, as `julia FILE ARGS` would, and returns its FUNCTION."
+function load_file(target)
+    file = abspath(target["source"])
+    project = Base.current_project(dirname(file))
+    project === nothing || Base.set_active_project(project)
+    append!(empty!(ARGS), target["args"])
+    Base.include(Main, file)
+    name = Symbol(target["function"])
+    Base.invokelatest(isdefined, Main, name) ||
+        throw(Backspan.Refusal("$(target["source"]) has no function named '$name'."))
+    return Base.invokelatest(getfield, Main, name)
+end
+
+function make_workload(make; keywords...)
+    workload = Base.invokelatest(make; keywords...)
+    workload isa Tuple && length(workload) == 2 && workload[2] isa Tuple ||
+        throw(Backspan.Refusal("$make must return a function and the tuple of its arguments, not a $(typeof(workload))."))
+    return workload
+end
+
+"Zygote's, unless the file names another with the same interface."
+function chosen_pullback()
+    is_named = Base.invokelatest(isdefined, Main, :backspan_pullback)
+    return is_named ? Base.invokelatest(getfield, Main, :backspan_pullback) : Backspan.zygote().pullback
+end
+
+"Whether the request or the code is at fault, a sentence, and the trace that Julia would print without Backspan."
+function explain(error, trace)
+    while error isa LoadError
+        error = error.error
+    end
+    error isa Backspan.Refusal && return (is_refusal = true, message = error.message, trace = "")
+    text = Base.invokelatest(sprint, showerror, error; context = :limit => true)
+    if error isa ArgumentError && (found = match(r"Package (\w+) not found in current path", text)) !== nothing
+        return (is_refusal = true, message = Backspan.missing_package(found[1]), trace = "")
+    elseif occursin("is required but does not seem to be installed", text)
+        project = Base.shell_escape(dirname(Base.active_project()))
+        cure = "julia --project=$project -e 'import Pkg; Pkg.instantiate()'"
+        return (is_refusal = true, message = "The project's packages are not installed. Install them with: $cure", trace = "")
+    end
+    frames = collect(Iterators.takewhile(frame -> dirname(string(frame.file)) != @__DIR__, stacktrace(trace)))
+    shown = Base.invokelatest(sprint, Base.show_backtrace, frames; context = :stacktrace_types_limited => Ref(false))
+    return (is_refusal = false, message = first(split(text, '\n')), trace = "ERROR: $text$shown\n")
+end
