@@ -28,13 +28,13 @@ chromium: install
 		&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; then :; \
 	else $(BIN)/playwright install chromium; fi
 
-# What the tests marked `services` start. It needs root on Debian, and micromamba.
+# What the tests marked `services` and `julia` start. It needs root on Debian, and micromamba.
 servers:
 	@test -n "$$(ls /usr/lib/postgresql/*/bin/initdb 2>/dev/null)" && command -v redis-server >/dev/null \
 		&& command -v openssl >/dev/null \
 		|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql redis-server openssl; }
-	@test -x .tools/bin/minio -a -x .tools/bin/docker-compose \
-		|| micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge minio-server docker-compose
+	@test -x .tools/bin/minio -a -x .tools/bin/docker-compose -a -x .tools/bin/julia \
+		|| micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge minio-server docker-compose julia=1.10
 
 # What follows needs Node.js 20.19 or later.
 frontend/node_modules/installed: frontend/package-lock.json

@@ -163,7 +163,12 @@ const analyses = [
     validateSearch: search(["by", "at"], []),
   }),
 ] as const;
-const table = createRoute({ ...listed, path: "$table", component: TablePage });
+const table = createRoute({
+  ...inRun,
+  validateSearch: search(["q", "sort", "layers"], []),
+  path: "$table",
+  component: TablePage,
+});
 
 const routeTree = root.addChildren([
   runs,

@@ -14,7 +14,9 @@ export @profile_gradient
 
 const FORMAT_VERSION = 2
 # A step repeats the gradient for about this long, so that it holds samples and its share of garbage collection.
-const STEP_S = 0.15
+const STEP_S = 0.2
+# Julia stops the thread while it unwinds a stack, which takes a third of a millisecond for a deep one.
+const SAMPLE_S = 0.002
 const MOST_GRADIENTS_A_STEP = 10_000
 const MOST_SAMPLES = 10_000
 
@@ -55,7 +57,7 @@ end
 """
     record(path, f, args; steps, baseline = 5, warmup = 3, pullback = Zygote.pullback)
 
-`baseline` steps are timed with no profiler, and `steps` are sampled: by default as many as take three seconds.
+`baseline` steps are timed with no profiler, and `steps` are sampled: by default as many as take four seconds.
 """
 record(path, f, args; pullback = zygote().pullback, options...) =
     Base.invokelatest(record_with, pullback, path, f, Tuple(args); options...)
@@ -84,7 +86,7 @@ function record_with(
     timings = time_passes(run!, marks, count -> Base.invokelatest(calls, f, args, count), baseline)
     steps = something(steps, clamp(round(Int, 20STEP_S / step_s), 3, 20))
     tell("sampling $steps steps")
-    sampled, files = sample(run!, zeros(UInt64, 3batch * steps), max(1e-3, steps * step_s / MOST_SAMPLES))
+    sampled, files = sample(run!, zeros(UInt64, 3batch * steps), max(SAMPLE_S, steps * step_s / MOST_SAMPLES))
 
     git = checkout(isempty(files) ? pwd() : dirname(first(files)))
     root = git === nothing ? pwd() : git.root
@@ -217,9 +219,10 @@ end
 
 "The method whose pass a frame of Zygote's generated code runs. Its signature tells, even where Julia loses the lines."
 function differentiated(frame)
-    frame.linfo isa Core.MethodInstance && endswith(string(frame.file), "interface2.jl") || return nothing
+    instance = frame.linfo isa Core.CodeInstance ? frame.linfo.def : frame.linfo
+    instance isa Core.MethodInstance && endswith(string(frame.file), "interface2.jl") || return nothing
     method = try
-        types = frame.linfo.specTypes.parameters
+        types = instance.specTypes.parameters
         which(frame.func === :_pullback ? Tuple{types[3:end]...} : types[1].parameters[1])
     catch
         return nothing
@@ -283,10 +286,12 @@ function checkout(folder)
     return (; root, commit = git("rev-parse", "--verify", "HEAD"), dirty, branch = git("symbolic-ref", "--short", "-q", "HEAD"))
 end
 
+provider(pullback) = Base.moduleroot(first(methods(pullback)).module)
+
 function environment(pullback)
     facts = Dict("host" => gethostname(), "platform" => Sys.MACHINE, "julia" => string(VERSION))
     facts["threads"] = string(Threads.nthreads())
-    package = Base.moduleroot(parentmodule(pullback))
+    package = provider(pullback)
     version = pkgversion(package)
     version === nothing || (facts[lowercase(string(nameof(package)))] = string(version))
     return facts

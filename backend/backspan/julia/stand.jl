@@ -133,7 +133,7 @@ function prepare(stand; plan, call_limit_s, memory_limit_bytes)
     times = passes == 1 ? "once" : "$passes times"
     method = Dict(
         "primal" => "the function alone",
-        "reverse" => "$(nameof(Base.moduleroot(parentmodule(chosen_pullback()))))'s pullback, called $times",
+        "reverse" => "$(nameof(Backspan.provider(chosen_pullback())))'s pullback, called $times",
         "forward" => "ForwardDiff, $times through the function with up to $CHUNK inputs each",
     )[name]
     notes = ["It allocates $(Base.format_bytes(timed.bytes))."]

@@ -1445,7 +1445,7 @@ export interface components {
          */
         FunctionRow: {
             /** Calls */
-            calls: number;
+            calls: number | null;
             /** Forward Us */
             forward_us: number;
             /** Backward Us */
@@ -1460,6 +1460,14 @@ export interface components {
             line: number | null;
             /** Function */
             function: string;
+            /** Dispatch Us */
+            dispatch_us: number | null;
+            /** Gc Us */
+            gc_us: number | null;
+            /** Compile Us */
+            compile_us: number | null;
+            /** Error Us */
+            error_us: number | null;
         };
         /**
          * GradientCost
@@ -1690,9 +1698,9 @@ export interface components {
             forward: components["schemas"]["Delta"];
             backward: components["schemas"]["Delta"];
             /** Base Calls */
-            base_calls: number;
+            base_calls: number | null;
             /** New Calls */
-            new_calls: number;
+            new_calls: number | null;
             /** From Calls Us */
             from_calls_us: number;
             /** From Cost Us */
@@ -1713,7 +1721,7 @@ export interface components {
         /** LineRow */
         LineRow: {
             /** Calls */
-            calls: number;
+            calls: number | null;
             /** Forward Us */
             forward_us: number;
             /** Backward Us */
@@ -1734,6 +1742,14 @@ export interface components {
             allocated_bytes: number | null;
             /** Saved Bytes */
             saved_bytes: number | null;
+            /** Dispatch Us */
+            dispatch_us: number | null;
+            /** Gc Us */
+            gc_us: number | null;
+            /** Compile Us */
+            compile_us: number | null;
+            /** Error Us */
+            error_us: number | null;
         };
         /** Log */
         Log: {
@@ -1866,9 +1882,9 @@ export interface components {
             forward: components["schemas"]["Delta"];
             backward: components["schemas"]["Delta"];
             /** Base Calls */
-            base_calls: number;
+            base_calls: number | null;
             /** New Calls */
-            new_calls: number;
+            new_calls: number | null;
             /** From Calls Us */
             from_calls_us: number;
             /** From Cost Us */
@@ -1883,7 +1899,7 @@ export interface components {
         /** ModuleRow */
         ModuleRow: {
             /** Calls */
-            calls: number;
+            calls: number | null;
             /** Forward Us */
             forward_us: number;
             /** Backward Us */
@@ -1902,6 +1918,14 @@ export interface components {
             path: string;
             /** Type */
             type: string;
+            /** Dispatch Us */
+            dispatch_us: number | null;
+            /** Gc Us */
+            gc_us: number | null;
+            /** Compile Us */
+            compile_us: number | null;
+            /** Error Us */
+            error_us: number | null;
         };
         /** NamedChange */
         NamedChange: {
@@ -2115,9 +2139,9 @@ export interface components {
             forward: components["schemas"]["Delta"];
             backward: components["schemas"]["Delta"];
             /** Base Calls */
-            base_calls: number;
+            base_calls: number | null;
             /** New Calls */
-            new_calls: number;
+            new_calls: number | null;
             /** From Calls Us */
             from_calls_us: number;
             /** From Cost Us */
@@ -2128,7 +2152,7 @@ export interface components {
         /** OpRow */
         OpRow: {
             /** Calls */
-            calls: number;
+            calls: number | null;
             /** Forward Us */
             forward_us: number;
             /** Backward Us */
@@ -2141,6 +2165,14 @@ export interface components {
             name: string;
             /** Role */
             role: string | null;
+            /** Dispatch Us */
+            dispatch_us: number | null;
+            /** Gc Us */
+            gc_us: number | null;
+            /** Compile Us */
+            compile_us: number | null;
+            /** Error Us */
+            error_us: number | null;
         };
         /** Page[Job] */
         Page_Job_: {
@@ -2263,7 +2295,7 @@ export interface components {
         /** RangeRow */
         RangeRow: {
             /** Calls */
-            calls: number;
+            calls: number | null;
             /** Forward Us */
             forward_us: number;
             /** Backward Us */
@@ -2280,6 +2312,14 @@ export interface components {
             name: string;
             /** Within */
             within: string[];
+            /** Dispatch Us */
+            dispatch_us: number | null;
+            /** Gc Us */
+            gc_us: number | null;
+            /** Compile Us */
+            compile_us: number | null;
+            /** Error Us */
+            error_us: number | null;
         };
         /**
          * RankRow
@@ -2416,6 +2456,9 @@ export interface components {
             /** Findings */
             findings: components["schemas"]["Finding"][];
             diagnosis: components["schemas"]["Diagnosis"] | null;
+            sampling: components["schemas"]["Sampling"] | null;
+            /** Work */
+            work: components["schemas"]["NamedTime"][];
             /** Rank */
             rank: number | null;
             /** World Size */
@@ -2541,6 +2584,19 @@ export interface components {
             /** Started At */
             started_at: string | null;
         };
+        /** Sampling */
+        Sampling: {
+            /** Samples */
+            samples: number;
+            /** Is Timed */
+            is_timed: boolean;
+            /** Gradients A Step */
+            gradients_a_step: number | null;
+            /** Compile Us */
+            compile_us: number | null;
+            /** Allocated Bytes */
+            allocated_bytes: number | null;
+        };
         /** SelfTimeRow */
         SelfTimeRow: {
             /** Name */
@@ -2617,9 +2673,9 @@ export interface components {
             forward: components["schemas"]["Delta"];
             backward: components["schemas"]["Delta"];
             /** Base Calls */
-            base_calls: number;
+            base_calls: number | null;
             /** New Calls */
-            new_calls: number;
+            new_calls: number | null;
             /** From Calls Us */
             from_calls_us: number;
             /** From Cost Us */
@@ -2635,7 +2691,7 @@ export interface components {
          */
         ShapeRow: {
             /** Calls */
-            calls: number;
+            calls: number | null;
             /** Forward Us */
             forward_us: number;
             /** Backward Us */
@@ -2652,6 +2708,14 @@ export interface components {
             op: string;
             /** Shape */
             shape: string | null;
+            /** Dispatch Us */
+            dispatch_us: number | null;
+            /** Gc Us */
+            gc_us: number | null;
+            /** Compile Us */
+            compile_us: number | null;
+            /** Error Us */
+            error_us: number | null;
         };
         /**
          * Shift

@@ -20,7 +20,9 @@ function deltaColumn(id: string, heading: string, of: (row: Row) => Schemas["Del
 
 const reason = (row: Row) => (row.change ? why(row as Change) : row.significant || !row.delta_us ? "" : "within noise");
 const split = (row: Row) =>
-  row.change && `${signed(row.from_calls_us!)} from calls, ${signed(row.from_cost_us!)} from cost per call`;
+  row.change && row.base_calls !== null
+    ? `${signed(row.from_calls_us!)} from calls, ${signed(row.from_cost_us!)} from cost per call`
+    : undefined;
 
 /** One search runs in both timelines, and in the other run a line's number may be that of different code. */
 function runsOf({ change, hasMoved }: Row, ids: string[]): Runs {

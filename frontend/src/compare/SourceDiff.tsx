@@ -14,7 +14,7 @@ type Line = Schemas["LineChange"];
 
 function useLines(runId: string, path: string | null) {
   const { data, error, isLoading } = useQuery({ ...sourceQuery(runId, path ?? ""), enabled: path !== null });
-  return { error, isLoading, lines: useMemo(() => (data ? highlightLines(data.text) : []), [data]) };
+  return { error, isLoading, lines: useMemo(() => (data ? highlightLines(data.text, path ?? "") : []), [data, path]) };
 }
 
 export function SourceDiff({ comparison: { files, lines }, ids }: { comparison: Comparison; ids: string[] }) {

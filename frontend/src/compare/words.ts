@@ -23,7 +23,7 @@ export const tone = ({ delta_us, significant }: Schemas["Delta"]) =>
 export function why(row: Change): string {
   if (row.change === "calls") return `${count(row.base_calls)} → ${count(row.new_calls)} calls`;
   if (row.change === "none") return row.delta_us ? "within noise" : "";
-  return row.change === "cost" ? "cost per call" : row.change;
+  return row.change !== "cost" ? row.change : row.base_calls === null ? "" : "cost per call";
 }
 
 /** Lines where both runs have them, and else ops, with the remainders that make them add up to the step. */

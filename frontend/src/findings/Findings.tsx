@@ -41,10 +41,17 @@ function placeOf({ file, line, function: name }: Finding): string {
 }
 
 function Gain({ finding: { recoverable_us, share } }: { finding: Finding }) {
+  const isTimed = useRun().report.sampling?.is_timed ?? true;
   if (recoverable_us === null || share === null) return <span className="muted">no estimate</span>;
   return (
     <span className="gain">
-      about <b>{duration(recoverable_us)}</b> to recover, {Math.round(100 * share)}% of the step
+      about{" "}
+      {isTimed && (
+        <>
+          <b>{duration(recoverable_us)}</b> to recover,{" "}
+        </>
+      )}
+      {Math.round(100 * share)}% of the {isTimed ? "step" : "samples"}
       <span className="meter" style={{ backgroundSize: `${100 * share}% 100%` }} />
     </span>
   );

@@ -18,7 +18,7 @@ const MODES = { module: "By module", stack: "By call stack" };
 type Mode = keyof typeof MODES;
 
 export function FlamePage() {
-  const { flame, levels } = useRun().report;
+  const { flame, levels, sampling } = useRun().report;
   const { by } = route.useSearch();
   const navigate = route.useNavigate();
   if (!flame) {
@@ -51,7 +51,7 @@ export function FlamePage() {
         {mode === "stack" && nodes.length > 0 && (
           <span className="muted">
             {flame.has_callers
-              ? "Frames of torch and the standard library are left out"
+              ? `Frames of ${sampling ? "Zygote" : "torch"} and the standard library are left out`
               : "Backspan's capture records the innermost function and line, not their callers"}
           </span>
         )}

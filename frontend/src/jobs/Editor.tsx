@@ -1,16 +1,20 @@
 import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
-import { pythonLanguage } from "@codemirror/lang-python";
 import { bracketMatching, indentUnit, syntaxHighlighting } from "@codemirror/language";
+import { Compartment } from "@codemirror/state";
 import { EditorView, highlightActiveLine, keymap, lineNumbers } from "@codemirror/view";
 import { useEffect, useEffectEvent, useLayoutEffect, useRef } from "react";
-import { highlighter } from "../source/highlight";
+import { highlighter, languageOf } from "../source/highlight";
 
 interface Props {
   text: string;
+  /** Its name, which tells the language. */
+  file: string;
   onChange: (text: string) => void;
   /** The cursor goes there whenever this changes. */
   line?: number;
 }
+
+const LANGUAGE = new Compartment();
 
 /** What both begin and end with is left alone, and with it the cursor and the scroll position. */
 function difference(before: string, after: string) {
@@ -21,7 +25,7 @@ function difference(before: string, after: string) {
   return { from, to: before.length - kept, insert: after.slice(from, after.length - kept) };
 }
 
-export function Editor({ text, onChange, line }: Props) {
+export function Editor({ text, file, onChange, line }: Props) {
   const host = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView>(null);
   const changed = useEffectEvent(onChange);
@@ -38,7 +42,7 @@ export function Editor({ text, onChange, line }: Props) {
         bracketMatching(),
         indentUnit.of("    "),
         keymap.of([...defaultKeymap, ...historyKeymap, indentWithTab]),
-        pythonLanguage,
+        LANGUAGE.of([]),
         syntaxHighlighting(highlighter),
         EditorView.contentAttributes.of({ "aria-label": "Script", tabindex: "0" }),
         EditorView.updateListener.of((update) => update.docChanged && changed(update.state.doc.toString())),
@@ -47,6 +51,9 @@ export function Editor({ text, onChange, line }: Props) {
     view.current = editor;
     return () => editor.destroy();
   }, []);
+
+  const language = languageOf(file);
+  useLayoutEffect(() => view.current!.dispatch({ effects: LANGUAGE.reconfigure(language) }), [language]);
 
   // As an edit, so that choosing an example can be undone. A later effect could undo the next key.
   useLayoutEffect(() => {

@@ -46,7 +46,9 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
   });
   const isBench = draft.kind === "bench";
   async function open(file?: File) {
-    if (file) change({ script: await file.text(), target: file.name, name: "", args: "", gitUrl: "" });
+    if (!file) return;
+    const target = file.name + (file.name.endsWith(".jl") ? ":workload" : "");
+    change({ script: await file.text(), target, name: "", args: "", gitUrl: "" });
   }
 
   return (
@@ -63,7 +65,7 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
         <input
           ref={picker}
           type="file"
-          accept=".py"
+          accept=".py,.jl"
           hidden
           onChange={({ target }) => {
             void open(target.files?.[0]);
@@ -76,7 +78,7 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
           {draft.gitUrl.trim() ? (
             <Empty title="The worker takes the code from the repository" />
           ) : (
-            <Editor text={draft.script} onChange={(script) => change({ script })} />
+            <Editor text={draft.script} file={draft.target} onChange={(script) => change({ script })} />
           )}
         </div>
         <form

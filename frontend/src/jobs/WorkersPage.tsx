@@ -35,12 +35,13 @@ export function WorkersPage() {
 }
 
 function Row({ worker }: { worker: Worker }) {
-  const { torch, python, cuda, rocm } = worker.versions ?? {};
+  const { torch, python, cuda, rocm, julia } = worker.versions ?? {};
   const software = [
     torch ? `torch ${torch}` : "no torch",
     cuda && `CUDA ${cuda}`,
     rocm && `ROCm ${rocm}`,
     python && `Python ${python}`,
+    julia && `Julia ${julia}`,
   ];
   const problem = worker.state === "offline" ? null : worker.problem;
   return (

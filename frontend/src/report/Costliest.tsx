@@ -4,7 +4,7 @@ import { duration, share } from "../ui/format";
 import { Bar, Role } from "../ui/phases";
 import { ClockNote } from "./ClockNote";
 import { LineLink } from "./LineLink";
-import { TABLES, totalUs } from "./rows";
+import { shareText, tableOf, totalUs } from "./rows";
 import { useRun } from "./RunContext";
 
 const TOP_ROWS = 5;
@@ -12,8 +12,8 @@ const LARGE_SHARE = 0.15;
 
 export function Costliest() {
   const { run, report } = useRun();
-  const name = report.lines.length ? "lines" : "ops";
-  const table = TABLES[name]!;
+  const name = report.lines.length ? "lines" : report.sampling && report.functions.length ? "functions" : "ops";
+  const table = tableOf(name, report);
   const rows = table.rows(report).slice(0, TOP_ROWS);
   if (!rows[0]) return null;
   const large = table.rest(report).filter(({ us }) => Math.abs(us) >= LARGE_SHARE * report.steps.mean_us);
@@ -27,7 +27,7 @@ export function Costliest() {
           All {name} and the rest of the step
         </Link>
       </header>
-      <table className="timings">
+      <table className={report.sampling ? "timings sampled" : "timings"}>
         <thead>
           <tr>
             <th>{table.nameHeading}</th>
@@ -50,7 +50,7 @@ export function Costliest() {
               </td>
               <td className="number">{duration(row.forward_us)}</td>
               <td className="number">{duration(row.backward_us)}</td>
-              <td className="number">{share(totalUs(row), report.steps.mean_us)}</td>
+              <td className="number">{shareText(row, report.steps.mean_us)}</td>
               <td>
                 <Bar parts={{ forward: row.forward_us, backward: row.backward_us }} fullUs={fullUs} />
               </td>

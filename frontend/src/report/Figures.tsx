@@ -1,3 +1,4 @@
+import type { Schemas } from "../api/client";
 import { Figure } from "../ui/Figure";
 import { counted, duration, ratio, share, UNKNOWN } from "../ui/format";
 import { LineLink } from "./LineLink";
@@ -9,9 +10,14 @@ function spread(timesUs: number[]): string {
 }
 
 export function Figures() {
-  const { clock, steps, gradient, phases, lines, ops, collectives } = useRun().report;
+  const { clock, steps, gradient, phases, lines, functions, ops, collectives, sampling } = useRun().report;
   const phaseUs = (name: string) => phases.find((phase) => phase.name === name)?.us ?? null;
-  const worst = [...(lines.length ? lines : ops)].sort((a, b) => b.backward_us - a.backward_us)[0];
+  const rows: (Schemas["LineRow"] | Schemas["FunctionRow"] | Schemas["OpRow"])[] = lines.length
+    ? lines
+    : sampling && functions.length
+      ? functions
+      : ops;
+  const worst = rows.toSorted((a, b) => b.backward_us - a.backward_us)[0];
   const noBackward = gradient.nodes === 0;
   return (
     <div className="figures">
@@ -31,14 +37,16 @@ export function Figures() {
       </Figure>
       <Figure label="Backward against forward" value={noBackward ? "no backward" : ratio(gradient.ratio)}>
         {gradient.ratio !== null &&
-          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}${clock === "device" ? `, with idle time${collectives.length ? " and communication" : ""}` : `; ${counted(gradient.nodes ?? 0, "node")}`}`}
+          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}${clock === "device" ? `, with idle time${collectives.length ? " and communication" : ""}` : gradient.nodes === null ? "" : `; ${counted(gradient.nodes, "node")}`}`}
       </Figure>
       {worst?.backward_us ? (
         <Figure
           label="Costliest backward"
           value={
-            "file" in worst ? (
+            "source" in worst ? (
               <LineLink place={worst}>{`${worst.file.split("/").at(-1)}:${worst.line}`}</LineLink>
+            ) : "function" in worst ? (
+              worst.function
             ) : (
               worst.name
             )

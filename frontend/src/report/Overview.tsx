@@ -6,7 +6,7 @@ import { Findings } from "../findings/Findings";
 import { GradientCost } from "../findings/GradientCost";
 import { Verdict } from "../ranks/Verdict";
 import { Facts } from "../ui/Facts";
-import { count, counted, duration } from "../ui/format";
+import { bytes, count, counted, duration } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { Warnings } from "../ui/Warnings";
 import { Costliest } from "./Costliest";
@@ -15,6 +15,7 @@ import { Levels } from "./Levels";
 import { Roles } from "./Roles";
 import { useRun } from "./RunContext";
 import { StepChart } from "./StepChart";
+import { Work } from "./Work";
 
 export function Overview() {
   const { run, report } = useRun();
@@ -24,7 +25,7 @@ export function Overview() {
       <Warnings warnings={report.warnings} />
       <Verdict withLink />
       <GradientCost />
-      <Figures />
+      {report.sampling?.is_timed !== false && <Figures />}
       <DeviceSummary />
       <Costliest />
       <div className="columns">
@@ -38,6 +39,7 @@ export function Overview() {
             </Panel>
           )}
           <Roles />
+          <Work />
         </div>
         <div className="stack">
           <Panel title="About this run">
@@ -55,10 +57,10 @@ export function Overview() {
 
 function factsOf(
   run: Schemas["Run"],
-  { provenance, totals, clock, rank, world_size, ranks }: Schemas["Report"],
+  { provenance, totals, clock, rank, world_size, ranks, sampling }: Schemas["Report"],
 ): [string, ReactNode][] {
   const { environment, command, git_dirty, step_on } = provenance;
-  const versions = ["torch", "cuda", "rocm", "python"].flatMap((key) =>
+  const versions = ["torch", "cuda", "rocm", "python", "julia", "zygote"].flatMap((key) =>
     environment[key] ? `${key} ${environment[key]}` : [],
   );
   const facts: [string, ReactNode][] = [
@@ -73,6 +75,15 @@ function factsOf(
     ["Versions", versions.join(", ") || null],
     ["Step ends at", step_on],
   ];
+  if (sampling) {
+    const { samples, gradients_a_step, compile_us, allocated_bytes } = sampling;
+    facts.push(
+      ["Samples", count(samples)],
+      ["A step is the mean of", gradients_a_step && counted(gradients_a_step, "gradient")],
+      ["First call's compilation", duration(compile_us)],
+      ["A gradient allocates", bytes(allocated_bytes)],
+    );
+  }
   if (rank !== null && world_size !== null) facts.push(["Rank", `${rank}, in a job of ${world_size}`]);
   if (clock === "device" && totals.kernel_count !== null) {
     facts.push([

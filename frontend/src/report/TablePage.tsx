@@ -3,7 +3,8 @@ import { useMemo } from "react";
 import { Legend } from "../ui/phases";
 import { Empty } from "../ui/states";
 import { ClockNote } from "./ClockNote";
-import { type Table, TABLES } from "./rows";
+import { foldLayers } from "./folding";
+import { tableOf, TABLES } from "./rows";
 import { useRun } from "./RunContext";
 import { TableTools } from "./TableTools";
 import { TimingTable } from "./TimingTable";
@@ -13,15 +14,18 @@ const route = getRouteApi("/runs/$runId/$table");
 export function TablePage() {
   const { table: name } = route.useParams();
   if (!Object.hasOwn(TABLES, name)) return <Empty title="There is no such page" />;
-  return <OneTable key={name} name={name} table={TABLES[name]!} />;
+  return <OneTable key={name} name={name} />;
 }
 
-function OneTable({ name, table }: { name: string; table: Table }) {
+function OneTable({ name }: { name: string }) {
   const { report } = useRun();
   const search = route.useSearch();
   const navigate = route.useNavigate();
   const change = (changes: typeof search) => void navigate({ search: { ...search, ...changes }, replace: true });
-  const rows = useMemo(() => table.rows(report), [table, report]);
+  const table = useMemo(() => tableOf(name, report), [name, report]);
+  const isUnfolded = search.layers === "each";
+  const rows = useMemo(() => table.rows(report, isUnfolded), [table, report, isUnfolded]);
+  const mayFold = name === "modules" && foldLayers(report.modules).length < report.modules.length;
   if (!rows.length) {
     return (
       <Empty title={`No ${name} in this run`}>
@@ -31,8 +35,18 @@ function OneTable({ name, table }: { name: string; table: Table }) {
   }
   return (
     <>
-      <TableTools table={name} noun={name} query={search.q} onQuery={(q) => change({ q })}>
+      <TableTools table={name} noun={table.title.toLowerCase()} query={search.q} onQuery={(q) => change({ q })}>
         <ClockNote />
+        {mayFold && (
+          <label>
+            <input
+              type="checkbox"
+              checked={!isUnfolded}
+              onChange={({ target }) => change({ layers: target.checked ? undefined : "each" })}
+            />{" "}
+            Fold repeated layers
+          </label>
+        )}
         <Legend phases={["forward", "backward"]} />
       </TableTools>
       <TimingTable

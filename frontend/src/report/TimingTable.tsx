@@ -4,7 +4,7 @@ import { count, duration, share } from "../ui/format";
 import { Bar, Role } from "../ui/phases";
 import { SortHeading, type Sorting, VirtualBody } from "../ui/tableParts";
 import { LineLink } from "./LineLink";
-import { type Row, type Table, totalUs } from "./rows";
+import { type Row, SAMPLED_PARTS, shareText, type Table, totalUs } from "./rows";
 import { useRun } from "./RunContext";
 
 const INDENT_PX = 18;
@@ -47,7 +47,7 @@ interface Column {
   compare: (one: Row, other: Row) => number;
 }
 
-function columnsOf({ nameHeading, callsHeading, isTree }: Table): Column[] {
+function columnsOf({ nameHeading, callsHeading, isTree }: Table, isSampled: boolean): Column[] {
   const numeric = (id: string, heading: string, of: (row: Row) => number): Column => ({
     id,
     heading,
@@ -55,7 +55,9 @@ function columnsOf({ nameHeading, callsHeading, isTree }: Table): Column[] {
   });
   return [
     { id: "name", heading: nameHeading, compare: compareNames },
-    numeric("calls", callsHeading, (row) => row.calls),
+    ...(isSampled
+      ? SAMPLED_PARTS.map(([key, heading]) => numeric(heading.toLowerCase(), heading, (row) => row[key] ?? 0))
+      : [numeric("calls", callsHeading, (row) => row.calls ?? 0)]),
     numeric("forward", "Forward", (row) => row.forward_us),
     numeric("backward", "Backward", (row) => row.backward_us),
     ...(isTree ? [numeric("self", "Self", (row) => row.selfUs ?? 0)] : []),
@@ -83,7 +85,8 @@ function listed(rows: Row[], isOpen: (row: Row) => boolean, compare?: Column["co
 }
 
 export function TimingTable({ table, rows, query, sort, onSort }: Props) {
-  const columns = useMemo(() => columnsOf(table), [table]);
+  const isSampled = useRun().report.sampling !== null;
+  const columns = useMemo(() => columnsOf(table, isSampled), [table, isSampled]);
   const [data, leading] = useMemo(() => {
     const leading = new Set<Row>();
     return [matching(rows, query.toLowerCase().split(/\s+/), leading), leading];
@@ -103,7 +106,7 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
 
   return (
     <div ref={setScroller} className="panel scroll">
-      <table className="timings">
+      <table className={isSampled ? "timings sampled" : "timings"}>
         <thead>
           <tr>
             {columns.map(({ id, heading }) => (
@@ -127,7 +130,7 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
 
 function TimingRow({ shown, fullUs, onToggle }: { shown: Listed; fullUs: number; onToggle: (shown: Listed) => void }) {
   const { name, place, find, detail, role, calls, forward_us, backward_us, selfUs, children } = shown.row;
-  const stepUs = useRun().report.steps.mean_us;
+  const { steps, sampling } = useRun().report;
   return (
     <tr>
       <td title={`${name} ${detail ?? ""}`} style={{ paddingLeft: 6 + shown.depth * INDENT_PX }}>
@@ -145,14 +148,22 @@ function TimingRow({ shown, fullUs, onToggle }: { shown: Listed; fullUs: number;
         <Role role={role} />
         {detail && <code className="muted aside">{detail}</code>}
       </td>
-      <td className="number">{count(calls)}</td>
+      {sampling ? (
+        SAMPLED_PARTS.map(([key]) => (
+          <td key={key} className={shown.row[key] ? "number" : "number muted"}>
+            {duration(shown.row[key])}
+          </td>
+        ))
+      ) : (
+        <td className="number">{count(calls)}</td>
+      )}
       {[forward_us, backward_us, ...(selfUs === undefined ? [] : [selfUs])].map((us, index) => (
         <td key={index} className={us ? "number" : "number muted"}>
           {duration(us)}
         </td>
       ))}
       <td className="number strong">{duration(forward_us + backward_us)}</td>
-      <td className="number">{share(forward_us + backward_us, stepUs)}</td>
+      <td className="number">{shareText(shown.row, steps.mean_us)}</td>
       <td>
         <Bar parts={{ forward: forward_us, backward: backward_us }} fullUs={fullUs} />
       </td>

@@ -1,9 +1,21 @@
 // Shapes each of the report's tables into one kind of tree.
 import type { Schemas } from "../api/client";
+import { share } from "../ui/format";
+import { foldLayers } from "./folding";
 import type { Place } from "./LineLink";
 
 type Report = Schemas["Report"];
-type Timing = Pick<Schemas["OpRow"], "calls" | "forward_us" | "backward_us">;
+type Timing = Pick<
+  Schemas["OpRow"],
+  "calls" | "forward_us" | "backward_us" | "error_us" | (typeof SAMPLED_PARTS)[number][0]
+>;
+
+/** The parts of a sampled row's time that have a column. */
+export const SAMPLED_PARTS = [
+  ["dispatch_us", "Dispatch"],
+  ["gc_us", "GC"],
+  ["compile_us", "Compiling"],
+] as const;
 
 export interface Row extends Timing {
   name: string;
@@ -27,7 +39,8 @@ export interface Table {
   /** By default it has a tab in every run. */
   isOffered?: (report: Report) => boolean;
   whenEmpty: (report: Report) => string;
-  rows: (report: Report) => Row[];
+  /** Where a table folds repeated layers, `isUnfolded` lists each. */
+  rows: (report: Report, isUnfolded?: boolean) => Row[];
   rest: (report: Report) => Schemas["NamedTime"][];
 }
 
@@ -38,7 +51,13 @@ export const findUse = ({ op, shape, file, line }: Pick<Schemas["ShapeRow"], "op
   [`op:${op}`, file !== null && line !== null && findLine({ file, line }), shape && `shape:${shape}`]
     .filter(Boolean)
     .join(" & ");
-const timing = ({ calls, forward_us, backward_us }: Timing): Timing => ({ calls, forward_us, backward_us });
+/** Its share of the step, with the uncertainty of a sampled one. */
+export const shareText = (row: Timing, stepUs: number) =>
+  share(totalUs(row), stepUs) + (row.error_us ? ` ± ${((100 * row.error_us) / stepUs).toFixed(1)}` : "");
+
+function timing({ calls, forward_us, backward_us, dispatch_us, gc_us, compile_us, error_us }: Timing): Timing {
+  return { calls, forward_us, backward_us, dispatch_us, gc_us, compile_us, error_us };
+}
 
 const NEEDS_CAPTURE =
   "A stock trace does not record this. Profile the script with backspan run, or submit it as a job.";
@@ -55,31 +74,32 @@ function groupBy<T>(items: T[], keyOf: (item: T) => string): Map<string, T[]> {
   return groups;
 }
 
-function lineRows({ lines, shapes }: Report): Row[] {
+function lineRows({ lines, shapes, sampling }: Report): Row[] {
   const ops = groupBy(shapes, ({ file, line }) => `${file}:${line}`);
   return lines.map((row) => ({
     ...timing(row),
     name: `${row.file}:${row.line}`,
     place: row,
-    detail: row.source ?? undefined,
+    detail: row.source ?? (sampling ? row.function : undefined),
     find: findLine(row),
     children: ops
       .get(`${row.file}:${row.line}`)
-      ?.map((op) => ({ ...timing(op), name: op.op, detail: shapeText(op), find: findUse(op) })),
+      ?.map((op) => ({ ...timing(op), name: op.op, detail: sampling ? undefined : shapeText(op), find: findUse(op) })),
   }));
 }
 
-function opRows({ ops, shapes }: Report): Row[] {
+function opRows({ ops, shapes, sampling, attribution }: Report): Row[] {
   const uses = groupBy(shapes, ({ op }) => op);
   const useRow = ({ file, line, ...use }: Schemas["ShapeRow"]): Row => {
-    const shape = shapeText({ file, line, ...use });
+    const shape = sampling ? undefined : shapeText({ file, line, ...use });
     const common = { ...timing(use), find: findUse({ file, line, ...use }) };
-    if (file === null || line === null) return { ...common, name: shape };
+    if (file === null || line === null) return { ...common, name: shape ?? "no line" };
     return { ...common, name: `${file}:${line}`, place: { file, line }, detail: shape };
   };
   return ops.map((op) => {
     const children = uses.get(op.name) ?? [];
-    const tellsMore = children.some((use) => use.file !== null || use.shape !== null);
+    const tellsMore =
+      children.some((use) => use.file !== null || use.shape !== null) && !(sampling && attribution !== "line");
     return {
       ...timing(op),
       name: op.name,
@@ -109,6 +129,17 @@ function tree<T extends TreeSource>(
   }
   return roots;
 }
+
+/** A sampled run knows rules where a trace has ops. */
+const SAMPLED: Record<string, Partial<Table>> = {
+  functions: { nameHeading: "Your innermost function", whenEmpty: () => "No sample is in a file of your own." },
+  ops: { title: "Rules", nameHeading: "Rule" },
+};
+
+export const tableOf = (name: string, report: Report): Table => ({
+  ...TABLES[name]!,
+  ...(report.sampling && SAMPLED[name]),
+});
 
 export const TABLES: Record<string, Table> = {
   lines: {
@@ -151,14 +182,15 @@ export const TABLES: Record<string, Table> = {
     callsHeading: "Ops",
     isTree: true,
     whenEmpty: unlessStock("No nn.Module ran in these steps.", NEEDS_STACKS),
-    rows: ({ modules, provenance }) =>
-      tree(
-        modules,
+    isOffered: ({ sampling }) => !sampling,
+    rows: ({ modules, provenance }, isUnfolded) =>
+      tree<ReturnType<typeof foldLayers>[number]>(
+        isUnfolded ? modules : foldLayers(modules),
         ({ root, path }) => [root, ...(path ? path.split(".") : [])],
-        ({ root, path, type }) => ({
+        ({ root, path, type, layers }) => ({
           name: (provenance.command ? path : path.split(".").at(-1)) || root,
-          detail: type,
-          find: `module:${path ? `${root}.${path}` : root}`,
+          detail: layers ? `${layers} × ${type}` : type,
+          find: layers ? undefined : `module:${path ? `${root}.${path}` : root}`,
         }),
       ),
     rest: (report) => report.module_rest,
@@ -168,6 +200,7 @@ export const TABLES: Record<string, Table> = {
     nameHeading: "Range",
     callsHeading: "Calls",
     isTree: true,
+    isOffered: ({ sampling }) => !sampling,
     whenEmpty: () => "Wrap code in torch.profiler.record_function(name) to see its forward and backward time here.",
     rows: ({ ranges }) =>
       tree(

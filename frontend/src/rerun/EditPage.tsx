@@ -53,7 +53,7 @@ function Workbench({ plan }: { plan: Plan }) {
     .toSorted((a, b) => b.backward_us - a.backward_us)
     .find(({ file }) => editablePath(plan, file));
   const path = asked ?? (costliest ? editablePath(plan, costliest.file) : plan.files[0]);
-  if (!path) return <Obstacle>The server has none of the run's Python files.</Obstacle>;
+  if (!path) return <Obstacle>The server has none of the run's source files.</Obstacle>;
   const finding = report.findings[search.finding ?? -1];
   return (
     <>

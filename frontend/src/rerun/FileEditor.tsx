@@ -38,6 +38,7 @@ export function FileEditor({ paths, path, line, edits, onOpen, onChange }: Props
         {({ text }) => (
           <Editor
             key={path}
+            file={path}
             text={isEdited(path) ? edits[path]! : text}
             line={line}
             onChange={(next) => onChange(next === text ? others : { ...others, [path]: next })}

@@ -30,7 +30,9 @@ export function FirstRun() {
         </section>
         <section className="panel padded stack">
           <h3>Upload a trace</h3>
-          <p>Drop a run file or a torch.profiler trace anywhere on this page, or send it from a cluster.</p>
+          <p>
+            Drop a run file, a torch.profiler trace or a Julia profile anywhere on this page, or send it from a cluster.
+          </p>
           <pre>{`curl --data-binary @trace.json.gz \\\n${header}  "${SERVER}/api/v1/runs?${query}"`}</pre>
         </section>
       </div>

@@ -1,5 +1,5 @@
 import { Link, useNavigate } from "@tanstack/react-router";
-import { TABLES } from "../report/rows";
+import { tableOf, TABLES } from "../report/rows";
 import { useRun } from "../report/RunContext";
 import { useMayRerun } from "../rerun/offer";
 
@@ -11,16 +11,18 @@ const OF_ONE_RANK = Object.fromEntries(["from", "to", "span", "range", "fold", "
 export function RunTabs() {
   const { run, report } = useRun();
   const params = { runId: run.id };
-  const tables = Object.entries(TABLES).filter(([, table]) => table.isOffered?.(report) ?? true);
+  const tables = Object.keys(TABLES)
+    .map((name) => [name, tableOf(name, report)] as const)
+    .filter(([, table]) => table.isOffered?.(report) ?? true);
   const mayRerun = useMayRerun();
   const onDevice = report.clock === "device";
   const pages = [
     ["/runs/$runId/flame", "Flame graph", true],
-    ["/runs/$runId/self-times", "Self times", true],
+    ["/runs/$runId/self-times", "Self times", !report.sampling],
     ["/runs/$runId/kernels", "Kernels", onDevice],
     ["/runs/$runId/device", "Device", onDevice],
-    ["/runs/$runId/memory", "Memory", true],
-    ["/runs/$runId/flops", "FLOPs", true],
+    ["/runs/$runId/memory", "Memory", !report.sampling],
+    ["/runs/$runId/flops", "FLOPs", !report.sampling],
     ["/runs/$runId/ranks", "Ranks", report.ranks.length > 0],
     ["/runs/$runId/timeline", "Timeline", true],
     ["/runs/$runId/edit", "Edit and rerun", mayRerun],

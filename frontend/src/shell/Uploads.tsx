@@ -91,7 +91,7 @@ export function Uploads() {
           <p>The traces of a job's ranks make one run, which compares the ranks and finds the straggler.</p>
         </Dialog>
       )}
-      {dragging && <div className="drop">Drop run files, torch.profiler traces or a folder of them</div>}
+      {dragging && <div className="drop">Drop run files, torch.profiler traces, Julia profiles or a folder</div>}
       {error && (
         <div className="notice bad toast toolbar" role="alert">
           <span className="grow">{error.message}</span>

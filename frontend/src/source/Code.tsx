@@ -9,6 +9,7 @@ type LineRow = Schemas["LineRow"];
 
 interface Props {
   text: string;
+  file: string;
   rows: LineRow[];
   /** The time that fills a bar, the same in every file and in both directions. */
   fullUs: number;
@@ -16,8 +17,8 @@ interface Props {
   onSelect: (line: number) => void;
 }
 
-export function Code({ text, rows, fullUs, selected, onSelect }: Props) {
-  const lines = useMemo(() => highlightLines(text), [text]);
+export function Code({ text, file, rows, fullUs, selected, onSelect }: Props) {
+  const lines = useMemo(() => highlightLines(text, file), [text, file]);
   const byLine = useMemo(() => new Map(rows.map((row) => [row.line, row])), [rows]);
   const box = useRef<HTMLDivElement>(null);
   useEffect(() => {

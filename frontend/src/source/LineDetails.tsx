@@ -1,11 +1,11 @@
 import type { Schemas } from "../api/client";
 import { LineLink } from "../report/LineLink";
-import { findLine, findUse, shapeText, totalUs } from "../report/rows";
+import { findLine, findUse, SAMPLED_PARTS, shapeText, shareText } from "../report/rows";
 import { useRun } from "../report/RunContext";
 import { EditLink } from "../rerun/EditLink";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { Facts } from "../ui/Facts";
-import { bytes, count, duration, share } from "../ui/format";
+import { bytes, count, duration } from "../ui/format";
 
 type LineRow = Schemas["LineRow"];
 const RANKED_ROWS = 6;
@@ -50,8 +50,14 @@ export function LineDetails({ row, line, ranked }: { row?: LineRow; line?: numbe
 }
 
 function Ops({ row }: { row: LineRow }) {
-  const { shapes, steps } = useRun().report;
+  const { shapes, steps, sampling } = useRun().report;
   const ops = shapes.filter(({ file, line }) => file === row.file && line === row.line);
+  const further: [string, string][] = sampling
+    ? SAMPLED_PARTS.map(([key, heading]) => [heading, duration(row[key])])
+    : [
+        ["Forward allocates", bytes(row.allocated_bytes)],
+        ["Saved for backward", bytes(row.saved_bytes)],
+      ];
   return (
     <>
       <div className="padded stack">
@@ -59,9 +65,8 @@ function Ops({ row }: { row: LineRow }) {
           facts={[
             ["Forward", duration(row.forward_us)],
             ["Backward", duration(row.backward_us)],
-            ["Of the step", share(totalUs(row), steps.mean_us)],
-            ["Forward allocates", bytes(row.allocated_bytes)],
-            ["Saved for backward", bytes(row.saved_bytes)],
+            ["Of the step", shareText(row, steps.mean_us)],
+            ...further,
           ]}
         />
         <EditLink file={row.file} line={row.line} className="button">
@@ -71,8 +76,8 @@ function Ops({ row }: { row: LineRow }) {
       <table className="line-ops">
         <thead>
           <tr>
-            <th>Op and input shapes</th>
-            <th className="number">Calls</th>
+            <th>{sampling ? "Rule" : "Op and input shapes"}</th>
+            {!sampling && <th className="number">Calls</th>}
             <th className="number">Forward</th>
             <th className="number">Backward</th>
           </tr>
@@ -84,9 +89,9 @@ function Ops({ row }: { row: LineRow }) {
                 <code>
                   <ShowInTimeline q={findUse(op)}>{op.op}</ShowInTimeline>
                 </code>
-                <code className="muted">{shapeText(op)}</code>
+                {!sampling && <code className="muted">{shapeText(op)}</code>}
               </td>
-              <td className="number">{count(op.calls)}</td>
+              {!sampling && <td className="number">{count(op.calls)}</td>}
               <td className="number">{duration(op.forward_us)}</td>
               <td className="number">{duration(op.backward_us)}</td>
             </tr>

@@ -56,7 +56,9 @@ function Source() {
           <ClockNote />
         </header>
         <Loaded query={source}>
-          {({ text }) => <Code key={file} text={text} rows={rows} fullUs={fullUs} selected={line} onSelect={select} />}
+          {({ text }) => (
+            <Code key={file} text={text} file={file} rows={rows} fullUs={fullUs} selected={line} onSelect={select} />
+          )}
         </Loaded>
       </section>
       <LineDetails row={rows.find((row) => row.line === line)} line={line} ranked={ranked} />

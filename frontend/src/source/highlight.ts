@@ -1,5 +1,7 @@
+import { pythonLanguage } from "@codemirror/lang-python";
+import { StreamLanguage } from "@codemirror/language";
+import { julia } from "@codemirror/legacy-modes/mode/julia";
 import { highlightCode, tagHighlighter, tags } from "@lezer/highlight";
-import { parser } from "@lezer/python";
 
 export const highlighter = tagHighlighter([
   { tag: tags.keyword, class: "syntax-keyword" },
@@ -9,17 +11,22 @@ export const highlighter = tagHighlighter([
   { tag: [tags.function(tags.definition(tags.variableName)), tags.definition(tags.className)], class: "syntax-name" },
 ]);
 
+const juliaLanguage = StreamLanguage.define(julia);
+
+/** Of a file, or of FILE:FUNCTION. */
+export const languageOf = (file: string) => (/\.jl(:[^/]*)?$/.test(file) ? juliaLanguage : pythonLanguage);
+
 export interface Token {
   text: string;
   className: string;
 }
 
-export function highlightLines(text: string): Token[][] {
+export function highlightLines(text: string, file: string): Token[][] {
   const lines: Token[][] = [[]];
   const code = text.replace(/\n$/, "");
   highlightCode(
     code,
-    parser.parse(code),
+    languageOf(file).parser.parse(code),
     highlighter,
     (text, className) => lines.at(-1)!.push({ text, className }),
     () => lines.push([]),

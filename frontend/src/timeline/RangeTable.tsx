@@ -17,7 +17,7 @@ const KINDS: Record<string, Row["kind"]> = {
   Lines: "lines",
   Modules: "modules",
   Annotations: "annotations",
-  Python: "python",
+  Functions: "python",
   Phases: "phases",
 };
 /** One call of a module is a span in forward and another in backward, and two calls in a row are one. */

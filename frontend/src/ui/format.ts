@@ -23,7 +23,8 @@ export function ratio(value: number | null): string {
   return value === null ? UNKNOWN : `${value.toFixed(value < 10 ? 1 : 0)}×`;
 }
 
-export function count(value: number): string {
+export function count(value: number | null): string {
+  if (value === null) return UNKNOWN;
   return value.toLocaleString("en-US", { maximumFractionDigits: 1 });
 }
 

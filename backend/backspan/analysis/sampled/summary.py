@@ -71,7 +71,7 @@ def _gaps(attribution: Attribution, samples: Samples) -> list[str]:
         + ("It does have its phase." if samples.is_timed else f"{_OWN} gives it a phase."): stackless >= _NOTABLE_SHARE,
         f"{deferred:.0%} of the time is deferred: lazy gradients that Zygote computed later. It is charged to the line "
         "that needed them, if any.": deferred >= _NOTABLE_SHARE,
-        "Without C frames, dispatch and GC are unknown. `Profile.print(C = true)` has them.": (
+        "Without the names of C frames, dispatch and GC are unknown. `Profile.print(C = true)` has them.": (
             not samples.tells_work and not samples.is_timed
         ),
         f"There are only {samples.count} samples, so the figures are rough.": samples.count < _FEW_SAMPLES,

@@ -63,7 +63,9 @@ class Reading:
         self.sites = Sites(facts, sources, self.are_lines)
         self.call = np.array([self.sites.fold(stack) for stack in stacks], np.int64)
         self.names: dict[str, int] = {}
-        self.rule = self.numbered([rule_of(stack, Work(work)) for stack, work in zip(stacks, self.work, strict=True)])
+        self.rule = self.numbered(
+            [rule_of(stack, Work(work), self.are_lines) for stack, work in zip(stacks, self.work, strict=True)]
+        )
         self.is_indexing = np.array(list(map(is_indexing, stacks)), np.bool_)
 
     def numbered(self, names: list[str]) -> Ints:

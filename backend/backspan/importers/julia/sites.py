@@ -17,7 +17,7 @@ _UNKNOWN_FILE = "unknown file"
 def has_lines(stacks: list[list[Facts]], counts: list[int], version: tuple[int, int] | None) -> bool:
     """Where Julia keeps them, a frame of the user's follows the generated code of a function of the user's."""
     if version and version >= _LOSES_LINES:
-        return not any(one.is_generated for stack in stacks for one in stack)
+        return not any(one.library == "Zygote" for stack in stacks for one in stack)
     kept = lost = 0
     for stack, count in zip(stacks, counts, strict=True):
         first = next((place for place, one in enumerate(stack) if _users_owner(one)), None)

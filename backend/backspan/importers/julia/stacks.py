@@ -90,7 +90,7 @@ def work_of(stack: list[Facts], has_c_frames: bool) -> Work:
     return Work.DISPATCH if is_entering else Work.COMPUTE
 
 
-def rule_of(stack: list[Facts], work: Work) -> str:
+def rule_of(stack: list[Facts], work: Work, has_inlined: bool) -> str:
     """The innermost rule that is running, or what Zygote itself is doing."""
     stack = [one for one in stack if not one.frame.is_c]
     if not stack:
@@ -100,11 +100,13 @@ def rule_of(stack: list[Facts], work: Work) -> str:
     for place in reversed(range(len(stack))):
         one = stack[place]
         if one.is_generated:
-            return (SUMMING if is_summing else "Zygote's generated code") + suffix
+            generated = "Zygote's generated code" + ("" if has_inlined else ", or a rule inlined in it")
+            return (SUMMING if is_summing else generated) + suffix
         if name := _rule_name(one, stack[place - 1] if place else None):
-            return name + suffix
+            # Zygote's rules for `map` and broadcasts sum a gradient of all that the closure captures, for each element.
+            return (f"{SUMMING} in {name}" if is_summing and one.library == "Zygote" else name) + suffix
         is_summing |= one.frame.name == "accum"
-    return (SUMMING if is_summing else "No rule") + suffix
+    return (SUMMING if is_summing else "No known rule") + suffix
 
 
 def _rule_name(one: Facts, caller: Facts | None) -> str | None:

@@ -1,7 +1,7 @@
 """Imports the tree that Julia's `Profile.print` writes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,12 @@ _ROW = re.compile(rf"\s*\d*{_BAR}([ {_BAR}]*)(?:\+(\d{{1,6}}) )?(\d{{1,12}})(?: 
 _PLACE = re.compile(r"(.{0,1000}?):(-?\d{1,9}|\?)(; |  |\s*$)(.*)")
 _TOTAL = re.compile(r"Total snapshots: (\d{1,12})")
 _CUT = re.compile(r"…|^\.\.\.")
+_LEAST_TELLING_CHARS = 7
+# Zygote's files by the calls that only they hold, for where nothing is left of the path.
+_FILE_OF_CALL = {
+    ("_pullback", "(::Zygote.Pullb"): "@Zygote/src/compiler/interface2.jl",
+    ("pullback", '(::Zygote.var"#pullb'): "@Zygote/src/compiler/interface.jl",
+}
 _WIDE = "`Profile.print(IOContext(io, :displaysize => (24, 1000)); C = true)`"
 
 
@@ -46,9 +52,12 @@ def read(source: Source, progress: Progress = no_progress) -> Recording:
         )
     paths = _completed({node.file for node in nodes})
     numbers: dict[tuple[str, str, int], int] = {}
-    frame = [numbers.setdefault((node.call, paths[node.file], node.line), len(numbers)) for node in nodes]
+    frame = [numbers.setdefault((node.call, _file(node, paths), node.line), len(numbers)) for node in nodes]
     stacks, counts = _stacks(nodes, frame)
     frames = [frame_of(*key) for key in numbers]
+    if any(one.is_c and (not one.name or _CUT.search(one.name)) for one in frames):
+        # With the runtime's names cut, its GC would pass for allocation.
+        frames = [replace(one, name="", file="@Base/unknown.jl", is_c=False) if one.is_c else one for one in frames]
     profile = Profile(frames, stacks, np.arange(len(stacks)), np.array(counts, np.int64), (1, 12) if is_new else None)
     totals = [int(total) for total in _TOTAL.findall(text)]
     omitted = sum(totals) - sum(counts)
@@ -85,6 +94,12 @@ def _nodes(text: str) -> tuple[list[_Node], int, bool]:
     return nodes, unread, 2 * semicolons < len(nodes)
 
 
+def _file(node: _Node, paths: dict[str, str]) -> str:
+    path = paths[node.file]
+    is_lost = path.startswith("@Zygote/") and _CUT.search(path)
+    return next((file for starts, file in _FILE_OF_CALL.items() if is_lost and node.call.startswith(starts)), path)
+
+
 def _stacks(nodes: list[_Node], frame: list[int]) -> tuple[list[list[int]], list[int]]:
     """Each row's stack and the samples that end there, which are those that its children lack."""
     own = [node.count for node in nodes]
@@ -115,7 +130,7 @@ def _completed(paths: set[str]) -> dict[str, str]:
 
     def completed(path: str) -> str:
         package, *cut = _CUT.split(path, maxsplit=1)
-        if not cut or not cut[0]:
+        if not cut or len(cut[0]) < _LEAST_TELLING_CHARS:
             return path
         alike = [other for other in by_length if other.startswith(package) and other.endswith(cut[0])]
         whole = [other for other in (*alike, *COMMON_PATHS) if not _CUT.search(other) and other.startswith(package)]

@@ -34,9 +34,10 @@ def claim(session: Session, settings: Settings, job_id: str, worker: str, worker
 
 def _devices_for(session: Session, worker_id: str, job: Job) -> list[int]:
     for load in workers_at_work(session, worker_id):
-        if load.worker.pool == job.pool and (devices := load.devices_for(job)) is not None:
+        is_fit = load.worker.pool == job.pool and load.has_language(job)
+        if is_fit and (devices := load.devices_for(job)) is not None:
             return devices
-    raise HTTPException(409, "The worker has no room for the job, or is not of its pool.")
+    raise HTTPException(409, "The worker has no room for the job, is not of its pool, or lacks Julia.")
 
 
 def find_live(session: Session, token: str) -> Attempt:

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from fastapi import HTTPException
 from sqlalchemy.orm import Session
 
-from backspan import job_code
+from backspan import job_code, julia
 from backspan.bench.request import BenchOptions
 from backspan.capture.options import Target
 from backspan.errors import InputError
@@ -85,6 +85,8 @@ def end(job: Job, status: JobStatus, error: str | None = None) -> None:
 
 def _checked_code(new: NewJob, target: Target) -> bytes:
     content = new.archive or b""
+    if target.is_julia:
+        julia.check(target)
     if new.script is not None:
         if not new.script.strip():
             raise InputError("The script is empty.")

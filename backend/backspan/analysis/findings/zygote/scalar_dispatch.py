@@ -13,10 +13,12 @@ ADVICE = Advice(
     "values = make_curve(knots, heights).(queries)",
     "values = Zygote.forwarddiff(h -> make_curve(knots, h).(queries), heights)",
     (
+        "A global that is not `const`, or a call through nested modules such as `Zygote.ChainRulesCore.f`, is enough "
+        "to hide the types.",
         "`forwarddiff` runs the function once for every 12 inputs and keeps its whole Jacobian.",
         "It drops the gradients of whatever its function captures, so pass all that you differentiate by as its input.",
     ),
-    explains=("gc_pressure",),
+    explains=("gc_pressure", "slice_in_loop"),
 )
 _DOMINANT_SHARE = 0.25
 # A gradient within this multiple of its function has little to gain, whatever it spends its time on.

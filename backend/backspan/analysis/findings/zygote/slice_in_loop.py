@@ -36,5 +36,5 @@ def find(case: SampledCase) -> Iterator[Lead]:
                 f"The function's forward pass takes {f'{forward:.1%}' if forward >= 0.001 else 'under 0.1%'}.",
                 *case.against_function(),
             ]
-            caveats = ("Zygote sums a loop's gradients on the loop's first line.",)
+            caveats = ("Zygote sums them on a loop's first line, or where a closure is mapped or broadcast.",)
             yield Lead(ADVICE, case.true_us(here), evidence, site, caveats=caveats * case.samples.sites_are_lines)

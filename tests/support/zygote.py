@@ -1,0 +1,82 @@
+"""Recordings of real Zygote with marks of the clock, as profiles and as the recorder's run files."""
+
+import gzip
+import json
+import zipfile
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from backspan.importers.julia.profile import Frame, Profile
+from backspan.importers.julia.signatures import frame_of
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "zygote"
+MARKED = sorted(path.name.removesuffix(".json.gz") for path in FIXTURES.glob("*_marked*.json.gz"))
+
+
+def recording(name):
+    found = json.loads(gzip.decompress((FIXTURES / f"{name}.json.gz").read_bytes()))
+    found["samples"] = [one for one in found["samples"] if one["thread"] == 1]
+    return found
+
+
+def frames_of(found):
+    def described(frame):
+        file = "recorder.jl" if frame["file"].startswith("harness/") else frame["file"]
+        # What a printed signature says of the function that is differentiated.
+        types = (frame["specTypes"] or "").removeprefix("Tuple{")
+        call = "_pullback(::Context, ::" + types.split(", ", 2)[-1] if frame["func"] == "_pullback" else f"(::{types}"
+        owner = frame_of(call, "a.jl", 1).owner
+        return {
+            "name": frame["func"],
+            "file": file,
+            "line": frame["line"],
+            "is_c": frame["from_c"],
+            "owner": owner and {"name": owner.name, "file": found["program"], "line": 1},
+        }
+
+    return list(map(described, found["frames"]))
+
+
+def profile_of(found):
+    stacks = [one["stack"] for one in found["samples"]]
+    frames = msgspec.convert(frames_of(found), list[Frame])
+    return Profile(frames, stacks, np.arange(len(stacks)), np.ones(len(stacks), np.int64))
+
+
+def run_file(folder, name, batch=1, **changes):
+    """Cycles count as nanoseconds."""
+    found = recording(name)
+    marks = found["phase_marks"]
+    samples = {
+        "frames": frames_of(found),
+        "stacks": [one["stack"] for one in found["samples"]],
+        "stack": list(range(len(found["samples"]))),
+        "time_ns": [one["clock"] for one in found["samples"]],
+        "marks_ns": marks[: len(marks) // (3 * batch) * 3 * batch],
+        "batch": batch,
+        "function_us": [],
+        "forward_us": [],
+        "backward_us": [],
+        **changes,
+    }
+    manifest = {
+        "format": "backspan-run",
+        "version": 2,
+        "name": name,
+        "command": [f"{found['program']}:workload"],
+        "step_on": "gradient",
+        "hardware": "a processor",
+        "environment": {"julia": found["julia_version"]},
+        "git": None,
+        "sources": {found["program"]: "sources/1.txt"},
+        "warnings": [],
+        "samples": "samples.json",
+    }
+    path = folder / f"{name}.backspan"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("manifest.json", json.dumps(manifest))
+        archive.writestr("samples.json", json.dumps(samples))
+        archive.write(FIXTURES / found["program"], "sources/1.txt")
+    return path
