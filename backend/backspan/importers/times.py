@@ -14,7 +14,7 @@ _FEWEST_WITNESSES = 20
 
 def to_ns(times_us: list[Any]) -> Ints:
     """-1 for a time that is missing, negative or absurd."""
-    if any(isinstance(time, Decimal) for time in times_us[:100]) or isinstance(next(reversed(times_us), 0), Decimal):
+    if Decimal in map(type, times_us[:100] + times_us[-1:]):
         return np.fromiter(map(_decimal_ns, times_us), np.int64, len(times_us))
     approximate = np.array(times_us, np.float64)
     possible = (approximate >= 0) & (approximate < _LATEST_US)

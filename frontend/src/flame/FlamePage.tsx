@@ -41,12 +41,14 @@ export function FlamePage() {
   return (
     <>
       <div className="toolbar">
-        <Switch
-          label="Group"
-          options={Object.values(MODES)}
-          value={MODES[mode]}
-          onChange={(title) => void navigate({ search: { by: title === MODES.module ? "module" : "stack" } })}
-        />
+        {!sampling && (
+          <Switch
+            label="Group"
+            options={Object.values(MODES)}
+            value={MODES[mode]}
+            onChange={(title) => void navigate({ search: { by: title === MODES.module ? "module" : "stack" } })}
+          />
+        )}
         <ClockNote />
         {mode === "stack" && nodes.length > 0 && (
           <span className="muted">

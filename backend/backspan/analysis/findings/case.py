@@ -1,9 +1,10 @@
 """A recording's evidence, in the forms that rules ask for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from backspan.analysis.findings.shapes import Shapes
 from backspan.analysis.schema import Report
 from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Columns, Ints, Mask, distinct, pick, rows_of, unset
 from backspan.units import duration
+
+_Derived = TypeVar("_Derived")
 
 
 @dataclass
@@ -41,6 +44,7 @@ class Case:
         self.on_device = attribution.clock == "device"
         self.overhead = Overhead(attribution, report)
         self.step_us = self.overhead.step_us
+        self.derived: dict[object, Any] = {}
 
     @property
     def detailed(self) -> "Case":
@@ -146,6 +150,19 @@ class Case:
         """The line that was running, even with no op. Only traced steps know."""
         marks = self.recording.marks
         return pick(marks.site, marks.at(time_ns)) if marks else unset(len(time_ns))
+
+
+def once(derive: Callable[[Case], _Derived]) -> Callable[[Case], _Derived]:
+    """Keeps on the case what several rules derive from it."""
+
+    @wraps(derive)
+    def kept(case: Case) -> _Derived:
+        if derive not in case.derived:
+            case.derived[derive] = derive(case)
+        found: _Derived = case.derived[derive]
+        return found
+
+    return kept
 
 
 def commonest(values: Ints, weights: Ints | None = None) -> int:

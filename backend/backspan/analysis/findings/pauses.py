@@ -3,7 +3,7 @@
 import numpy as np
 
 from backspan.analysis.findings import waits
-from backspan.analysis.findings.case import Case
+from backspan.analysis.findings.case import Case, once
 from backspan.analysis.findings.overhead import Floats
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.phases import host_collectives
@@ -13,6 +13,7 @@ from backspan.recording import NONE, Kind, Mask
 LONG_NS = 500_000
 
 
+@once
 def find_pauses(case: Case) -> Intervals:
     """Outside a loader, an optimizer, a backward pass and a collective."""
     events, steps, activities = case.events, case.recording.steps, case.attribution.structure.activities

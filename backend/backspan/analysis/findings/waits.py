@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backspan.analysis.findings.case import Case
+from backspan.analysis.findings.case import Case, once
 from backspan.analysis.findings.overhead import Floats
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.schema import DeviceTime
@@ -21,6 +21,7 @@ def device_us(case: Case, *names: str) -> Floats:
     return sum(rows, np.zeros(case.step_count))
 
 
+@once
 def true_idle_share(case: Case) -> Floats:
     """By step: how much of the idle time that the host causes would be left with no profiler."""
     overhead_us = case.overhead.total_us
@@ -34,6 +35,7 @@ def true_idle_share(case: Case) -> Floats:
     return np.maximum(1 - overhead_us / np.maximum(device_us(case, *HOST_CAUSES), 1e-3), 0)
 
 
+@once
 def busy(case: Case) -> Intervals:
     work = case.attribution.device_work
     return Intervals.union(work.start_ns, work.end_ns)
@@ -63,6 +65,7 @@ def idle_during_us(case: Case, host: Intervals) -> Floats:
     return np.minimum(by_step(case, host.start_ns, idle_ns), device_us(case, *HOST_CAUSES)) * true_idle_share(case)
 
 
+@once
 def holds_up(case: Case) -> Mask:
     """The pieces at whose end other work was already waiting. Speeding up any other only adds idle time."""
     work, end_ns = case.attribution.device_work, pick(case.events.end_ns, case.pieces.work)

@@ -142,7 +142,7 @@ def lay_out(reading: Reading, stretches: Stretches, count: int) -> Recording:
     steps = Steps(stretches.start_ns[first], stretches.end_ns[last], 0)
     warnings = reading.profile.warnings
     return Recording(
-        events, list(reading.names), [], [Lane("Samples")], steps, warnings=warnings, frames=frames, samples=samples
+        events, list(reading.names), [], [Lane("Sampled")], steps, warnings=warnings, frames=frames, samples=samples
     )
 
 

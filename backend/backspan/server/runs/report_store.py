@@ -34,7 +34,8 @@ def save_report(session: Session, run: Run, report: Report) -> None:
     add_rank(session, run, report)
     run.summary = {key: msgspec.to_builtins(getattr(report, key)) for key in _OF_ALL_RANKS}
     run.analysis_version = ANALYSIS_VERSION
-    run.step_us = report.steps.median_us
+    # A number of samples is no step time to list or to follow.
+    run.step_us = None if report.sampling and not report.sampling.is_timed else report.steps.median_us
     run.unprofiled_step_us = report.steps.unprofiled_median_us
     run.gradient_ratio = report.gradient.ratio
     run.peak_bytes = report.memory[0].peak_bytes if report.memory else None
