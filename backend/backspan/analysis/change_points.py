@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr
 
 from backspan.analysis.comparison.estimate import Noise
+from backspan.analysis.student import chance_beyond
 
 _Floats = NDArray[np.float64]
 _SHORTEST = 2
@@ -98,4 +98,4 @@ def _chance(logs: _Floats, edges: list[int], place: int) -> float:
     freedom = len(logs) - len(edges) + 1
     variance = sum(float(np.var(logs[start:end])) * (end - start) for start, end in pairwise(edges)) / freedom
     error = max(math.sqrt(variance), _LEAST_SIGMA) * math.sqrt(1 / len(before) + 1 / len(after))
-    return float(2 * stdtr(freedom, -change / error))
+    return float(chance_beyond(freedom, change / error))

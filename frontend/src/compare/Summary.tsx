@@ -1,6 +1,7 @@
 import { Figure } from "../ui/Figure";
 import { bytes, duration, UNKNOWN } from "../ui/format";
 import { Sentence } from "../ui/Panel";
+import { Warnings } from "../ui/Warnings";
 import { type Comparison, times, VERDICTS } from "./words";
 
 const NAMED_GRADIENTS = 6;
@@ -12,13 +13,7 @@ export function Summary({ comparison }: { comparison: Comparison }) {
   const isManifold = verdict === "faster" && ratio < 0.5;
   return (
     <>
-      {comparison.warnings.length > 0 && (
-        <ul className="notice warnings" aria-label="Warnings">
-          {comparison.warnings.map((warning) => (
-            <li key={warning}>{warning}</li>
-          ))}
-        </ul>
-      )}
+      <Warnings warnings={comparison.warnings} />
       <div className="figures">
         <Figure
           label="Verdict"

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+
+from backspan.analysis.student import chance_beyond, errors_in_margin
 
 Floats = NDArray[np.float64]
 # The scatter between processes that is assumed where nothing shows it, as the standard deviation of the logarithm.
@@ -46,13 +47,13 @@ class Estimate:
     @property
     def margin(self) -> Floats:
         """Half the width of the 95% interval."""
-        margin: Floats = stdtrit(self.freedom, 0.975) * self.error
+        margin: Floats = errors_in_margin(self.freedom) * self.error
         return margin
 
     @property
     def chance(self) -> Floats:
         """Of so large a difference if there were none."""
-        chance: Floats = 2 * stdtr(self.freedom, -np.abs(self.difference) / np.maximum(self.error, 1e-12))
+        chance: Floats = chance_beyond(self.freedom, self.difference / np.maximum(self.error, 1e-12))
         return chance
 
 
