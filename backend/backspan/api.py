@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import html
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Literal
@@ -34,8 +35,10 @@ class profile:
     recorded the file is written and `step` does nothing. With no call to `step` the block is one step.
     Under `backspan run`, that capture is the one that records, and `step` marks its steps.
 
-    With `every=N` a sample is taken every N steps. With that or any option after it, samples are uploaded in the
+    With `every=N` a sample is taken every N steps. With that or any option up to `group`, samples are uploaded in the
     background as by `trace_handler`, trouble is logged and never raised, and files are kept only if `out` is given.
+
+    `packages` names the installed packages whose lines count as yours. By default all do, and with `[]` none.
     """
 
     def __init__(
@@ -54,6 +57,7 @@ class profile:
         tags: Iterable[str] | None = None,
         spool: str | os.PathLike[str] | None = None,
         group: str | Literal[False] | None = None,
+        packages: Sequence[str] | None = None,
     ) -> None:
         if every is not None and not (isinstance(every, int) and every >= 1):
             raise InputError(f"every must be a whole number of steps, at least 1, not {every!r}.")
@@ -63,7 +67,7 @@ class profile:
         if keeps_files and (self._out.is_dir() or not self._out.parent.is_dir()):
             raise InputError(f"Cannot write {self._out}: it must be a file in a folder that exists.")
         self._name = name or self._out.stem
-        self._options = Options(warmup=warmup, baseline=baseline, steps=steps, detail=detail, step_on="step")
+        self._options = Options(warmup, baseline, steps, detail, step_on="step", packages=packages)
         self._session: Session | None = None
         self._owns_session = False
         self._sampler: Sampler | None = None
@@ -132,3 +136,10 @@ class profile:
                 problem = "Samples that are uploaded are kept only if `out` names a file."
             raise InputError(f"No run file has been written. {problem or 'Call report() after the block.'}")
         return report(self.path)
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the report, or why there is none."""
+        try:
+            return self.report()._repr_html_()
+        except InputError as error:
+            return f"<p>{html.escape(str(error))}</p>"

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from backspan.analysis.callers import Callers
+from backspan.analysis.roles import COMPILED_REGION
 from backspan.analysis.stacks import read_stacks
 from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Ints, ModuleName, Site, all_unknown, pick
@@ -47,10 +48,18 @@ def own_labels(structure: Structure) -> Labels:
     site, module = (np.where(traced, pick(column, mark), NONE) for column in (marks.site, marks.module))
 
     # An op inside a node shows the line that called backward unless the user's own code ran it. That line
-    # is right for a node made by create_graph, and says nothing about a checkpoint's recomputation.
+    # is right for a node made by create_graph, and says nothing about a checkpoint's recomputation or a kernel.
     inner = np.flatnonzero(structure.is_unit & (links.node != NONE))
     caller = pick(marks.site, mark[links.ops.outermost(links.is_node)[inner]])
-    site[inner] = np.where(links.is_recomputed[inner], np.where(site[inner] == caller, NONE, site[inner]), caller)
+    has_own_line = links.is_recomputed[inner] | structure.roles.is_graph_part[inner]
+    site[inner] = np.where(has_own_line, np.where(site[inner] == caller, NONE, site[inner]), caller)
+    # A backend may run its graph as a module, which is none of the user's.
+    parts = np.flatnonzero(structure.roles.is_graph_part)
+    module[parts] = np.where(links.node[parts] == NONE, module[links.owner[parts]], NONE)
+    # What follows a graph break is called from the line of the break, which did not cause its overhead.
+    if (is_region := recording.named(lambda name: name.startswith(COMPILED_REGION))).any():
+        nested = np.flatnonzero(is_region & traced)
+        site[nested] = site[links.ops.outermost(is_region)[nested]]
     _inherit(structure, site, module)
     return _spread(structure, Labels(site, module, events.shape, marks.sites, marks.modules, recording.shapes))
 

@@ -4,12 +4,17 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
+
 from backspan.analysis.links import Links
-from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Kind, Mask, Recording, distinct
+from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Kind, Mask, Recording, distinct, pick
 
 _COMMUNICATION = ("nccl", "rccl", "gloo:", "c10d::", "_c10d_functional::", "record_param_comms", "torch.distributed.")
 _COMMUNICATION_KERNEL = re.compile(r"(void )?(\w+::)*(nccl|rccl|msccl|oneccl)")
-_COMPILED = ("CompiledFunction", "Torch-Compiled Region", NODE_WRAPPER_PREFIX + "CompiledFunction")
+COMPILED_REGION = "Torch-Compiled Region"
+_COMPILED = ("CompiledFunction", COMPILED_REGION, NODE_WRAPPER_PREFIX + "CompiledFunction")
+_GRAPHS = ("CompiledFunction", "CompiledFunctionBackward")
+_GRAPH_CALL = "## Call CompiledFxGraph"
 _INDUCTOR_KERNEL = re.compile(r"triton_(_|(poi|red|per|tem|for)_|$)")
 
 
@@ -32,6 +37,8 @@ class Roles:
     communicates: Mask
     is_compiled: Mask
     is_graph_launch: Mask
+    # An op that a compiled graph called in Backspan's own capture, where it can have a line of its own.
+    is_graph_part: Mask
 
 
 def find_roles(recording: Recording, links: Links) -> Roles:
@@ -43,7 +50,16 @@ def find_roles(recording: Recording, links: Links) -> Roles:
         communicates | (is_kernel & recording.named(_COMMUNICATION_KERNEL.match)),
         is_compiled | (is_kernel & recording.named(_INDUCTOR_KERNEL.match)),
         (events.kind == Kind.LAUNCH) & recording.named(lambda name: "GraphLaunch" in name),
+        _graph_parts(recording, links),
     )
+
+
+def _graph_parts(recording: Recording, links: Links) -> Mask:
+    is_graph = recording.named(lambda name: name in _GRAPHS or name.startswith(_GRAPH_CALL))
+    if not ((recording.marks or recording.detail) and is_graph.any()):
+        return np.zeros(len(is_graph), np.bool_)
+    is_part: Mask = (recording.events.kind == Kind.OP) & pick(is_graph, links.ops.parent, False) & ~is_graph
+    return is_part
 
 
 def roles_by_op_name(recording: Recording, links: Links, roles: Roles) -> dict[int, str]:

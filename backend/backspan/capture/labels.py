@@ -1,6 +1,7 @@
 """The table of labels: each is a line of the user's code and the module that was running."""
 
 import gc
+import re
 from collections import Counter
 from dataclasses import dataclass
 from types import FrameType
@@ -9,6 +10,10 @@ from typing import Any, NamedTuple
 from torch.nn import Module
 
 NO_LABEL = -1
+# From this mark on, another trace function had replaced the tracer.
+LOST_LABEL = -2
+# Dynamo's name for what follows a graph break.
+RESUMED_FUNCTION = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+$")
 
 
 class Site(NamedTuple):
@@ -31,6 +36,9 @@ class Labels:
         self.ids: dict[tuple[Site | None, int | None], int] = {}
         # By id, since modules may define equality. Holding them keeps the ids unique.
         self.modules: dict[int, Module] = {}
+        # Whether a debugger or coverage traced too, and whether Inductor ran kernels that had no provenance.
+        self.shared_the_thread = False
+        self.lacks_compiled_lines = False
         self._variables: dict[int, str] = {}
 
     def id_of(self, site: Site | None, module_id: int | None) -> int:
@@ -84,4 +92,10 @@ def site_of(frame: FrameType) -> Site:
         if named.f_back.f_code.co_filename != frame.f_code.co_filename:
             break
         named = named.f_back
-    return Site(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno, named.f_code.co_name)
+    code = frame.f_code
+    return Site(code.co_filename, frame.f_lineno or code.co_firstlineno, function_name(named.f_code.co_name))
+
+
+def function_name(name: str) -> str:
+    resumed = RESUMED_FUNCTION.match(name)
+    return resumed[1] if resumed else name

@@ -1,5 +1,6 @@
 """What to capture. Importable without torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +19,14 @@ SIGNAL_NAMES = {
 
 DEFAULT_STEPS = 5
 DEFAULT_DETAIL = 2
+NO_PACKAGE = "none"
+# With these Inductor notes each kernel's source, shows C++ kernels to the profiler, and takes no graph from its cache.
+COMPILED_LINES_VARIABLES = {
+    "INDUCTOR_PROVENANCE": "2",
+    "TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE": "1",
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
+}
 
 
 @dataclass(frozen=True)
@@ -29,12 +38,31 @@ class Options:
     steps: int | None = None
     detail: int | None = None
     step_on: SignalKind | None = None
+    # The installed packages whose lines count. `None` means all.
+    packages: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("warmup", 0), ("baseline", 0), ("steps", 1), ("detail", 1)):
             count = getattr(self, name)
             if count is not None and count < least:
                 raise InputError(f"{name} must be at least {least}, not {count}.")
+        if self.packages is not None:
+            object.__setattr__(self, "packages", package_names(self.packages))
+
+
+def package_names(given: Sequence[str]) -> tuple[str, ...]:
+    """Check the names. One may be given by itself, and `none` stands for no name."""
+    names = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
+    if NO_PACKAGE in names and len(set(names)) > 1:
+        raise InputError(f"The package {NO_PACKAGE!r} means that no package counts, so it cannot stand beside others.")
+    checked = []
+    for name in names:
+        if not (isinstance(name, str) and all(part.isidentifier() for part in name.split("."))):
+            raise InputError(f"Name a package as you import it, like pytorch_lightning or timm.models, not {name!r}.")
+        if name.partition(".")[0] == "torch":
+            raise InputError(f"The package {name!r} cannot count: ops are charged to the lines that call torch.")
+        checked += [name] if name != NO_PACKAGE else []
+    return tuple(checked)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from typing import Any
 
 from backspan.capture import environment
 from backspan.capture.harvest import Harvest
-from backspan.capture.labels import Labels
+from backspan.capture.labels import LOST_LABEL, Labels
 from backspan.capture.provenance import Subject, find_checkout
+from backspan.capture.sources import Source, find_sources, marks_in_steps
 from backspan.capture.take import Take
-from backspan.capture.user_code import UserFiles
+from backspan.capture.user_code import UserFiles, is_in_package
 from backspan.run_format import FORMAT, MANIFEST, VERSION
 from backspan.version import __version__
 
@@ -32,7 +33,10 @@ def write_run_file(
     checkout = find_checkout(subject.home)
     here = Path.cwd().resolve()
     root = checkout.root if checkout else here if subject.home.is_relative_to(here) and here.name else subject.home
-    table, sources = _label_table(labels, harvest.detail.marks if harvest.detail else [], files, root)
+    sources = find_sources(labels, harvest.detail, files, root) if harvest.detail else {}
+    texts = {_printable(source.name): source.file.text for source in sources.values()}
+    installed = {_printable(one.name): one.file.installed_as for one in sources.values() if one.file.installed_as}
+    table = _label_table(labels, harvest.detail.marks if harvest.detail else [], sources)
     table["ranges"] = {alias: _printable(name) for name, alias in aliases.items()}
     table["saved"] = harvest.detail.saved if harvest.detail else None
     table["unused"] = harvest.unused
@@ -62,9 +66,9 @@ def write_run_file(
                 "loading": harvest.loading,
             }
             archive.writestr("rank0/labels.json", json.dumps(table))
-            members = {name: f"sources/{index}.txt" for index, name in enumerate(sources)}
+            members = {name: f"sources/{index}.txt" for index, name in enumerate(texts)}
             for name, member in members.items():
-                archive.writestr(member, _printable(sources[name]))
+                archive.writestr(member, _printable(texts[name]))
             manifest = {
                 "format": FORMAT,
                 "version": VERSION,
@@ -80,7 +84,9 @@ def write_run_file(
                 "fingerprint": harvest.fingerprint,
                 "ranks": [rank],
                 "sources": members,
-                "warnings": harvest.warnings,
+                "packages": files.packages,
+                "installed_sources": sorted(installed),
+                "warnings": harvest.warnings + _tracing_warnings(labels, harvest.detail, files, [*installed.values()]),
             }
             archive.writestr(MANIFEST, json.dumps(manifest, indent=1))
         with partial.open("rb") as written:
@@ -88,33 +94,49 @@ def write_run_file(
         partial.replace(out)
 
 
-def _label_table(
-    labels: Labels, marks: list[int], files: UserFiles, root: Path
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The labels that `marks` use, renumbered, and the text of the files that they point to."""
+def _label_table(labels: Labels, marks: list[int], sources: dict[str, Source]) -> dict[str, Any]:
+    """The labels that `marks` use, renumbered."""
     names = labels.module_names()
     modules = list(dict.fromkeys(names.values()))
     module_index = {name: index for index, name in enumerate(modules)}
     used = set(marks)
     rows: list[dict[str, Any]] = []
     renumbered: dict[int, int] = {}
-    sources: dict[str, str] = {}
     for (site, module_id), label in labels.ids.items():
         if label not in used:
             continue
         renumbered[label] = len(rows)
         rows.append({"module": module_index[names[module_id]] if module_id in names else None})
-        if site is not None:
-            path = Path(site.filename).resolve() if Path(site.filename).exists() else Path(site.filename)
-            name = _printable((path.relative_to(root) if path.is_relative_to(root) else path).as_posix())
-            sources[name] = files.texts[site.filename]
-            rows[-1].update(file=name, line=site.line, function=site.function)
-    table = {
+        if site is not None and site.filename in sources:
+            rows[-1].update(file=_printable(sources[site.filename].name), line=site.line, function=site.function)
+    return {
         "labels": rows,
         "modules": [asdict(name) for name in modules],
         "marks": [renumbered.get(label, -1) for label in marks],
     }
-    return table, sources
+
+
+def _tracing_warnings(labels: Labels, take: Take | None, files: UserFiles, installed: list[str]) -> list[str]:
+    if take is None:
+        return []
+    warnings = [
+        f"No line of the package {package} ran in the traced steps. It must be installed, and named as it is imported."
+        for package in files.packages or ()
+        if not any(is_in_package(name, package) for name in installed)
+    ]
+    if labels.shared_the_thread:
+        warnings.append("A debugger or coverage was tracing the program, which slows Python in every step.")
+    if LOST_LABEL in marks_in_steps(take):
+        warnings.append(
+            "Another trace function, such as that of breakpoint(), replaced Backspan's in a traced step. "
+            "The ops from there to the end of that step have no line."
+        )
+    if labels.lacks_compiled_lines:
+        warnings.append(
+            "Graphs that torch.compile made are charged to the lines that call them. "
+            "With --compiled-lines, kernels are charged to their source lines where Inductor knows them."
+        )
+    return warnings
 
 
 def _printable(text: str) -> str:

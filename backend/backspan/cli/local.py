@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from backspan.capture.options import Options
+from backspan.capture.options import COMPILED_LINES_VARIABLES, Options
 from backspan.capture.request import Request
 from backspan.cli import parameters as p
 from backspan.cli.reporting import read_with_progress, show_reports
@@ -41,6 +41,8 @@ def run(
             "--together", help="With --against: keep both in memory and alternate every few steps, for a noisy machine."
         ),
     ] = False,
+    packages: p.Packages = None,
+    compiled_lines: p.CompiledLines = False,
 ) -> None:
     """Profile an unmodified script here, print its report and write a run file."""
     from backspan.cli.capturing import Launcher
@@ -52,7 +54,9 @@ def run(
         raise InputError(f"Cannot write {out}: it must be a file in a folder that exists and can be written.")
     if out.exists() and Path(target.source).exists() and out.samefile(target.source):
         raise InputError(f"--out would overwrite the script {out}.")
-    options = Options(warmup, baseline, steps, detail, step_on.value if step_on else None)
+    options = Options(warmup, baseline, steps, detail, step_on.value if step_on else None, packages or None)
+    if compiled_lines:
+        os.environ.update(COMPILED_LINES_VARIABLES)
     targets, outs = [target], [out]
     if together and against is None:
         raise InputError("--together needs a base variant to take turns with. Name it with --against.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Target
+from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, NO_PACKAGE, Target
 from backspan.errors import InputError
 from backspan.repeats import DEFAULT_REPEATS, MAX_REPEATS
 
@@ -50,6 +50,21 @@ Detail = Annotated[
 ]
 StepOn = Annotated[
     StepChoice | None, typer.Option(help="What ends a step.", show_default="found by watching", rich_help_panel=_STEPS)
+]
+Packages = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--package",
+        metavar="NAME",
+        help=f"An installed package whose lines count as yours, or `{NO_PACKAGE}`. Can be repeated.",
+        show_default="all but torch",
+    ),
+]
+CompiledLines = Annotated[
+    bool,
+    typer.Option(
+        "--compiled-lines", help="Charge torch.compile's kernels to their source lines. Its cached graphs are not used."
+    ),
 ]
 Seed = Annotated[
     int, typer.Option(min=0, max=2**32 - 1, help="Seed for random, NumPy and torch, set before the script.")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from backspan.bench.request import DEFAULT_BUDGET_S, BenchOptions
-from backspan.capture.options import Options, Target
+from backspan.capture.options import COMPILED_LINES_VARIABLES, Options, Target, package_names
 from backspan.capture.provenance import find_checkout
 from backspan.cli import benching
 from backspan.cli import parameters as p
@@ -71,6 +71,8 @@ def submit(
     skip: benching.Skip = None,
     budget: benching.Budget = DEFAULT_BUDGET_S,
     memory: benching.Memory = None,
+    packages: p.Packages = None,
+    compiled_lines: p.CompiledLines = False,
 ) -> None:
     """Profile a script on a worker."""
     from backspan.client import Client
@@ -88,7 +90,7 @@ def submit(
             **(in_repository if git else _code(script, args, is_module, folder)),
             **{name: value for name, value in where.items() if value is not None},
             **benching.job_part(bench, BenchOptions(sweep, skip or [], budget, memory)),
-            "env": _variables(env or []),
+            "env": (COMPILED_LINES_VARIABLES if compiled_lines else {}) | _variables(env or []),
             "timeout_s": timeout,
             "project": project,
             "name": name,
@@ -103,6 +105,7 @@ def submit(
                 "step_on": step_on.value if step_on else None,
                 "repeats": repeats,
                 "against": against,
+                **({"packages": package_names(packages)} if packages else {}),
             },
         },
     )

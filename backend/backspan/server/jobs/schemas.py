@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Base64Bytes, BaseModel, Field, NonNegativeInt
 
 from backspan.bench.request import DEFAULT_BUDGET_S
-from backspan.capture.options import Options, StepOn
+from backspan.capture.options import Options, StepOn, package_names
+from backspan.errors import InputError
 from backspan.repeats import MAX_REPEATS
 from backspan.server.fields import Input, Name, Tags, Text
 from backspan.server.jobs import tables
@@ -42,6 +43,13 @@ def _revision(text: str) -> str:
     return _no_option(text)
 
 
+def _packages(names: list[str]) -> list[str]:
+    try:
+        return list(package_names(names))
+    except InputError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
+
+
 LONGEST_TIMEOUT_S = 7 * 86_400
 Variables = Annotated[dict[Annotated[Name, AfterValidator(_variable_name)], Text], Field(max_length=200)]
 _Count = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -59,6 +67,9 @@ class Capture(Input):
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = 0
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] | None = None
     against: Text | None = Field(default=None, description="A base variant among the job's files, with its arguments.")
+    packages: Annotated[list[Name], Field(max_length=100), AfterValidator(_packages)] | None = Field(
+        default=None, description="The installed packages whose lines count. By default all do."
+    )
 
 
 class BenchSettings(Input):

@@ -48,7 +48,9 @@ def find_original(services: Services, session: Session, caller: Caller, run: Run
     if len(ranks) > 1 or (run.world_size or 1) > 1:
         raise InputError("The run has several ranks, and a job profiles one process.")
     held = session.scalars(select(SourceFile).where(SourceFile.run_id == run.id))
-    sources = {file.path: file.text for file in held if is_plain(file.path)}
+    # A package's file in the job's folder would not be the one that is imported, or would hide the package.
+    installed = set(provenance.get("installed_sources", ()))
+    sources = {file.path: file.text for file in held if is_plain(file.path) and file.path not in installed}
     job = session.scalar(select(Job).where(or_(Job.run_id == run.id, Job.base_run_id == run.id)))
     # A run can be moved to another project, whose members have no right to its job.
     if job and caller.may("read", job.project.name) and caller.may("submit", job.project.name):
@@ -93,6 +95,7 @@ def _of_run_file(run: Run, provenance: dict[str, Any], sources: dict[str, str]) 
     job = _job_for(run, target, run.project.name)
     # With no seed the gradients could not be compared.
     job.capture.seed = provenance.get("seed") or 0
+    job.capture.packages = provenance.get("packages")
     return Original("run_file", target, job, _REPEATS, {**files})
 
 

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from backspan.analysis.charges import Rest
 from backspan.analysis.findings.case import Case, commonest
+from backspan.analysis.findings.installed import package_of
 from backspan.analysis.findings.lead import NEVER, Advice, Lead
 from backspan.recording import NONE, pick
 from backspan.units import duration, size
@@ -28,6 +29,11 @@ def find(case: Case) -> Iterator[Lead]:
     evidence += [f"{pool.name} memory peaks at {size(pool.peak_bytes)}." for pool in case.report.memory[:1]]
     ops = case.pieces.event[again]
     site = commonest(pick(case.labels.site, ops), case.pieces.duration_ns[again])
+    # A package's busiest layer says nothing of where its checkpoints are made.
+    package = package_of(case.recording.origin, case.labels.sites[site].file) if site != NONE else None
+    if package:
+        site = NONE
+        evidence.append(f"The repeated lines are in {package}, where checkpointing is usually an option to set.")
     name = case.commonest_name(case.links.node[ops]) if site == NONE else None
     is_repeated = 0 < _REPEATED * forward_us < again_us
     yield Lead(ADVICE, case.true_us(again), evidence, site, name, alarm_share=0.1 if is_repeated else NEVER)

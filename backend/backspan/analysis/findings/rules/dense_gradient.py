@@ -6,6 +6,7 @@ import numpy as np
 
 from backspan.analysis.charges import Rest
 from backspan.analysis.findings.case import Case
+from backspan.analysis.findings.installed import package_of
 from backspan.analysis.findings.lead import Advice, Lead
 from backspan.analysis.findings.shapes import Dims, text_of
 from backspan.recording import NONE, Ints, Mask, distinct, pick
@@ -59,7 +60,7 @@ def _by_shapes(case: Case, filling: Mask) -> Iterator[Lead]:
         return {dims for index in distinct(shape).tolist() for dims in shapes.tensors[index]}
 
     leaves = tensors(nodes.gradient_shape[adds])
-    # A table that a product uses too, as a tied output layer does, has a dense gradient anyway.
+    # A table that a product uses too, as a tied output layer does, has a dense gradient anyway: see `tied_table`.
     shared = tensors(nodes.op_shape[~is_lookup])
     for row in np.flatnonzero(here).tolist():
         table, result = shapes.tensors[nodes.op_shape[row]][0], shapes.tensors[nodes.gradient_shape[row]]
@@ -88,7 +89,9 @@ def _by_shapes(case: Case, filling: Mask) -> Iterator[Lead]:
     recoverable_us, site = case.true_us(backward) + share * case.true_us(updates), case.costliest_site(backward)
     alarm_share = 0.2 if elements / detailed.step_count >= _LARGE_ELEMENTS else 0.6
     evidence += case.other_sites(backward)
-    yield Lead(ADVICE, recoverable_us, evidence, site, name if site == NONE else None, alarm_share)
+    is_installed = site != NONE and package_of(case.recording.origin, case.labels.sites[site].file)
+    caveats = ("An `nn.Embedding` that is already built takes `table.sparse = True`.",) if is_installed else ()
+    yield Lead(ADVICE, recoverable_us, evidence, site, name if site == NONE else None, alarm_share, caveats)
 
 
 def _by_times(case: Case, nodes: Mask, is_fill: Mask) -> Iterator[Lead]:

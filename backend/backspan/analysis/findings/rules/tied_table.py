@@ -1,0 +1,63 @@
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from backspan.analysis.findings.case import Case
+from backspan.analysis.findings.lead import Advice, Lead
+from backspan.analysis.findings.shapes import Dims, text_of
+from backspan.recording import NONE, Ints, distinct
+
+ADVICE = Advice(
+    "tied_table",
+    "A tied table's gradient is built twice",
+    "The lookup fills a gradient of the whole table with zeros, and adds it to the output layer's. With a sparse "
+    "lookup only the rows that were read are added. The sum is the same dense gradient, so any optimizer takes it.",
+    "head.weight = table.weight",
+    "head.weight = table.weight\ntable.sparse = True",
+    (
+        "DistributedDataParallel expects such a table's gradient to be sparse, and fails. Use larger micro-batches "
+        "there, since this cost is the same for a batch of any size.",
+    ),
+)
+_EMBEDDING = re.compile(r"^EmbeddingBackward\d*$")
+_ACCUMULATION = re.compile("AccumulateGrad$")
+_MOST_READ = 0.1
+_LEAST_ELEMENTS = 4_000_000
+_ALARM_SHARE = 0.2
+
+
+def find(case: Case) -> Iterator[Lead]:
+    # A sparse lookup's node does not run this op.
+    is_dense = case.recording.named("aten::embedding_dense_backward".__eq__)
+    if not (is_dense.any() and case.detailed.recording.shapes):
+        return
+    dense = np.isin(case.nodes.event, case.links.node[is_dense]) & (case.nodes.op != NONE)
+    detailed = case.detailed
+    nodes, shapes = detailed.nodes, detailed.shapes
+    is_lookup, adds = detailed.nodes_named(_EMBEDDING), detailed.nodes_named(_ACCUMULATION)
+    whole, read = shapes.first[nodes.op_shape], shapes.first[nodes.gradient_shape]
+    large = is_lookup & (whole >= _LEAST_ELEMENTS) & (read <= _MOST_READ * whole)
+
+    def count(table: Dims, shape: Ints) -> int:
+        return int(np.isin(shape, [at for at in distinct(shape).tolist() if table in shapes.tensors[at]]).sum())
+
+    for table in sorted({shapes.tensors[at][0] for at in distinct(nodes.op_shape[large]).tolist()}):
+        # An output layer that has the table's shape and its own weight adds a second leaf to each pass.
+        uses = min(count(table, nodes.op_shape[large]), count(table, nodes.op_shape[~is_lookup]))
+        if not 0 < count(table, nodes.gradient_shape[adds]) <= uses:
+            continue
+        its = large & np.array([table in tensors[:1] for tensors in shapes.tensors])[nodes.op_shape]
+        # Other tables are often read on the same line, by other modules.
+        if detailed is not case:
+            modules = detailed.labels.module[nodes.op[its]]
+            its = np.isin(case.nodes.site, nodes.site[its]) & np.isin(case.labels.module[case.nodes.op], modules)
+        if not (its := its & dense).any():
+            continue
+        backward, name = case.in_nodes(its), case.commonest_name(case.nodes.event[its])
+        evidence = [
+            f"A {text_of(table)} table is looked up, and another op uses it whole.",
+            f"`{name}` runs {case.how_often(its)} and takes {case.part(case.mean_us(backward))}.",
+        ]
+        site = case.costliest_site(backward)
+        yield Lead(ADVICE, case.true_us(backward), evidence, site, name if site == NONE else None, _ALARM_SHARE)
