@@ -1,0 +1,1 @@
+"""The figures of `capture_cost.py`, a module for each."""

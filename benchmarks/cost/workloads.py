@@ -1,0 +1,105 @@
+"""The training scripts, and the two ways to run one in this process: by itself, and as `backspan run` does."""
+
+import contextlib
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from backspan.analysis.schema import StepTimes
+from backspan.bundled import bundled
+from backspan.capture import targets
+from backspan.capture.options import Options, Target
+from backspan.capture.request import Outcome, Request
+from backspan.capture.runner import Runner
+
+NAMES = ("gpt2", "resnet", "interpolation")
+# Of the script's steps, those that a capture times with no profiler.
+UNPROFILED = slice(Options.warmup, Options.warmup + Options.baseline)
+_Result = TypeVar("_Result")
+# It runs up to its first `yield` when the first step ends, and each `yield` lets the script run one more step.
+Plan = Generator[None, None, _Result]
+
+
+class _Done(BaseException):
+    pass
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    script: Path
+    args: list[str] = field(default_factory=list)
+
+    @classmethod
+    def named(cls, name: str, side: int) -> "Workload":
+        if name == "interpolation":
+            return cls(f"{name} {side} × {side}", bundled("examples") / f"{name}.py", ["--side", str(side)])
+        return cls(name, Path(__file__).parent / "scripts" / f"{name}.py")
+
+    @property
+    def _target(self) -> Target:
+        return Target("script", str(self.script), args=self.args)
+
+    def follow(self, plan: Plan[_Result]) -> _Result:
+        """Run the script with no Backspan until the plan returns."""
+        results: list[_Result] = []
+
+        def step_ended(*_: object) -> None:
+            try:
+                next(plan)
+            except StopIteration as stop:
+                results.append(stop.value)
+                raise _Done from None
+
+        register_optimizer_step_post_hook(step_ended)
+        # The interpolation leaves its seed to whoever runs it.
+        torch.manual_seed(0)
+        targets.prepare(self._target)
+        with contextlib.suppress(_Done):
+            targets.run(self._target, lambda: None)
+        if not results:
+            raise RuntimeError(f"{self.script} ended before it was measured.")
+        return results[0]
+
+    def capture(self, out: Path, after_update: Callable[[], None]) -> None:
+        """`after_update` runs as the last part of each step."""
+        register_optimizer_step_post_hook(lambda *_: after_update())
+        with tempfile.TemporaryDirectory() as folder:
+            Request(self._target, Options(), str(out)).write(Path(folder))
+            runner = Runner(Path(folder))
+            # It would report its progress for each pair.
+            runner.tell = lambda progress: None  # type: ignore[method-assign]
+            runner.run()
+            outcome = Outcome.read(Path(folder))
+        if outcome is None or outcome.status != "done":
+            raise RuntimeError(f"{self.script} was not captured: {outcome}")
+
+
+def profiled_steps(steps: StepTimes) -> slice:
+    """Of the script's steps, those of a report. One warms the profiler, unless the graph is huge."""
+    if steps.traced:
+        raise SystemExit("The report is of the traced steps.")
+    first = UNPROFILED.stop + (steps.count > 2)
+    return slice(first, first + steps.count)
+
+
+def timed_step(pipe: Connection, after_step: Callable[[], None] = lambda: None) -> Plan[None]:
+    """Wait for a turn, and answer with the microseconds of one step."""
+    pipe.recv()
+    began_ns = time.perf_counter_ns()
+    yield
+    after_step()
+    pipe.send((time.perf_counter_ns() - began_ns) / 1e3)
+
+
+def variable(name: str) -> Any:
+    """A global of the running script, or None."""
+    return getattr(sys.modules["__main__"], name, None)
