@@ -46,10 +46,14 @@ def test_graphs_go_to_their_call_sites_with_no_further_break_or_compilation(tmp_
                 with torch.profiler.record_function("inside"):
                     return super().forward(x).tanh()
 
+        @torch.compiler.disable
+        def eager(x):
+            return x.exp()  # eager
+
         @torch.compile(backend="aot_eager")
         def loss_of(x):
             x = x.sin()
-            torch._dynamo.graph_break()
+            x = eager(x)
             return x.cos().sum()
 
         model = torch.compile(Net(4, 4), backend="aot_eager")
@@ -64,11 +68,12 @@ def test_graphs_go_to_their_call_sites_with_no_further_break_or_compilation(tmp_
         """,
     )
     report = captured_like_bare(script)
-    assert {line.line for line in report.lines} == {script.line("module"), script.line("function")}
+    assert {line.line for line in report.lines} == {script.line(name) for name in ("module", "function", "eager")}
     assert row(report.shapes, line=script.line("function"), op="CompiledFunction").calls == 2
     assert all(line.backward_us > 0 for line in report.lines)
 
 
+@pytest.mark.slow
 def test_compiled_inference_is_not_compiled_again(tmp_path):
     script = Script(
         tmp_path,
