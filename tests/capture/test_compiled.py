@@ -9,14 +9,15 @@ from support.commands import Script, report_of
 from support.reports import assert_adds_up, row
 from support.warm import warm_python
 
-# What the compiler had done by a step that follows the traced ones, and the weights there.
+# What the compiler had done by the end, and the weights in the last traced step.
 _NOTE = """
         import atexit, json
         from torch._dynamo.utils import counters
         torch.manual_seed(0)
         def note():
             with open("compiled.json", "w") as file:
-                work = {name: counters[name] for name in ("frames", "stats", "graph_break")}
+                work = {name: counters[name] for name in ("frames", "stats")}
+                work["breaks"] = sum(counters["graph_break"].values())
                 json.dump([work, weights], file)
         atexit.register(note)
         weights = None

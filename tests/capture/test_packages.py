@@ -116,6 +116,7 @@ def test_run_takes_packages_and_a_rerun_keeps_them_and_offers_none_of_their_file
     assert claim["capture"]["packages"] == ["zoo.model"]
 
 
+@pytest.mark.slow
 def test_a_bad_name_is_refused_before_anything_runs(service, tmp_path):
     done = command("submit", "--server", service.url, "--package", "a-b", Script(tmp_path, "").path)
     assert (done.returncode, "as you import it" in done.stderr) == (2, True)

@@ -6,25 +6,26 @@ import numpy as np
 from backspan.analysis.findings.case import Case
 from backspan.analysis.findings.lead import Advice, Lead
 from backspan.analysis.findings.shapes import Dims, text_of
-from backspan.recording import NONE, Ints, distinct
+from backspan.recording import NONE, Ints, distinct, pick
+from backspan.units import duration
 
 ADVICE = Advice(
     "tied_table",
     "A tied table's gradient is built twice",
-    "The lookup fills a gradient of the whole table with zeros, and adds it to the output layer's. With a sparse "
-    "lookup only the rows that were read are added. The sum is the same dense gradient, so any optimizer takes it.",
+    "The lookup fills a gradient of the whole table with zeros, only to add it to the output layer's. A sparse lookup "
+    "fills nothing. The sum is the same dense gradient, so any optimizer takes it.",
     "head.weight = table.weight",
     "head.weight = table.weight\ntable.sparse = True",
     (
-        "DistributedDataParallel expects such a table's gradient to be sparse, and fails. Use larger micro-batches "
-        "there, since this cost is the same for a batch of any size.",
+        "Adding the two gradients still goes over the whole table, once for each micro-batch. Larger ones do it less.",
+        "Check it under DistributedDataParallel, which treats a sparse table apart from other parameters.",
     ),
 )
 _EMBEDDING = re.compile(r"^EmbeddingBackward\d*$")
 _ACCUMULATION = re.compile("AccumulateGrad$")
 _MOST_READ = 0.1
 _LEAST_ELEMENTS = 4_000_000
-_ALARM_SHARE = 0.2
+_ALARM_SHARE = 0.15
 
 
 def find(case: Case) -> Iterator[Lead]:
@@ -55,9 +56,16 @@ def find(case: Case) -> Iterator[Lead]:
         if not (its := its & dense).any():
             continue
         backward, name = case.in_nodes(its), case.commonest_name(case.nodes.event[its])
+        is_its = is_dense & np.isin(case.links.node, case.nodes.event[its])
+        if case.on_device:
+            fill_us = case.mean_us(backward & pick(case.links.ops.inside(is_its), case.pieces.event, False))
+        else:
+            fill_us = float(case.events.duration_ns[is_its].sum()) / case.step_count / 1e3
         evidence = [
             f"A {text_of(table)} table is looked up, and another op uses it whole.",
             f"`{name}` runs {case.how_often(its)} and takes {case.part(case.mean_us(backward))}.",
+            f"Building its gradient is {duration(fill_us)} of that.",
         ]
         site = case.costliest_site(backward)
-        yield Lead(ADVICE, case.true_us(backward), evidence, site, name if site == NONE else None, _ALARM_SHARE)
+        recoverable_us = case.true_us(backward) * fill_us / max(case.mean_us(backward), fill_us, 1)
+        yield Lead(ADVICE, recoverable_us, evidence, site, name if site == NONE else None, _ALARM_SHARE)
