@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from backspan.analysis.callers import Callers
-from backspan.analysis.roles import COMPILED_REGION
+from backspan.analysis.roles import COMPILED_REGION, GUARDS
 from backspan.analysis.stacks import read_stacks
 from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Ints, ModuleName, Site, all_unknown, pick
@@ -58,8 +58,9 @@ def own_labels(structure: Structure) -> Labels:
     module[parts] = np.where(links.node[parts] == NONE, module[links.owner[parts]], NONE)
     # What follows a graph break is called from the line of the break, which did not cause its overhead.
     if (is_region := recording.named(lambda name: name.startswith(COMPILED_REGION))).any():
-        nested = np.flatnonzero(is_region & traced)
-        site[nested] = site[links.ops.outermost(is_region)[nested]]
+        region = links.ops.outermost(is_region)
+        nested = (is_region | recording.named(GUARDS.__eq__)) & (region != NONE)
+        site[nested] = site[region[nested]]
     _inherit(structure, site, module)
     return _spread(structure, Labels(site, module, events.shape, marks.sites, marks.modules, recording.shapes))
 

@@ -12,6 +12,7 @@ from backspan.recording import NODE_WRAPPER_PREFIX, NONE, Kind, Mask, Recording,
 _COMMUNICATION = ("nccl", "rccl", "gloo:", "c10d::", "_c10d_functional::", "record_param_comms", "torch.distributed.")
 _COMMUNICATION_KERNEL = re.compile(r"(void )?(\w+::)*(nccl|rccl|msccl|oneccl)")
 COMPILED_REGION = "Torch-Compiled Region"
+GUARDS = "TorchDynamo Cache Lookup"
 _COMPILED = ("CompiledFunction", COMPILED_REGION, NODE_WRAPPER_PREFIX + "CompiledFunction")
 _GRAPHS = ("CompiledFunction", "CompiledFunctionBackward")
 _GRAPH_CALL = "## Call CompiledFxGraph"
