@@ -15,8 +15,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.c_attn(x).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        projected: Tensor = functional.dropout(self.c_proj(mixed.transpose(1, 2).flatten(2)), 0.1)
-        return projected
+        return functional.dropout(self.c_proj(mixed.transpose(1, 2).flatten(2)), 0.1)
 
 
 class Block(nn.Module):
@@ -27,8 +26,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attn(self.ln_1(x))
-        fed: Tensor = self.mlp(self.ln_2(x))
-        return x + fed
+        fed: Tensor = x + self.mlp(self.ln_2(x))
+        return fed
 
 
 class GPT2(nn.Module):
