@@ -285,6 +285,8 @@ class Origin:
     seed: int | None = None
     # Shared by two runs whose processes took turns.
     pairing: str | None = None
+    packages: list[str] | None = None
+    installed_sources: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -73,6 +73,8 @@ class Charges:
     # Exactly one of these is set: the forward op to charge, or the remainder.
     op: Ints
     rest: Ints
+    # The event whose line applies: the op, or a kernel of its compiled graph.
+    labelled: Ints
 
 
 @dataclass
@@ -180,7 +182,11 @@ def _charge(structure: Structure, phases: PhaseLine, pieces: Pieces) -> Charges:
     rest = np.where(pieces.rest != NONE, pieces.rest, rest)
     rest[(rest == Rest.NO_OP) & pick(roles.is_graph_launch, pieces.event, False)] = Rest.GRAPH_LAUNCH
     rest[pick(roles.communicates, pieces.work, False)] = Rest.COMMUNICATION
-    return Charges(pieces, is_backward, np.where(rest == NONE, op, NONE), rest)
+    labelled = op = np.where(rest == NONE, op, NONE)
+    if roles.is_graph_part.any():
+        in_part = pick(structure.links.ops.inside(roles.is_graph_part), pieces.event, False)
+        labelled = np.where(in_part & (op != NONE), pieces.event, op)
+    return Charges(pieces, is_backward, op, rest, labelled)
 
 
 def _changes_the_charge(structure: Structure) -> Mask:

@@ -59,7 +59,7 @@ def _with_ops(attribution: Attribution, tree: Tree, label: Ints, nodes: dict[int
     charges, recording = ledger.charges, structure.recording
     rows = charges.op != NONE
     op = charges.op[rows]
-    group, keys = group_by([label[op], pick(recording.events.name, structure.links.owner[op])])
+    group, keys = group_by([label[charges.labelled[rows]], pick(recording.events.name, structure.links.owner[op])])
     sums_ns = np.bincount(group * 2 + charges.is_backward[rows], charges.pieces.duration_ns[rows], len(keys) * 2)
     means_us = (sums_ns.reshape(-1, 2) / len(ledger.steps) / 1e3).tolist()
     for (place, name), (forward_us, backward_us) in zip(keys, means_us, strict=True):

@@ -98,12 +98,15 @@ def _micro_batches(structure: Structure) -> int | None:
     """The usual number, between two optimizer steps, of forward passes whose backward pass added to `.grad`."""
     recording, links = structure.recording, structure.links
     events = recording.events
-    updates_ns = np.sort(events.start_ns[recording.named(lambda name: name.startswith(OPTIMIZER_STEP_PREFIX))])
+    updates_ns = np.sort(events.end_ns[recording.named(lambda name: name.startswith(OPTIMIZER_STEP_PREFIX))])
     adds_ns = np.sort(events.start_ns[recording.named("torch::autograd::AccumulateGrad".__eq__)])
     is_forward = links.is_maker & (links.node == NONE) & (events.lane == recording.steps.lane)
     forward_before = np.searchsorted(events.start_ns[is_forward], adds_ns)
     firsts_ns = adds_ns[np.diff(forward_before, prepend=NONE) != 0]
-    firsts_ns = firsts_ns[~structure.activities.closures.cover(firsts_ns)]
+    # A closure that runs once, as Lightning's does, is the last micro-batch. One that runs again repeats a batch.
+    in_closure, update = structure.activities.closures.cover(firsts_ns), np.searchsorted(updates_ns, firsts_ns)
+    repeats = np.bincount(update[in_closure], minlength=len(updates_ns) + 1) > 1
+    firsts_ns = firsts_ns[~(in_closure & repeats[update])]
     counts = np.diff(np.searchsorted(firsts_ns, updates_ns), prepend=0)
     counts = counts[counts > 0]
     return int(statistics.median_high(counts.tolist())) if len(counts) else None

@@ -137,6 +137,9 @@ class Provenance:
     seed: int | None = None
     # Shared by two runs whose processes took turns.
     pairing: str | None = None
+    # The installed packages whose lines were to count, where not all did; and the source files that are a package's.
+    packages: list[str] | None = None
+    installed_sources: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -421,3 +424,8 @@ class Distribution:
 class Report(Distribution, Analyses, Tables, Summary):
     # Defaults are for reports that an earlier version stored. Every key is always sent.
     __pydantic_config__: ClassVar = {"json_schema_serialization_defaults_required": True}
+
+    def _repr_html_(self) -> str:
+        from backspan.analysis.notebook import as_html
+
+        return as_html(self)

@@ -16,7 +16,7 @@ class Structure:
     recording: Recording
     links: Links
     activities: Activities
-    # The ops that carry a label of their own: those that Python called, and those that made a node.
+    # The ops that carry a label of their own: those that Python or a compiled graph called, or that made a node.
     is_unit: Mask
     roles: Roles
 
@@ -32,4 +32,5 @@ def find_structure(recording: Recording) -> Structure:
     is_unit = (events.kind == Kind.OP) & (links.owner != NONE) & ~inside_aten & ~compiled
     is_unit &= np.where(links.node == NONE, ~activities.backward.cover(events.start_ns), links.is_recomputed)
     is_unit &= ~(activities.data.cover(events.start_ns) | activities.optimizer.cover(events.start_ns))
-    return Structure(recording, links, activities, is_unit | links.is_maker, find_roles(recording, links))
+    roles = find_roles(recording, links)
+    return Structure(recording, links, activities, is_unit | links.is_maker | roles.is_graph_part, roles)

@@ -32,7 +32,7 @@ def build_tables(attribution: Attribution, sources: dict[str, str]) -> Tables:
     charges, names = ledger.charges, recording.names
     has_op = charges.op != NONE
     owner = pick(attribution.structure.links.owner, charges.op)
-    site, module = pick(labels.line, charges.op), pick(labels.module, charges.op)
+    site, module = pick(labels.line, charges.labelled), pick(labels.module, charges.op)
     op_name = pick(recording.events.name, owner)
 
     roles = roles_by_op_name(recording, attribution.structure.links, attribution.structure.roles)
@@ -94,7 +94,7 @@ def _functions(attribution: Attribution, owner: Ints) -> tuple[list[FunctionRow]
     listed = list(dict.fromkeys(keys))
     position = {key: index for index, key in enumerate(listed)}
     by_site = np.array([position[key] for key in keys], np.int32)
-    function = pick(by_site, pick(labels.site, attribution.ledger.charges.op))
+    function = pick(by_site, pick(labels.site, attribution.ledger.charges.labelled))
     return [
         FunctionRow(**total.timing(), file=listed[index][0], line=listed[index][1], function=listed[index][2])
         for (index,), total in sum_by(attribution.ledger, function != NONE, [function], owner).items()

@@ -26,6 +26,7 @@ from backspan.capture.run_file import write_run_file
 from backspan.capture.schedule import Schedule, TimePasses
 from backspan.capture.take import Take, stop_this_threads_profiler
 from backspan.capture.torch_internals import enable_recording, never_compiled, profiler_enabled, sequence_number
+from backspan.capture.trace_slot import close_this_threads_slot
 from backspan.capture.tracer import Tracer
 from backspan.capture.trainer import Trainer
 from backspan.capture.user_code import UserFiles
@@ -68,7 +69,7 @@ class Session:
         self._baton = baton
         self._labels = Labels()
         self._gradients = FirstGradients(self._labels)
-        self._files = UserFiles(subject.home)
+        self._files = UserFiles(subject.home, options.packages)
         self._watch = Watch(self, self._files)
         self._lock = threading.RLock()
         self._trainer = Trainer()
@@ -333,7 +334,7 @@ def _leave_forked_child_alone() -> None:
         session._lock = threading.RLock()
         session._detach()
         session._warmup.abandon()
-        sys.settrace(None)
+        close_this_threads_slot()
         enable_recording(False)
 
 

@@ -39,6 +39,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     fingerprint: Fingerprint | None = None
     repeats: Annotated[list[str], msgspec.Meta(max_length=1000)] = []
     pairing: str | None = None
+    packages: list[str] | None = None
+    installed_sources: list[str] = []
 
 
 def detect(members: Members) -> bool:
@@ -107,5 +109,7 @@ def describe(recording: Recording, manifest: Manifest, members: Members) -> None
         git_branch=manifest.branch,
         seed=manifest.seed,
         pairing=manifest.pairing,
+        packages=manifest.packages,
+        installed_sources=manifest.installed_sources,
     )
     recording.fingerprint = manifest.fingerprint

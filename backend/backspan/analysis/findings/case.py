@@ -78,7 +78,7 @@ class Case:
 
     @cached_property
     def site_of(self) -> Ints:
-        return pick(self.labels.site, self.charges.op)
+        return pick(self.labels.site, self.charges.labelled)
 
     def nodes_named(self, pattern: re.Pattern[str]) -> Mask:
         passes = self.recording.names_that(lambda name: pattern.search(name.removeprefix(NODE_WRAPPER_PREFIX)))

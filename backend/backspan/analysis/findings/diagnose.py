@@ -7,6 +7,7 @@ from backspan.analysis.coverage import lacks_its_backward, lacks_its_device
 from backspan.analysis.findings.case import Case
 from backspan.analysis.findings.gradient_cost import add_gradient_cost
 from backspan.analysis.findings.grading import finding_of, ranked, sum_up
+from backspan.analysis.findings.installed import caveats_for
 from backspan.analysis.findings.lead import NEVER, Lead
 from backspan.analysis.findings.rules import (
     costly_recomputation,
@@ -29,6 +30,7 @@ from backspan.analysis.findings.rules import (
     slow_custom_backward,
     slow_indexing,
     slow_product_backward,
+    tied_table,
     unfused_optimizer,
     unused_gradients,
     warm_up,
@@ -41,6 +43,7 @@ _RULES: list[Callable[[Case], Iterator[Lead]]] = [
     slice_in_loop.find,
     slice_write_in_loop.find,
     dense_gradient.find,
+    tied_table.find,
     slow_custom_backward.find,
     slow_product_backward.find,
     unused_gradients.find,
@@ -95,6 +98,7 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
         if finding := finding_of(lead, case.step_us, at, is_line=labels.sites_are_lines):
             if at and finding.line:
                 finding.source = _text_of(recording, at.file, at.line)
+            finding.caveats[:0] = caveats_for(recording.origin, finding.file)
             findings.append(finding)
             explained.update(lead.advice.explains if finding.severity != "info" else ())
     report.findings = ranked([one for one in findings if one.kind not in explained])
