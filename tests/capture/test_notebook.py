@@ -53,7 +53,6 @@ print(shell.display_formatter.format(shell.user_ns["p"])[0]["text/html"])
 
 @pytest.mark.slow
 def test_ipython_shows_lines_by_the_number_of_their_cell(tmp_path, monkeypatch):
-    pytest.importorskip("IPython")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     done = subprocess.run([sys.executable, "-c", _SESSION], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert rows_of(done.stdout)[1][4:] == ["<cell 2>:2", "return w.sin().sum()"]

@@ -7,6 +7,7 @@ import pdb
 import sys
 import threading
 
+import coverage
 import pytest
 import torch
 
@@ -132,7 +133,6 @@ def test_a_forked_child_keeps_the_other_trace_function_and_loses_backspans(tmp_p
 
 @pytest.mark.parametrize("core", ["ctrace", "pytrace"])
 def test_coverage_records_the_same_branches(tmp_path, monkeypatch, core):
-    coverage = pytest.importorskip("coverage")
     monkeypatch.setenv("COVERAGE_CORE", core)
 
     def before(number):

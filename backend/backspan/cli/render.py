@@ -13,6 +13,7 @@ from backspan.cli.units import duration, plain
 
 _ROWS = 8
 _BAR_WIDTH = 30
+_PLACE_WIDTH = 40
 _COLOURS = {"data": "yellow", "forward": "blue", "backward": "red", "optimizer": "green", "other": "bright_black"}
 
 
@@ -96,6 +97,12 @@ def _phases(report: Report) -> Table:
     return table
 
 
+def _shortened(place: str) -> str:
+    """A package's long path would leave no room for the source."""
+    parts = place.split("/")
+    return f"{parts[0]}/…/{parts[-1]}" if len(parts) > 2 and len(place) > _PLACE_WIDTH else place
+
+
 def _costliest(report: Report) -> Table:
     by_line = bool(report.lines)
     table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
@@ -104,7 +111,7 @@ def _costliest(report: Report) -> Table:
     table.add_column("line" if by_line else "op", no_wrap=True, overflow="ellipsis", ratio=1)
     rows: list[tuple[Timing, Text]]
     if by_line:
-        places = [plain(f"{row.file}:{row.line}") for row in report.lines[:_ROWS]]
+        places = [_shortened(plain(f"{row.file}:{row.line}")) for row in report.lines[:_ROWS]]
         width = max(map(len, places))
         rows = [
             (row, Text.assemble((place.ljust(width), "cyan"), "  ", plain(row.source or "")))

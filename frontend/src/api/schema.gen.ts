@@ -1073,6 +1073,11 @@ export interface components {
              * @description A base variant among the job's files, with its arguments.
              */
             against?: string | null;
+            /**
+             * Packages
+             * @description The installed packages whose lines count. By default all do.
+             */
+            packages?: string[] | null;
         };
         /** Claim */
         Claim: {
@@ -2291,6 +2296,10 @@ export interface components {
             seed: number | null;
             /** Pairing */
             pairing: string | null;
+            /** Packages */
+            packages: string[] | null;
+            /** Installed Sources */
+            installed_sources: string[];
         };
         /** RangeRow */
         RangeRow: {

@@ -127,7 +127,7 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
             </div>
           </details>
           <details hidden={isBench}>
-            <summary>Steps</summary>
+            <summary>Steps and lines</summary>
             <div className="pair">
               <Field label="Warm-up" type="number" min={0} placeholder="3" {...bind("warmup")} />
               <Field label="With no profiler" type="number" min={0} placeholder="5" {...bind("baseline")} />
@@ -142,6 +142,7 @@ function Form({ examples, allowed }: { examples: Schemas["Example"][]; allowed: 
                   ))}
                 </select>
               </label>
+              <Field label="Packages whose lines count" placeholder="all; or timm, or none" {...bind("packages")} />
             </div>
           </details>
           <details hidden={isBench} open={Boolean(draft.repeats || draft.against) || undefined}>

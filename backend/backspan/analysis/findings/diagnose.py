@@ -151,8 +151,7 @@ def _unchecked(case: Case) -> str | None:
     if lacks_its_backward(case.attribution):
         return "the backward pass is missing from the recording"
     # Where nodes make nodes, as for a second derivative, the backward phase holds forward work too.
-    if (ratio := case.report.gradient.ratio or 0) >= _ODD_RATIO and not case.links.is_maker[
-        case.links.node != NONE
-    ].any():
+    makes_nodes = case.links.is_maker & ~case.links.is_recomputed & (case.links.node != NONE)
+    if (ratio := case.report.gradient.ratio or 0) >= _ODD_RATIO and not makes_nodes.any():
         return f"backward takes {ratio:.0f} times the forward pass. Start where it spends the most"
     return None

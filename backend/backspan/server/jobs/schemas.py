@@ -68,7 +68,10 @@ class Capture(Input):
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] | None = None
     against: Text | None = Field(default=None, description="A base variant among the job's files, with its arguments.")
     packages: Annotated[list[Name], Field(max_length=100), AfterValidator(_packages)] | None = Field(
-        default=None, description="The installed packages whose lines count. By default all do."
+        default=None,
+        description="The installed packages whose lines count. By default all do.",
+        # A worker that is older than this field refuses a claim that has it.
+        exclude_if=lambda names: names is None,
     )
 
 

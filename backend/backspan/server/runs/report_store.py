@@ -11,7 +11,7 @@ from backspan.analysis.schema import Report, Tables
 from backspan.server.runs.tables import Rank, Run, Step, Timing
 
 # Raise this when the analysis gains something, and stored runs are analysed again.
-ANALYSIS_VERSION = 4
+ANALYSIS_VERSION = 5
 _GROUPINGS = [
     "phases",
     "roles",
