@@ -15,6 +15,7 @@ from backspan.run_format import MANIFEST
 MAX_REPEATS = 100
 # Of each variant, where two are interleaved and no count is given.
 DEFAULT_REPEATS = 5
+_ONE_RANK = "Of repeated launches only the lowest rank is kept. Run one launch by itself to see all ranks."
 
 
 def target_of(command: str) -> Target:
@@ -59,6 +60,8 @@ class Repeats:
         first, *others = self.files[variant]
         if not others and self._pairing is None:
             return first
+        has_ranks = any(map(_has_ranks, self.files[variant]))
+        first, *others = map(_lowest_rank, self.files[variant])
         joined = self._folder / f"{variant}.backspan"
         members = {f"repeats/{index}.backspan": path for index, path in enumerate(others, 1)}
         with zipfile.ZipFile(first) as old, zipfile.ZipFile(joined, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new:
@@ -69,5 +72,18 @@ class Repeats:
             for name, path in members.items():
                 new.write(path, name, zipfile.ZIP_STORED)
             manifest = {**json.loads(old.read(MANIFEST)), "repeats": list(members), "pairing": self._pairing}
+            manifest["warnings"] += [_ONE_RANK] if has_ranks else []
             new.writestr(MANIFEST, json.dumps(manifest, indent=1))
         return joined
+
+
+def _has_ranks(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return MANIFEST not in archive.namelist()
+
+
+def _lowest_rank(path: Path) -> Path:
+    if not _has_ranks(path):
+        return path
+    with zipfile.ZipFile(path) as archive:
+        return Path(archive.extract(archive.namelist()[0], path.with_suffix(".ranks")))

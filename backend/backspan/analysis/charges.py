@@ -1,5 +1,6 @@
 """Cuts each step into pieces, and charges every piece to exactly one forward op or one named remainder."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -14,6 +15,8 @@ from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Columns, Ints, Kind, Mask, Steps, pick, row_numbers, rows_of, unset
 
 _LONG_PAUSE_NS = 200_000
+# FSDP gathers and scatters in hooks, which run inside the nodes of the layers next to them.
+_SHARDING = re.compile(r"FSDP::|FullyShardedDataParallel\._(pre|post)_(forward|backward)")
 
 
 class Rest(IntEnum):
@@ -88,7 +91,10 @@ def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
     recording, links = structure.recording, structure.links
     events, steps = recording.events, recording.steps
     telling = _changes_the_charge(structure)
-    time_ns, duration_ns, step = cut(steps, events.start_ns[telling], events.end_ns[telling], phases.start_ns)
+    sharding = Intervals.of(events, (events.kind == Kind.RANGE) & recording.named(_SHARDING.match))
+    time_ns, duration_ns, step = cut(
+        steps, events.start_ns[telling], events.end_ns[telling], phases.start_ns, sharding.edges_ns
+    )
     event = links.ops.at(steps.lane, time_ns)
     # While the engine's own threads run nodes, the steps' thread only waits.
     for lane in np.flatnonzero(recording.lanes_of(links.is_node & (events.lane != steps.lane))).tolist():
@@ -100,6 +106,7 @@ def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
     rest[(event == NONE) & (duration_ns > _LONG_PAUSE_NS) & host_collectives(recording).cover(time_ns)] = (
         Rest.COMMUNICATION
     )
+    rest[sharding.cover(time_ns)] = Rest.COMMUNICATION
     pieces = Pieces.join([Pieces(step, duration_ns, time_ns, event, unset(len(step)), rest), _calls(structure)])
     del time_ns, duration_ns, step, event
     return Ledger(steps, _charge(structure, phases, pieces), phase_ns)

@@ -56,6 +56,8 @@ def link(recording: Recording) -> Links:
     if not is_node.any():
         is_node = is_op & recording.named(_OLD_NODE_NAME.search)
         is_node &= (events.forward_thread != 0) | (events.sequence == NONE)
+    else:
+        _number_wrappers(recording, ops, is_node)
     node = ops.nearest(is_node)
     # The node itself, inside its wrapper, and any node that it calls, as CopySlices does.
     is_node_body = (node != NONE) & (events.forward_thread > 0)
@@ -69,6 +71,17 @@ def link(recording: Recording) -> Links:
     is_recomputed = _recomputed(recording, ops, is_node, node, origin, is_maker, numbered)
     extend_to_earlier_steps(recording, is_node, origin)
     return Links(ops, is_node, node, origin, is_maker, owner, is_recomputed, _launches(recording))
+
+
+def _number_wrappers(recording: Recording, ops: Forest, is_wrapper: Mask) -> None:
+    """Torch copies a node's number to its wrapper only if no event comes between them, as those of a hook do."""
+    events = recording.events
+    bodies = rows_of((events.forward_thread > 0) & (events.sequence != NONE) & ~is_wrapper)
+    wrappers = ops.parent[bodies]
+    lacks = pick(is_wrapper, wrappers, False) & (events.sequence[wrappers] == NONE)
+    if lacks.any():
+        for column in (events.sequence, events.forward_thread):
+            column[wrappers[lacks]] = column[bodies[lacks]]
 
 
 def _recomputed(

@@ -62,7 +62,7 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
             totals=totals,
             warnings=[
                 *shared,
-                *(warning for warning in damage if not warning.startswith(f"Rank {rank}: ")),
+                *(warning for warning in damage if warning.partition(": ")[2] not in result.damage),
                 *result.report.warnings,
             ],
         )

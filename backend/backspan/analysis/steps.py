@@ -4,9 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from backspan.analysis.intervals import Intervals
 from backspan.analysis.links import Links
-from backspan.recording import NONE, Kind, Recording, Steps
+from backspan.analysis.phases import PHASE_RANGES
+from backspan.recording import NONE, Ints, Kind, Mask, Recording, Steps
 from backspan.run_format import OPTIMIZER_STEP_PREFIX
+from backspan.units import duration
+
+# As many as logging a loss and an accuracy takes.
+_FEW_OPS = 10
 
 
 def with_steps(recording: Recording, links: Links) -> Recording:
@@ -30,7 +36,9 @@ def with_steps(recording: Recording, links: Links) -> Recording:
             "Give torch.profiler a schedule and call its step() after each step."
         )
         return replace(recording, steps=whole, warnings=[*recording.warnings, warning])
-    if len(steps) == 1 or len(recording.step_sequences):
+    if len(recording.step_sequences):
+        return _without_evaluations(recording, links)
+    if len(steps) == 1:
         return recording
     for work in (links.is_node, events.kind == Kind.OP):
         counts = np.bincount(steps.containing(events.start_ns[work]) + 1, minlength=len(steps) + 1)[1:]
@@ -39,6 +47,35 @@ def with_steps(recording: Recording, links: Links) -> Recording:
             warning = "The last step was cut short when the profiler stopped, and is left out of the means."
             return replace(recording, steps=kept, warnings=[*recording.warnings, warning])
     return recording
+
+
+def _without_evaluations(recording: Recording, links: Links) -> Recording:
+    """An evaluation that comes every few hundred steps would weigh on a mean of five as if it came in every fifth."""
+    events, steps = recording.events, recording.steps
+    if len(steps) < 3:
+        return recording
+
+    def count(rows: Mask) -> Ints:
+        return np.bincount(steps.containing(events.start_ns[rows]) + 1, minlength=len(steps) + 1)[1:]
+
+    nodes = count(links.is_node)
+    if not nodes[0] or nodes.min() != nodes.max():
+        return recording
+    is_called = (events.kind == Kind.OP) & (events.lane == steps.lane) & (links.ops.parent == NONE) & ~links.is_node
+    in_phase = Intervals.of(events, recording.named(lambda name: name.startswith(PHASE_RANGES)))
+    is_called[is_called] = ~in_phase.cover(events.start_ns[is_called])
+    called = count(is_called)
+    is_usual = called < 1.5 * np.sort(called)[len(steps) // 2] + _FEW_OPS
+    if is_usual.all():
+        return recording
+    # The numbers keep the steps matched with those of other ranks.
+    kept = Steps(steps.start_ns[is_usual], steps.end_ns[is_usual], steps.lane, np.flatnonzero(is_usual))
+    longest = duration(float((steps.end_ns - steps.start_ns)[~is_usual].max()) / 1e3)
+    warning = (
+        f"{np.count_nonzero(~is_usual)} of the {len(steps)} profiled steps ran many more ops with no backward pass, "
+        f"as an evaluation does, and took up to {longest}. The tables are of the other steps."
+    )
+    return replace(recording, steps=kept, warnings=[*recording.warnings, warning])
 
 
 def _by_optimizer(recording: Recording, links: Links, lane: int) -> Steps | None:

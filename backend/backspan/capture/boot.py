@@ -1,7 +1,11 @@
-"""Entry point of a captured process: `python boot.py FOLDER`, in any interpreter that has torch."""
+"""Entry point of a captured process: `python boot.py FOLDER`, in any interpreter that has torch.
+
+For a rank, its own folder and the words of its script follow.
+"""
 
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -15,10 +19,24 @@ def load_package() -> None:
     spec.loader.exec_module(module)
 
 
+def run_spawned(launcher: str, own: str, function: Callable[..., object], *args: object) -> None:
+    """Stands in for the function that mp.spawn was given."""
+    if "backspan" not in sys.modules:
+        load_package()
+    from backspan.capture.rank_runner import RankRunner
+
+    RankRunner(Path(launcher), Path(own)).run_function(lambda: function(*args))
+
+
 if __name__ == "__main__":
     if sys.path[0] == str(Path(__file__).resolve().parent):
         del sys.path[0]
     load_package()
-    from backspan.capture.runner import Runner
+    if len(sys.argv) > 2:
+        from backspan.capture.rank_runner import RankRunner
 
-    Runner(Path(sys.argv[1])).run()
+        RankRunner(Path(sys.argv[1]), Path(sys.argv[2])).run_script(sys.argv[3:])
+    else:
+        from backspan.capture.runner import FirstRunner
+
+        FirstRunner(Path(sys.argv[1])).run_request()

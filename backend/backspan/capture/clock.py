@@ -6,12 +6,15 @@ from itertools import pairwise
 import torch
 
 
+def devices_in_use() -> list[int]:
+    """Those that hold this process's memory. Touching the others would create contexts there."""
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    return [device for device in devices if torch.cuda.memory_reserved(device)]
+
+
 def synchronize() -> None:
-    """Wait for every device that holds this process's memory. Touching the others would create contexts there."""
-    if torch.cuda.is_initialized():
-        for device in range(torch.cuda.device_count()):
-            if torch.cuda.memory_reserved(device):
-                torch.cuda.synchronize(device)
+    for device in devices_in_use():
+        torch.cuda.synchronize(device)
 
 
 class StepClock:
@@ -21,20 +24,23 @@ class StepClock:
     """
 
     def __init__(self) -> None:
-        self._on_device = torch.cuda.is_initialized()
-        self._events: list[torch.cuda.Event] = []
+        # The current device need not be one that the script uses.
+        self._events: dict[int, list[torch.cuda.Event]] = {device: [] for device in devices_in_use()}
         self._ticks_ns: list[int] = []
 
     def tick(self) -> None:
-        if self._on_device:
-            self._events.append(torch.cuda.Event(enable_timing=True))
-            self._events[-1].record()
-        else:
-            self._ticks_ns.append(time.perf_counter_ns())
+        self._ticks_ns.append(time.perf_counter_ns())
+        for device, events in self._events.items():
+            events.append(torch.cuda.Event(enable_timing=True))
+            events[-1].record(torch.cuda.current_stream(device))
 
     def steps_us(self) -> list[float]:
-        for event in self._events:
-            event.synchronize()
-        if self._on_device:
-            return [start.elapsed_time(end) * 1e3 for start, end in pairwise(self._events)]
-        return [(end - start) / 1e3 for start, end in pairwise(self._ticks_ns)]
+        """Of several devices, on the one that took longest."""
+        on_host = [(end - start) / 1e3 for start, end in pairwise(self._ticks_ns)]
+        return max(map(_between_us, self._events.values()), key=sum, default=on_host)
+
+
+def _between_us(events: list[torch.cuda.Event]) -> list[float]:
+    for event in events:
+        event.synchronize()
+    return [start.elapsed_time(end) * 1e3 for start, end in pairwise(events)]

@@ -1,7 +1,9 @@
 """Chooses, from however far a capture got, the takes that go into the run file."""
 
 import multiprocessing
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from backspan.capture.discovery import Discovery
@@ -28,6 +30,8 @@ class Harvest:
     passes: dict[str, float | None] | None = None
     loading: dict[str, float] | None = None
     unused: dict[str, Any] | None = None
+    # In place of `profiled`: each writes a trace of the script's own profiler to a path.
+    own: list[Callable[[Path], None]] = field(default_factory=list)
 
 
 def harvest(
@@ -54,6 +58,15 @@ def harvest(
         result.warnings.append(
             "An optimizer is no part of the step that was found, because it steps rarely or never. "
             "Its work is missing, or falls into only some steps. backspan.profile lets you mark the step yourself."
+        )
+    if result.detail and result.detail.detailed and not result.detail.shapes:
+        result.warnings.append(
+            "Shapes were not recorded: torch's profiler would keep the tensors of torch.func alive, and misstate memory."
+        )
+    if schedule and schedule.skipped_steps:
+        result.warnings.append(
+            f"GradScaler skipped the optimizer in {schedule.skipped_steps} of the profiled steps, whose gradients "
+            "overflowed, so its mean time is too low. Raise --warmup until the scale has settled."
         )
     if schedule and schedule.excess_bytes:
         result.warnings.append(

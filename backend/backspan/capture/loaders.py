@@ -30,12 +30,21 @@ class Loaders:
 class Draining:
     """The last stage, which the script may cut short at no loss."""
 
-    def __init__(self, loaders: Loaders) -> None:
+    def __init__(self, loaders: Loaders, length: int) -> None:
+        self._length = length
         self.result: dict[str, float] | None = None
         self._loaders = loaders
         self._workers, self._skip = loaders.workers, loaders.ahead
         self._clock = StepClock()
         self._waited_ns: list[int] = []
+
+    @staticmethod
+    def length(loaders: Loaders) -> int:
+        return loaders.ahead + max(2 * loaders.workers, 6) if loaders.workers else 0
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self._deadline
 
     def begin(self) -> None:
         self._deadline = time.monotonic() + _BUDGET_S
@@ -44,12 +53,12 @@ class Draining:
     def step_ended(self) -> bool:
         self._clock.tick()
         self._waited_ns.append(self._loaders.waited_ns)
-        return len(self._waited_ns) > self._skip + max(2 * self._workers, 6) or time.monotonic() > self._deadline
+        return len(self._waited_ns) > self._length
 
     def end(self) -> None:
         steps_us = self._clock.steps_us()[self._skip :]
         # Each worker delivers once in a round.
-        if count := len(steps_us) // self._workers * self._workers:
+        if self._workers and (count := len(steps_us) // self._workers * self._workers):
             self.result = {
                 "workers": self._workers,
                 "steps": count,

@@ -14,6 +14,8 @@ class Optimizers:
         self._stepped: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self._made_since_step: Counter[Hashable] = Counter()
         self._versions: list[int] | None = None
+        # The updates that a GradScaler has skipped.
+        self.skipped = 0
         self._passes_without_accumulation = 0
 
     def made(self, optimizer: torch.optim.Optimizer, place: Hashable) -> None:

@@ -1,11 +1,14 @@
 """The two files through which a launcher and the captured process talk. Importable without torch."""
 
 import json
+import signal
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
 from backspan.capture.options import Options, Target
+
+Ending = Literal["ended", "failed", "was interrupted", "was stopped"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,15 @@ class Outcome:
     message: str = ""
     traceback: str = ""
     wrote_run: bool = False
+    ending: Ending = "ended"
+
+    @classmethod
+    def of_exit(cls, returncode: int) -> "Outcome":
+        """For a process that recorded none."""
+        if returncode >= 0:
+            return cls("failed", f"The script's process exited with status {returncode} before a run was written.")
+        hint = " The system may have run out of memory." if returncode == -signal.SIGKILL else ""
+        return cls("failed", f"The script was killed by signal {-returncode} ({signal.strsignal(-returncode)}).{hint}")
 
     def write(self, folder: Path) -> None:
         partial = folder / "outcome.partial"

@@ -6,11 +6,13 @@ from itertools import pairwise
 
 from backspan.capture.baton import Baton
 from backspan.capture.loaders import Draining, Loaders
+from backspan.capture.optimizers import Optimizers
 from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Options
 from backspan.capture.paging import MOST_EXCESS_BYTES, Paging
 from backspan.capture.ranges import Ranges
 from backspan.capture.stages import InTurns, Profiled, Stage, Unprofiled
 from backspan.capture.take import Take
+from backspan.capture.team import Team
 from backspan.capture.torch_internals import sequence_number
 from backspan.capture.tracer import Tracer
 
@@ -37,6 +39,15 @@ class Schedule:
         self.draining: Draining | None = None
         # With this, a loader's workers get a stage of their own.
         self.loaders: Loaders | None = None
+        # With this, every stage begins and ends at the same step on all ranks.
+        self.team: Team | None = None
+        # Off where the script's own profiler has recorded the steps.
+        self.profiles = True
+        self.detail_skip = 0
+        self.shapes = True
+        self.optimizers = Optimizers()
+        # The profiled steps in which a GradScaler skipped an update.
+        self.skipped_steps = self._skipped = 0
         self.time_passes: TimePasses | None = None
         self.passes: dict[str, float | None] | None = None
         # The nodes that each step made, and the counter when this one began.
@@ -52,6 +63,7 @@ class Schedule:
         self._make_tracer = make_tracer
         self._plan = self._stages(max(options.warmup - len(warmed), 0))
         self._stage: Stage | None = None
+        self._steps_in_stage = 0
 
     @property
     def tracer(self) -> Tracer | None:
@@ -61,13 +73,16 @@ class Schedule:
         self.sequences.append(sequence)
         self._sizes += [] if self._began is None else [sequence - self._began]
         self._began = sequence
+        was_skipped, self._skipped = self.optimizers.skipped > self._skipped, self.optimizers.skipped
         if self._stage is None:
             self.advance()
             return
         has_enough = self._stage.step_ended()
+        if self.profiled and self._stage is self.profiled and self.profiled.take.steps:
+            self.skipped_steps += was_skipped
         self._paging.step_ended()
-        too_large = isinstance(self._stage, Profiled) and self._takes_too_much_memory(self._stage)
-        if has_enough or too_large:
+        self._steps_in_stage += 1
+        if has_enough or self._is_cut_short(self._stage):
             self.advance()
 
     def advance(self) -> None:
@@ -75,6 +90,9 @@ class Schedule:
         self._stage = next(self._plan, None)
         self.done = self._stage is None
         if self._stage:
+            # Ranks take different times to stop a profiler, which the next step would count as a wait.
+            self._most(0)
+            self._steps_in_stage = 0
             self._stage.begin()
             self._paging = Paging()
             if self._stage is self.unprofiled:
@@ -85,6 +103,19 @@ class Schedule:
         stage, self._stage = self._stage, None
         if stage:
             stage.end()
+
+    def _most(self, value: int) -> int:
+        """Of all ranks."""
+        return self.team.meet(value) if self.team else value
+
+    def _is_cut_short(self, stage: Stage) -> bool:
+        if isinstance(stage, Profiled):
+            wanted = self._takes_too_much_memory(stage)
+        elif isinstance(stage, Draining):
+            wanted = stage.is_overdue
+        else:
+            return False
+        return self.team.ends_stage(self._steps_in_stage, wanted) if self.team else wanted
 
     def _takes_too_much_memory(self, stage: Profiled) -> bool:
         excess_bytes = self._paging.excess_bytes(self._usual_paging, self._nodes_per_step)
@@ -104,18 +135,18 @@ class Schedule:
             yield self.unprofiled
         if self.time_passes:
             self.passes, self._began = self.time_passes(), sequence_number()
-        affordable = max(_NODES_PER_TAKE // max(self._nodes_per_step, 1), 1)
+        affordable = max(_NODES_PER_TAKE // max(self._most(self._nodes_per_step), 1), 1)
         steps = options.steps or max(min(DEFAULT_STEPS, affordable), 2)
-        while not (self.profiled and self.profiled.usable):
+        while self.profiles and not (self.profiled and self.profiled.usable):
             self.profiled = Profiled(Take(self._ranges, device=True), int(affordable > 2), steps)
             yield self.profiled
         # Steps of different sizes will not align, and then the detail steps are the ones reported.
-        varies = len(set(self._sizes)) > 1
+        varies = self._most(len(set(self._sizes))) > 1
         detail = options.detail or min(max(steps, DEFAULT_DETAIL) if varies else DEFAULT_DETAIL, affordable)
         while not (self.detail and self.detail.usable):
-            take = Take(self._ranges, device=True, detailed=True)
-            self.detail = Profiled(take, 0, detail, self._make_tracer(take))
+            take = Take(self._ranges, device=True, detailed=True, shapes=self.shapes)
+            self.detail = Profiled(take, self.detail_skip, detail, self._make_tracer(take))
             yield self.detail
-        if self.loaders and self.loaders.workers:
-            self.draining = Draining(self.loaders)
+        if self.loaders and (length := self._most(Draining.length(self.loaders))):
+            self.draining = Draining(self.loaders, length)
             yield self.draining

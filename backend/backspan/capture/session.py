@@ -86,23 +86,26 @@ class Session:
         self._yielding = self._ever_yielded = profiler_enabled()
         self._warmup.wake()
 
-    def close(self, ending: str) -> None:
-        """Stop, and write the run file from whatever was recorded. `ending` says why, should it be too little."""
+    def close(self, ending: str | None) -> None:
+        """Stop, and write whatever was recorded. `ending` says why, should that be too little; None discards it."""
         with self._lock:
             if not self._closed:
                 self._detach()
-                self._write(ending)
+                self._write(ending) if ending else self._finish("")
             stop_this_threads_profiler(self._watch.ranges)
 
+    def _result(self, ending: str) -> Harvest | None:
+        return self._finish(ending) or self._earlier
+
     def _write(self, ending: str) -> None:
-        result = self._finish(ending) or self._earlier
+        result = self._result(ending)
         if result is None:
             self.problem = (
                 "The program ran its own torch profiler during every step, and two profilers cannot nest. "
                 "Switch it off, or open its trace with `backspan report`."
                 if self._ever_yielded
-                else f"{ending} before it ran any PyTorch operation. Child processes are not profiled: "
-                "if they do the training, use backspan.profile inside them."
+                else f"{ending} before it ran any PyTorch operation. Of child processes, only the ranks of "
+                "torchrun and mp.spawn are profiled: in others, use backspan.profile."
             )
             return
         self._tell("writing the run file")
@@ -175,7 +178,8 @@ class Session:
 
     def _detail_take(self) -> Take | None:
         tracer = self._schedule.tracer if self._schedule else None
-        return tracer.take if tracer and tracer.take.running and tracer.take.thread == threading.get_ident() else None
+        is_ours = tracer and tracer.take.running and tracer.take.thread == threading.get_ident()
+        return tracer.take if tracer and is_ours and not _capturing_cuda_graph() else None
 
     def _wants_gradients(self) -> bool:
         """Never while steps are being measured."""
@@ -243,9 +247,15 @@ class Session:
         self._schedule = Schedule(
             self._options, self._watch.ranges, self._make_tracer, [end.sequence for end in ends], self._baton
         )
-        self._schedule.time_passes = self.time_passes
-        self._schedule.loaders = self._watch.loaders if self._drains_loaders and not self._baton else None
+        self._prepare(self._schedule, rhythm)
         self._schedule.advance()
+
+    def _prepare(self, schedule: Schedule, rhythm: Rhythm) -> None:
+        schedule.time_passes, schedule.optimizers = self.time_passes, self._watch.optimizers
+        schedule.shapes = not self._watch.saw_transforms
+        # Such a step ends before the script lets go of the last one's gradients, whose allocation must be recorded.
+        schedule.detail_skip = int(rhythm.kind == "backward" and self._watch.returns_gradients)
+        schedule.loaders = self._watch.loaders if self._drains_loaders and not self._baton else None
 
     def _stop_if_certain(self, rhythm: Rhythm) -> None:
         more_may_come = rhythm.kind in ("loader", "module") or (
@@ -283,6 +293,7 @@ class Session:
         return self._make_tracer(take)
 
     def _module_returned(self, module: torch.nn.Module, graph: weakref.ref[object] | None) -> None:
+        self._watch.look_for_transforms()
         self.signal("module", id(module), graph)
 
     def _thread_starts(self) -> None:

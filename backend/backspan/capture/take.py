@@ -37,8 +37,9 @@ def stop_this_threads_profiler(ranges: Ranges) -> None:
 class Take:
     ranges: Ranges
     device: bool = False
-    # Whether to record shapes and memory.
+    # Whether to record memory, and with `shapes` those too.
     detailed: bool = False
+    shapes: bool = False
     # The label in force from each mark on.
     marks: list[int] = field(default_factory=list)
     # The first and last mark of each step that counts.
@@ -47,6 +48,8 @@ class Take:
     complete: bool = False
     # Whether it was ended for its size, in the middle of a step.
     cut_short: bool = False
+    # Off for a warm-up take that has only the script's set-up.
+    has_step: bool = True
     # What the graph held for the backward pass that had the most.
     saved: Saved | None = None
     # Set once a backward pass of the first step has been looked at.
@@ -104,4 +107,4 @@ class Take:
             # ROCm builds use the name CUDA too. Work queued earlier would have no launch in the trace.
             activities.append(ProfilerActivity.CUDA)
             synchronize()
-        return torch.profiler.profile(activities=activities, record_shapes=self.detailed, profile_memory=self.detailed)
+        return torch.profiler.profile(activities=activities, record_shapes=self.shapes, profile_memory=self.detailed)

@@ -18,11 +18,14 @@ _Offer = Callable[[Callable[[], dict[str, float | None]]], None]
 def prepare(target: Target) -> Path:
     """Set `sys.argv` and `sys.path` for the target, and return the folder that holds its code."""
     sys.argv = [target.source, *target.args]
+    sys.path.insert(0, str(Path.cwd() if target.kind == "module" else home(target)))
+    return home(target)
+
+
+def home(target: Target) -> Path:
     if target.kind != "module":
         path = Path(target.source).resolve()
-        sys.path.insert(0, str(path if path.is_dir() else path.parent))
-        return Path(sys.path[0])
-    sys.path.insert(0, str(Path.cwd()))
+        return path if path.is_dir() else path.parent
     # Only the top package is looked up: a dotted name would import, and so run, its parents.
     top = target.source.partition(".")[0]
     spec = importlib.util.find_spec(top) if top else None

@@ -23,7 +23,7 @@ def observe(on_error: Callable[[BaseException], None] | None = None) -> Callable
                     on_error(error)
                 raise
             finally:
-                del thread.run
+                vars(thread).pop("run", None)
                 for callback in list(before_end):
                     callback()
 

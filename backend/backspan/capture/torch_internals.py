@@ -9,7 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 
+from backspan.capture.supported import require_supported_torch
 from backspan.errors import InputError
+
+require_supported_torch()
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -30,6 +33,9 @@ enable_recording: Callable[[bool], None] = _private("autograd._enable_record_fun
 profiler_enabled: Callable[[], bool] = _private("autograd._profiler_enabled")
 # -1 outside a backward pass, on the engine's own threads too.
 graph_task_id: Callable[[], int] = _private("_C._current_graph_task_id")
+# None outside the transforms of torch.func.
+current_transform: Callable[[], object] = _private("_C._functorch.peek_interpreter_stack")
+call_when_cuda_starts: Callable[[Callable[[], None]], None] = _private("cuda._lazy_call")
 MODULE_CALL: CodeType = _private("nn.Module._call_impl").__code__
 
 # The owner and name of each function that capture wraps.

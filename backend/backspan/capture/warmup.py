@@ -136,6 +136,7 @@ class Warmup:
                 whole = bool(ends) and ends[0] > start
                 take.steps = [(start, ends[0] if whole else last)]
                 take.cut_short &= not whole
+                take.has_step = whole or attempt.has_backward
                 return take, True
         return None
 

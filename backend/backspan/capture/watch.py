@@ -34,6 +34,7 @@ class Listener(Protocol):
 class _Depths(threading.local):
     backward = 0
     optimizer = 0
+    optimizer_steps = 0
     fetch = 0
     sequence_after_backward = -1
 
@@ -43,9 +44,14 @@ class Watch:
         self.ranges = Ranges(self._range_entered, self._range_left)
         self.optimizers = Optimizers()
         self.loaders = Loaders()
+        # Whether the latest backward pass was one of `autograd.grad`.
+        self.returns_gradients = False
+        self.saw_transforms = False
         self._listener = listener
         self._files = files
         self._depths = _Depths()
+        # The script's own trace gets nothing of Backspan's.
+        self._others_record = False
         self._undo = contextlib.ExitStack()
         self._unfollow = contextlib.ExitStack()
 
@@ -55,16 +61,23 @@ class Watch:
         return bool(self._depths.backward or self._depths.fetch) or torch_internals.graph_task_id() != -1
 
     def install(self) -> None:
-        self._wrap(*torch_internals.RUN_BACKWARD, self._run_backward)
-        self._wrap(*torch_internals.PREPARE_PROFILER, self._prepare_profiler)
-        self._wrap(torch.autograd.profiler.profile, "__exit__", self._exit_profiler)
-        self._wrap(torch.optim.Optimizer, "__init__", self._init_optimizer)
+        self.wrap(*torch_internals.RUN_BACKWARD, self._run_backward)
+        self.wrap(*torch_internals.PREPARE_PROFILER, self._prepare_profiler)
+        self.wrap(torch.autograd.profiler.profile, "__exit__", self._exit_profiler)
+        self.wrap(torch.optim.Optimizer, "__init__", self._init_optimizer)
+        self.wrap(torch.amp.GradScaler, "step", self._scaler_step)
         for name, replacement in self.ranges.replacements.items():
             self._replace(record_function, name, replacement)
 
     def uninstall(self) -> None:
         self.follow_modules([])
         self._undo.close()
+
+    def on_uninstall(self, undo: Callable[[], None]) -> None:
+        self._undo.callback(undo)
+
+    def look_for_transforms(self) -> None:
+        self.saw_transforms |= torch_internals.current_transform() is not None
 
     def follow_modules(self, modules: list[torch.nn.Module]) -> None:
         """Signal each return of these modules and no others.
@@ -97,7 +110,8 @@ class Watch:
         self._undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, replacement)
 
-    def _wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
+    def wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
+        """Until `uninstall`, `around` is called in the function's place, with the function first."""
         original = getattr(owner, name)
 
         @functools.wraps(original)
@@ -115,13 +129,15 @@ class Watch:
         roots = args[0] if args else ()
         self._listener.graph_is_complete(roots)
         create_graph = args[3] if len(args) > 3 else kwargs.get("create_graph")
+        name = GRAPH_MAKING_BACKWARD_PASS if create_graph else BACKWARD_PASS
         self._depths.backward += 1
         try:
-            with fast_range(GRAPH_MAKING_BACKWARD_PASS if create_graph else BACKWARD_PASS):
+            with contextlib.nullcontext() if self._others_record else fast_range(name):
                 result = run(*args, **kwargs)
         finally:
             self._depths.backward -= 1
         inputs = args[4] if len(args) > 4 else kwargs.get("inputs")
+        self.returns_gradients = bool(result)
         self._listener.gradients_are_complete(roots, list(zip(inputs or (), result or (), strict=False)))
         self._depths.sequence_after_backward = sequence_number()
         self._listener.signal("backward", key)
@@ -130,6 +146,7 @@ class Watch:
     @never_compiled
     def _begin_backward(self) -> Hashable:
         """Identify a backward call by its line, and by whether a forward pass came since the last one."""
+        self.look_for_transforms()
         self._listener.backward_begins()
         return self._user_line(), sequence_number() != self._depths.sequence_after_backward
 
@@ -141,14 +158,26 @@ class Watch:
         init(optimizer, *args, **kwargs)
         self.optimizers.made(optimizer, self._user_line())
 
+    @not_compiled
+    def _scaler_step(self, step: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """A scaler skips its optimizer after an overflow, and the step ends all the same."""
+        before = self._depths.optimizer_steps
+        result = step(scaler, optimizer, *args, **kwargs)
+        if self._depths.optimizer_steps == before and not self._depths.optimizer and scaler.is_enabled():
+            self.optimizers.skipped += 1
+            self._listener.signal("optimizer", self.optimizers.stepped(optimizer))
+        return result
+
     def _prepare_profiler(self, prepare: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if not self.ranges.switching:
+            self._others_record = True
             self._listener.other_profiler(True)
         prepare(*args, **kwargs)
 
     def _exit_profiler(self, leave: Callable[..., Any], *args: Any) -> Any:
         result = leave(*args)
         if not self.ranges.switching:
+            self._others_record = False
             self._listener.other_profiler(False)
         return result
 
@@ -166,6 +195,7 @@ class Watch:
         if name.startswith(OPTIMIZER_STEP_PREFIX):
             self._depths.optimizer -= 1
             if normally and not self._depths.optimizer:
+                self._depths.optimizer_steps += 1
                 self._listener.signal("optimizer", self.optimizers.stepped(frame.f_locals.get("self")))
         elif name.startswith(LOADER_FETCH_PREFIX):
             self._depths.fetch -= 1

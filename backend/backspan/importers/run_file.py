@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from backspan import run_format
 from backspan.errors import InputError
-from backspan.importers.kineto import read_trace
+from backspan.importers.kineto import read_process, read_trace
 from backspan.importers.run_archive import (
     Manifest,
     Members,
@@ -79,6 +79,7 @@ class _Rank(msgspec.Struct):
     sequences: list[_Index]
     passes: _Passes | None = None
     loading: _Loading | None = None
+    own: Annotated[list[str], msgspec.Meta(max_length=10_000)] = []
 
 
 class _Manifest(Manifest, kw_only=True):
@@ -112,16 +113,21 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
         for index, take in enumerate((rank.profiled, rank.detail))
         if take
     ]
+    for take in takes:
+        take.step_sequences = np.array(rank.sequences, np.int64)
+    if rank.own:
+        takes[: bool(rank.profiled)] = [read_process([member_source(members, name) for name in rank.own])]
     if not takes:
         raise InputError("The run file is damaged: it lists no trace.")
     for take in takes:
-        take.step_sequences = np.array(rank.sequences, np.int64)
         take.loading = Loading(*astuple(rank.loading)) if rank.loading else None
     recording = takes[0]
     recording.detail = takes[1] if len(takes) > 1 else None
     recording.unprofiled_us = rank.unprofiled_us
     recording.passes = Passes(*astuple(rank.passes)) if rank.passes else None
+    world_size = recording.origin.world_size
     describe(recording, manifest, members)
+    recording.origin.world_size = world_size
     return recording
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import torch
 
-from backspan.capture.clock import synchronize
+from backspan.capture.clock import devices_in_use, synchronize
 
 _TURN_S = 0.03
 
@@ -31,8 +31,7 @@ def turn_us(call: Callable[[], object]) -> float:
 
 def peak_bytes(call: Callable[[], object]) -> int | None:
     """The most tensor memory that the call holds at once, beyond what was held before: on GPUs if any is in use."""
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    if used := [device for device in devices if torch.cuda.memory_reserved(device)]:
+    if used := devices_in_use():
         for device in used:
             torch.cuda.reset_peak_memory_stats(device)
         before = sum(map(torch.cuda.memory_allocated, used))

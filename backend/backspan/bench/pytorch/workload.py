@@ -28,6 +28,9 @@ class Workload:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         # Not through the loader, whose cached bytecode can miss an edit made within the same second.
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
+        from backspan.capture.supported import require_supported_torch
+
+        require_supported_torch()
         make = getattr(module, target.function, None)
         if not callable(make):
             raise InputError(f"{target.source} has no function named {target.function!r}.")

@@ -1,0 +1,125 @@
+"""Runs one rank of a request: the script that torchrun started, or the function that mp.spawn did."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from backspan.capture import targets, threads
+from backspan.capture.gathering import NUMBER, RUN_FILE
+from backspan.capture.options import Target
+from backspan.capture.provenance import Subject
+from backspan.capture.request import Ending, Outcome, Request
+from backspan.capture.runner import Runner, exit_now
+from backspan.capture.team import Team, wait_until
+from backspan.errors import InputError
+
+
+class RankRunner(Runner):
+    def __init__(self, launcher: Path, own: Path) -> None:
+        request = Request.read(launcher)
+        # One seed for all would give every rank the same batches and dropout.
+        seed = None if request.seed is None else (request.seed + int(own.name)) % 2**32
+        super().__init__(own, replace(request, seed=seed, out=str(own / RUN_FILE)))
+        self._team: Team = Team(own)
+
+    def run_script(self, words: list[str]) -> None:
+        is_module = words[0] == "-m"
+        target = Target("module" if is_module else "script", words[is_module], args=words[is_module + 1 :])
+        self._exit_as(self.run(lambda: self._run_target(target)))
+
+    def run_function(self, function: Callable[[], object]) -> None:
+        """The process is a rank from when it joins a process group. Until then it may be any helper of the script."""
+        import torch
+        from torch.distributed import distributed_c10d as c10d
+
+        from backspan.capture.session import Session
+        from backspan.capture.torch_internals import enable_recording
+
+        update = c10d._update_default_pg
+
+        def update_and_start(group: Any) -> None:
+            update(group)
+            c10d._update_default_pg = update
+            if Session.running:
+                # The script's own `backspan.profile` came first.
+                return
+            # A fork has it off, as it might have been a loader's worker.
+            enable_recording(True)
+            self._folder.mkdir()
+            (self._folder / NUMBER).write_text(str(group.rank()))
+            threads.observe(on_error=self._note_thread_error)
+            self._start_capture(subject)
+
+        target = self._request.target
+        subject = Subject(target.default_name, target.command, targets.home(target), self._request.seed)
+        c10d._update_default_pg = update_and_start  # type: ignore[assignment]
+        self._seed_python()
+        self._seed_torch(torch)
+        try:
+            function()
+        except BaseException as error:
+            if not self._folder.exists():
+                raise
+            raised = error
+            self._exit_as(self.run(lambda: _raise(raised)))
+        if self._folder.exists():
+            self._exit_as(self.run(lambda: None))
+
+    def _start_capture(self, subject: Subject) -> None:
+        if self._request.baton:
+            raise InputError("--together cannot make several ranks take turns. Leave it out.")
+        atexit.register(self._leave_process_group)
+        super()._start_capture(subject)
+
+    def tell(self, progress: str) -> None:
+        if self._team.is_first:
+            super().tell(progress)
+
+    def stop_script(self) -> None:
+        self._conclude(Outcome("done"), "was stopped")
+        if self._team.finishes_together():
+            self._unwind()
+        threading.Thread(target=self._exit_with_the_others, daemon=True).start()
+
+    def _conclude(self, outcome: Outcome, ending: Ending) -> None:
+        """When one rank has failed the launcher ends the others, which may be writing their runs by then."""
+        with contextlib.ExitStack() as stack:
+            if ending != "was stopped" and threading.current_thread() is threading.main_thread():
+                stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.SIG_IGN))
+            super()._conclude(outcome, ending)
+
+    @property
+    def _is_over(self) -> bool:
+        return self._stopped and self._team.is_finished
+
+    def _exit_with_the_others(self) -> None:
+        wait_until(lambda: self._team.is_finished, pause_s=0.05)
+        exit_now(0)
+
+    def _exit_as(self, outcome: Outcome) -> None:
+        """The status tells the launcher to end the other ranks, which would wait for this one."""
+        if os.getpid() == self._pid and not self._is_over:
+            sys.exit(self._status(outcome))
+
+    def _status(self, outcome: Outcome) -> int:
+        return int(outcome.status == "failed")
+
+    def _leave_process_group(self) -> None:
+        """A stopped script does not reach its own call, without which a backend's threads can abort the exit."""
+        distributed = sys.modules.get("torch.distributed")
+        if self._stopped and distributed and os.getpid() == self._pid:
+            with contextlib.suppress(Exception):
+                distributed.destroy_process_group()
+
+
+def _raise(error: BaseException) -> None:
+    raise error
