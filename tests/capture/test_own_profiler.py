@@ -50,6 +50,14 @@ def test_a_profiler_around_the_whole_loop_is_the_run_though_it_is_never_exported
 
 
 @pytest.mark.slow
+def test_training_that_goes_on_after_the_profilers_block_is_measured_and_stopped(tmp_path):
+    loop = LOOP.format(options="schedule=schedule(wait=1, warmup=1, active=3, repeat=1)", steps=8)
+    rest = "    while True: Slow.apply(model(torch.ones(4))).sum().backward(); optimizer.step()"
+    report = Script(tmp_path, loop + rest).report()
+    assert (report.attribution, report.steps.count, len(report.steps.unprofiled_us)) == ("line", 3, 5)
+
+
+@pytest.mark.slow
 def test_its_recording_stays_the_run_where_the_traced_steps_differ(tmp_path):
     loop = LOOP.format(options=f"schedule=schedule(wait=1, warmup=1, active=3, repeat=1), {HANDLER}", steps=100)
     report = Script(tmp_path, loop.replace("torch.ones(4)", "model.bias if _ < 5 else model.bias.sin()")).report()

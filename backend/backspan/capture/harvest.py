@@ -61,7 +61,7 @@ def harvest(
         )
     if result.detail and result.detail.detailed and not result.detail.shapes:
         result.warnings.append(
-            "Shapes were not recorded: torch's profiler would keep the tensors of torch.func alive, and misstate memory."
+            "Shapes were not recorded: the profiler would keep the tensors of torch.func alive, and misstate memory."
         )
     if schedule and schedule.skipped_steps:
         result.warnings.append(

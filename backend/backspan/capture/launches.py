@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from backspan.capture import threads
@@ -41,8 +42,8 @@ class Launches:
 
         @functools.wraps(popen)
         def popen_rank(process: Any, args: Any, *more: Any, **options: Any) -> None:
-            caller = sys._getframe(1).f_globals.get("__name__", "")
-            script = _script_position(args) if caller.startswith(_LAUNCHERS) and os.getpid() == self._pid else None
+            is_launch = os.getpid() == self._pid and _caller(sys._getframe(1)).startswith(_LAUNCHERS)
+            script = _script_position(args) if is_launch else None
             if script is None:
                 return popen(process, args, *more, **options)
             variables = options.get("env") or os.environ
@@ -62,7 +63,7 @@ class Launches:
         @functools.wraps(join)
         def join_rank(process: Any, timeout: float | None = None) -> None:
             join(process, timeout)
-            if sys._getframe(1).f_globals.get("__name__") == _SPAWN and self.were_stopped:
+            if _caller(sys._getframe(1)) == _SPAWN and self.were_stopped:
                 self.wait()
                 self._on_stop()
 
@@ -98,6 +99,13 @@ class Launches:
             self._launch = Path(tempfile.mkdtemp(prefix="launch-", dir=self._folder))
         self._returncodes[self._launch / str(index)] = returncode
         return self._launch / str(index)
+
+
+def _caller(frame: FrameType) -> str:
+    """The name of the nearest module other than `subprocess`."""
+    while frame.f_globals is vars(subprocess) and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
 
 
 def _script_position(command: Any) -> int | None:

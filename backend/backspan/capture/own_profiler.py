@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -101,10 +102,12 @@ class OwnProfiler:
         return None
 
     def _stop(self, stop: Callable[..., None], profiler: Any) -> None:
-        was_due = profiler is self._scheduled and self._cycles_left
         stop(profiler)
-        if was_due:
-            self._cycles_left = 0
+        if profiler is not self._scheduled:
+            return
+        self._cycles_left = 0
+        # Stopping the script now would hide an exception that is on its way.
+        if (profiler.step_num or self._cycles) and sys.exc_info()[1] is None:
             self._listener.own_schedule_ended()
 
     def _trace_ready(self, ready: Callable[..., None], profiler: Any) -> None:

@@ -178,7 +178,8 @@ class FirstRunner(Runner):
         if self._stopped:
             return
         if not self._launches.ranks or (ending == "was stopped" and not self._launches.were_stopped):
-            return super()._conclude(outcome, ending)
+            super()._conclude(outcome, ending)
+            return
         self._stopped = ending == "was stopped"
         if self._session:
             self._session.close(None)

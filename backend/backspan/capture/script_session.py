@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from pathlib import Path
 
 import torch
@@ -39,6 +40,8 @@ class ScriptSession(Session):
         self._team = team
         self._own = OwnProfiler(self, scratch)
         self._was_measured = False
+        # The capture starts over when the script's schedule ends, and again when its profiler stops.
+        self._harvests: deque[Harvest] = deque(maxlen=3)
         # Even a profiler of the host starts CUDA's driver. CUDA_VISIBLE_DEVICES is then ignored, and forks get no GPU.
         self._spares_driver = not torch.cuda.is_initialized() and torch.cuda.device_count() > 0
         super().__init__(options, subject, out, director, baton)
@@ -99,11 +102,16 @@ class ScriptSession(Session):
             self._was_measured = True
             self._tell("waiting for the script's own profiler to finish its schedule")
 
+    def _finish(self, ending: str) -> Harvest | None:
+        if result := super()._finish(ending):
+            self._harvests.appendleft(result)
+        return result
+
     def _result(self, ending: str) -> Harvest | None:
         if self._team:
             self._team.announce_writing()
-        found = [one for one in (self._finish(ending), self._earlier) if one]
-        result = self._own.adopt(found) or next(iter(found), None)
+        latest = super()._result(ending)
+        result = self._own.adopt(list(self._harvests)) or latest
         if result and not result.own and self._team and self._team.is_apart:
             result.warnings.append(_APART)
         return result

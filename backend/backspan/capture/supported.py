@@ -16,7 +16,7 @@ def require_supported_torch() -> None:
         raise InputError(
             f"Backspan needs torch {_OLDEST[0]}.{_OLDEST[1]} or later, and {sys.executable} has {version}."
         )
-    if not torch.autograd.kineto_available():
+    if not torch._C._autograd.kineto_available():
         raise InputError(
             f"The torch in {sys.executable} was built without Kineto, its profiler. Install another build."
         )

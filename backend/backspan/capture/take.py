@@ -15,7 +15,13 @@ from backspan.capture.ranges import Ranges
 from backspan.capture.saved import Saved, find_saved
 from backspan.capture.torch_internals import fast_range
 from backspan.capture.unused import UnusedGradients
+from backspan.errors import InputError
 from backspan.run_format import MARK_PREFIX
+
+_HELD_ELSEWHERE = (
+    "Training moved to another thread while the first was being recorded, and torch {} cannot hand its profiler "
+    "over. Use backspan.profile in the thread that trains."
+)
 
 
 class _OnThread(threading.local):
@@ -60,7 +66,13 @@ class Take:
         self._profiler = _on_thread.profiler = self._make_profiler()
         self.thread = threading.get_ident()
         with self.ranges.lifted(recording=True):
-            self._profiler.__enter__()
+            try:
+                self._profiler.__enter__()
+            except RuntimeError as error:
+                _on_thread.profiler = None
+                if "Can't disable Kineto" not in str(error):
+                    raise
+                raise InputError(_HELD_ELSEWHERE.format(torch.__version__)) from error
         self.running = True
 
     def mark(self, label: int = NO_LABEL) -> int:

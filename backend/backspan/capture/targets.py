@@ -37,6 +37,8 @@ def home(target: Target) -> Path:
 def run(target: Target, end_step: Callable[[], None], offer_passes: _Offer | None = None) -> None:
     """A workload hands `offer_passes` a function that times its passes apart."""
     path = Path(target.source).absolute()
+    if target.kind != "module" and not path.exists():
+        raise InputError(f"There is no file {target.source}.")
     if target.kind == "module":
         runpy.run_module(target.source, run_name="__main__", alter_sys=True)
     elif target.kind == "function":

@@ -38,6 +38,9 @@ def observe(on_error: Callable[[BaseException], None] | None = None) -> Callable
 
 def wait_for_others() -> bool:
     """Wait, as the interpreter does at exit, for pools and for threads that are no daemons. False if interrupted."""
+    # Only this thread can stop its profiler, and one of the others may be about to train.
+    for callback in list(before_end):
+        callback()
     try:
         threading._shutdown()  # type: ignore[attr-defined]
     except KeyboardInterrupt:

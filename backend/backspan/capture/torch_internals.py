@@ -43,6 +43,12 @@ RUN_BACKWARD = (torch.autograd, _private("autograd._engine_run_backward").__name
 PREPARE_PROFILER = (torch.autograd.profiler.profile, _private("autograd.profiler.profile._prepare_trace").__name__)
 
 
+def found_overflow(scaler: Any, optimizer: Any) -> bool:
+    """Between a GradScaler's `step` and its `update`."""
+    state = getattr(scaler, "_per_optimizer_states", {}).get(id(optimizer), {})
+    return any(flag.item() for flag in state.get("found_inf_per_device", {}).values())
+
+
 def _hide_from_compiler(function: _Function, *, callees_too: bool) -> _Function:
     frames = _private("_C._dynamo.eval_frame")
     if hasattr(frames, "set_code_exec_strategy"):

@@ -160,11 +160,11 @@ class Watch:
 
     @not_compiled
     def _scaler_step(self, step: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """A scaler skips its optimizer after an overflow, and the step ends all the same."""
+        """A scaler skips its optimizer after an overflow, or a compiled one is not seen. The step ends all the same."""
         before = self._depths.optimizer_steps
         result = step(scaler, optimizer, *args, **kwargs)
         if self._depths.optimizer_steps == before and not self._depths.optimizer and scaler.is_enabled():
-            self.optimizers.skipped += 1
+            self.optimizers.skipped += torch_internals.found_overflow(scaler, optimizer)
             self._listener.signal("optimizer", self.optimizers.stepped(optimizer))
         return result
 
