@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from backspan.capture.launches import _script_position
 from backspan.reading import read_reports
 from support.commands import BACKSPAN, DELAY_US, Script, backspan, report_of, until
 from support.reports import assert_adds_up, costliest_backward, row, times
@@ -143,6 +144,11 @@ def test_repeated_launches_keep_the_lowest_rank_and_cannot_take_turns(tmp_path):
     assert any("only the lowest rank" in warning for warning in report.warnings)
     done = script.run("--against", "train.py", "--together")
     assert (done.returncode, "--together cannot" in done.stderr) == (2, True), done.stderr
+
+
+def test_only_a_command_that_runs_one_python_script_is_a_rank():
+    commands = ["python -u a.py", "numactl -l python3 -m a", "mpirun -n 2 python a.py", "python -c 1", "./a.sh", ""]
+    assert [_script_position(command.split()) for command in commands] == [2, 3, None, None, None, None]
 
 
 def test_a_spawned_process_that_joins_no_group_is_left_alone(tmp_path):

@@ -102,16 +102,18 @@ class Launches:
 
 
 def _caller(frame: FrameType) -> str:
-    """The name of the nearest module other than `subprocess`."""
-    while frame.f_globals is vars(subprocess) and frame.f_back:
+    """The name of the nearest module other than those that only start processes."""
+    while frame.f_globals.get("__name__") in ("subprocess", "psutil") and frame.f_back:
         frame = frame.f_back
     return str(frame.f_globals.get("__name__"))
 
 
 def _script_position(command: Any) -> int | None:
-    """Where the script or `-m` stands in a command that runs Python, perhaps through a wrapper such as numactl."""
+    """Where the script or `-m` stands in a command that runs one Python, by itself or through numactl."""
     words = [] if isinstance(command, str | bytes) else list(map(str, command))
     python = next((at for at, word in enumerate(words) if Path(word).name.startswith("python")), len(words))
+    if python and Path(words[0]).name != "numactl":
+        return None
     script = python + 1 + (words[python + 1 : python + 2] == ["-u"])
     return script if script < len(words) and (words[script] == "-m" or not words[script].startswith("-")) else None
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -28,6 +27,7 @@ from backspan.capture.take import Take, stop_this_threads_profiler
 from backspan.capture.torch_internals import enable_recording, never_compiled, profiler_enabled, sequence_number
 from backspan.capture.tracer import Tracer
 from backspan.capture.trainer import Trainer
+from backspan.capture.unseen import capturing_cuda_graph, unseen
 from backspan.capture.user_code import UserFiles
 from backspan.capture.warmup import Warmup
 from backspan.capture.watch import Watch
@@ -111,7 +111,7 @@ class Session:
         self._tell("writing the run file")
         result.fingerprint = self._gradients.fingerprint
         if result.detail and result.detail.unused:
-            with _unseen():
+            with unseen():
                 result.unused = result.detail.unused.result()
         try:
             aliases = self._watch.ranges.aliases
@@ -127,11 +127,11 @@ class Session:
         if kind == "step" and self._gradients.fingerprint:
             self._gradients.finish()
         elif kind == "optimizer" and self._gradients.fingerprint and self._gradients.is_open:
-            with _unseen():
+            with unseen():
                 self._gradients.optimizer_stepped()
         rhythm = self._rhythm
         weaker = rhythm is not None and STRENGTH[kind] < STRENGTH[rhythm.kind]
-        if weaker or self._watch.nested or _capturing_cuda_graph():
+        if weaker or self._watch.nested or capturing_cuda_graph():
             return
         with self._lock:
             if self._closed or not (kind == "step" or self._trainer.is_this_thread):
@@ -160,30 +160,30 @@ class Session:
     @never_compiled
     def graph_is_complete(self, roots: Sequence[Any]) -> None:
         if take := self._detail_take():
-            with _unseen():
+            with unseen():
                 take.note_saved(roots, self._labels.modules.values())
         if self._wants_gradients():
-            with _unseen():
+            with unseen():
                 self._gradients.before_pass(roots)
 
     @never_compiled
     def gradients_are_complete(self, roots: Sequence[Any], returned: list[tuple[Any, Any]]) -> None:
         if not returned and (take := self._detail_take()):
-            with _unseen():
+            with unseen():
                 take.note_gradients(roots, self._watch.optimizers.parameters())
         if self._wants_gradients():
-            with _unseen():
+            with unseen():
                 frame = self._files.innermost(sys._getframe(1))
                 self._gradients.after_pass(roots, returned, frame)
 
     def _detail_take(self) -> Take | None:
         tracer = self._schedule.tracer if self._schedule else None
         is_ours = tracer and tracer.take.running and tracer.take.thread == threading.get_ident()
-        return tracer.take if tracer and is_ours and not _capturing_cuda_graph() else None
+        return tracer.take if tracer and is_ours and not capturing_cuda_graph() else None
 
     def _wants_gradients(self) -> bool:
         """Never while steps are being measured."""
-        return self._gradients.is_open and self._rhythm is None and not (self._closed or _capturing_cuda_graph())
+        return self._gradients.is_open and self._rhythm is None and not (self._closed or capturing_cuda_graph())
 
     @never_compiled
     def module_begins(self) -> None:
@@ -319,21 +319,6 @@ class Session:
         self._watch.uninstall()
         threads.before_start.remove(self._thread_starts)
         threads.before_end.remove(self._thread_ends)
-
-
-@contextlib.contextmanager
-def _unseen() -> Iterator[None]:
-    """For Backspan's own look at a graph. If it fails a figure is unknown, since no graph may stop the script."""
-    enable_recording(False)
-    try:
-        with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
-            yield
-    finally:
-        enable_recording(True)
-
-
-def _capturing_cuda_graph() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _leave_forked_child_alone() -> None:
