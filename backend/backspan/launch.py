@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import sys
 from pathlib import Path
 
@@ -41,9 +40,4 @@ def capture_environment() -> dict[str, str]:
 
 def read_outcome(folder: Path, returncode: int) -> Outcome:
     """The outcome that the process recorded, or what its exit status says where it recorded none."""
-    if outcome := Outcome.read(folder):
-        return outcome
-    if returncode >= 0:
-        return Outcome("failed", f"The script's process exited with status {returncode} before a run was written.")
-    hint = " The system may have run out of memory." if returncode == -signal.SIGKILL else ""
-    return Outcome("failed", f"The script was killed by signal {-returncode} ({signal.strsignal(-returncode)}).{hint}")
+    return Outcome.read(folder) or Outcome.of_exit(returncode)

@@ -35,7 +35,8 @@ DELAY_US = 20_000
 
 
 def backspan(*args, **options):
-    is_plain = args[:1] != ("run",) and options.keys() <= {"cwd", "env", "input"}
+    needs_a_process_tree = args[:1] == ("run",) and args[1:3] != ("--json", "--python")
+    is_plain = not needs_a_process_tree and options.keys() <= {"cwd", "env", "input"}
     command = [warm_backspan(), BACKSPAN] if is_plain else [BACKSPAN]
     return subprocess.run([*command, *map(str, args)], capture_output=True, text=True, timeout=240, **options)
 

@@ -61,7 +61,10 @@ def attribute(recording: Recording) -> Attribution:
     warnings = list(structure.recording.warnings)
     detail = find_structure(recording.detail) if recording.detail else structure if recording.marks else None
     labels = carried_labels(structure, detail) if detail and detail is not structure else own_labels(structure)
-    if labels is None:
+    if labels is None and not len(recording.step_sequences):
+        detail, labels = None, own_labels(structure)
+        warnings.append("The script's own recording ran other ops than the traced steps, and cannot take their lines.")
+    elif labels is None:
         assert detail is not None
         structure, labels = detail, own_labels(detail)
         warnings.append(_STEPS_DIFFER)

@@ -16,6 +16,9 @@ SIGNAL_NAMES = {
     "step": "call of step()",
 }
 
+# Launchers that are typed by name, and the modules that they run.
+_COMMANDS = {"torchrun": "torch.distributed.run", "accelerate": "accelerate.commands.accelerate_cli"}
+
 DEFAULT_STEPS = 5
 DEFAULT_DETAIL = 2
 
@@ -50,6 +53,8 @@ class Target:
     def parse(cls, text: str, args: list[str], *, is_module: bool = False) -> "Target":
         if is_module:
             return cls("module", text, args=args)
+        if text in _COMMANDS:
+            return cls("module", _COMMANDS[text], args=args)
         path, _, function = text.rpartition(":")
         if path.endswith((".py", ".jl")) and function.isidentifier():
             return cls("function", path, function, args)

@@ -51,10 +51,15 @@ def write_run_file(
                 trace.unlink()
                 return {"trace": f"rank0/{name}.json", "steps": take.steps}
 
+            own = [f"rank0/own{index}.json" for index in range(len(harvest.own))]
+            for member, export in zip(own, harvest.own, strict=True):
+                export(Path(scratch, "own.json"))
+                archive.write(Path(scratch, "own.json"), member)
             rank = {
                 "rank": 0,
                 "profiled": add_take("profiled", harvest.profiled),
                 "detail": add_take("detail", harvest.detail),
+                "own": own,
                 "labels": "rank0/labels.json",
                 "unprofiled_us": harvest.unprofiled_us,
                 "sequences": harvest.sequences,

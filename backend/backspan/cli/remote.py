@@ -179,6 +179,7 @@ def _code(script: str, args: list[str] | None, is_module: bool, folder: Path | N
     in_folder = folder is not None and (folder / Target.parse(script, []).source).exists()
     base = folder if folder is not None and in_folder else Path()
     target = p.existing_target(script, args, is_module, base)
+    is_module = target.kind == "module"
     path = (base / target.source).absolute()
     if is_module:
         folder = folder or Path()

@@ -91,7 +91,7 @@ def _checked_code(new: NewJob, target: Target) -> bytes:
         path = f"{target.source.replace('.', '/')}.py" if new.is_module else target.source
         content = job_code.single_file(path, new.script)
     files = set(map(PurePosixPath, job_code.list_files(content)))
-    if not new.is_module and PurePosixPath(target.source) not in files:
+    if target.kind != "module" and PurePosixPath(target.source) not in files:
         raise InputError(f"The job's files do not include {target.source!r}. Does .gitignore leave it out?")
     base = target_of(new.capture.against) if new.capture.against is not None else None
     if base and base.kind != "module" and PurePosixPath(base.source) not in files:
