@@ -14,7 +14,9 @@ from backspan.analysis.totals import add_totals
 
 _NAME = attrgetter("name")
 _KEYS: dict[str, Callable[[Any], Hashable]] = {
-    **dict.fromkeys(("phases", "roles", "ops", "rest", "op_rest", "module_rest", "range_rest", "function_rest"), _NAME),
+    **dict.fromkeys(
+        ("phases", "roles", "work", "ops", "rest", "op_rest", "module_rest", "range_rest", "function_rest"), _NAME
+    ),
     "lines": attrgetter("file", "line"),
     "functions": attrgetter("file", "function"),
     "shapes": attrgetter("file", "line", "op", "shape"),
@@ -78,6 +80,8 @@ def pool(reports: list[Report], numbered_backward_us: list[float]) -> Report:
         gradient=replace(_median_cost(reports), ratio=ratio),
         totals=add_totals([(report.totals, us) for report, us in zip(reports, numbered_backward_us, strict=True)]),
         fingerprint=fingerprint,
+        sampling=first.sampling
+        and replace(first.sampling, samples=sum(one.sampling.samples for one in reports if one.sampling)),
         flame=pool_flames(flames, counts) if len(flames) == len(reports) else None,
         warnings=list(warnings.values()),
     )

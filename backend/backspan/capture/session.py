@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -29,6 +28,7 @@ from backspan.capture.torch_internals import enable_recording, never_compiled, p
 from backspan.capture.trace_slot import close_this_threads_slot
 from backspan.capture.tracer import Tracer
 from backspan.capture.trainer import Trainer
+from backspan.capture.unseen import capturing_cuda_graph, unseen
 from backspan.capture.user_code import UserFiles
 from backspan.capture.warmup import Warmup
 from backspan.capture.watch import Watch
@@ -87,29 +87,32 @@ class Session:
         self._yielding = self._ever_yielded = profiler_enabled()
         self._warmup.wake()
 
-    def close(self, ending: str) -> None:
-        """Stop, and write the run file from whatever was recorded. `ending` says why, should it be too little."""
+    def close(self, ending: str | None) -> None:
+        """Stop, and write whatever was recorded. `ending` says why, should that be too little; None discards it."""
         with self._lock:
             if not self._closed:
                 self._detach()
-                self._write(ending)
+                self._write(ending) if ending else self._finish("")
             stop_this_threads_profiler(self._watch.ranges)
 
+    def _result(self, ending: str) -> Harvest | None:
+        return self._finish(ending) or self._earlier
+
     def _write(self, ending: str) -> None:
-        result = self._finish(ending) or self._earlier
+        result = self._result(ending)
         if result is None:
             self.problem = (
                 "The program ran its own torch profiler during every step, and two profilers cannot nest. "
                 "Switch it off, or open its trace with `backspan report`."
                 if self._ever_yielded
-                else f"{ending} before it ran any PyTorch operation. Child processes are not profiled: "
-                "if they do the training, use backspan.profile inside them."
+                else f"{ending} before it ran any PyTorch operation. Of child processes, only the ranks of "
+                "torchrun and mp.spawn are profiled: in others, use backspan.profile."
             )
             return
         self._tell("writing the run file")
         result.fingerprint = self._gradients.fingerprint
         if result.detail and result.detail.unused:
-            with _unseen():
+            with unseen():
                 result.unused = result.detail.unused.result()
         try:
             aliases = self._watch.ranges.aliases
@@ -125,11 +128,11 @@ class Session:
         if kind == "step" and self._gradients.fingerprint:
             self._gradients.finish()
         elif kind == "optimizer" and self._gradients.fingerprint and self._gradients.is_open:
-            with _unseen():
+            with unseen():
                 self._gradients.optimizer_stepped()
         rhythm = self._rhythm
         weaker = rhythm is not None and STRENGTH[kind] < STRENGTH[rhythm.kind]
-        if weaker or self._watch.nested or _capturing_cuda_graph():
+        if weaker or self._watch.nested or capturing_cuda_graph():
             return
         with self._lock:
             if self._closed or not (kind == "step" or self._trainer.is_this_thread):
@@ -158,29 +161,30 @@ class Session:
     @never_compiled
     def graph_is_complete(self, roots: Sequence[Any]) -> None:
         if take := self._detail_take():
-            with _unseen():
+            with unseen():
                 take.note_saved(roots, self._labels.modules.values())
         if self._wants_gradients():
-            with _unseen():
+            with unseen():
                 self._gradients.before_pass(roots)
 
     @never_compiled
     def gradients_are_complete(self, roots: Sequence[Any], returned: list[tuple[Any, Any]]) -> None:
         if not returned and (take := self._detail_take()):
-            with _unseen():
+            with unseen():
                 take.note_gradients(roots, self._watch.optimizers.parameters())
         if self._wants_gradients():
-            with _unseen():
+            with unseen():
                 frame = self._files.innermost(sys._getframe(1))
                 self._gradients.after_pass(roots, returned, frame)
 
     def _detail_take(self) -> Take | None:
         tracer = self._schedule.tracer if self._schedule else None
-        return tracer.take if tracer and tracer.take.running and tracer.take.thread == threading.get_ident() else None
+        is_ours = tracer and tracer.take.running and tracer.take.thread == threading.get_ident()
+        return tracer.take if tracer and is_ours and not capturing_cuda_graph() else None
 
     def _wants_gradients(self) -> bool:
         """Never while steps are being measured."""
-        return self._gradients.is_open and self._rhythm is None and not (self._closed or _capturing_cuda_graph())
+        return self._gradients.is_open and self._rhythm is None and not (self._closed or capturing_cuda_graph())
 
     @never_compiled
     def module_begins(self) -> None:
@@ -244,9 +248,15 @@ class Session:
         self._schedule = Schedule(
             self._options, self._watch.ranges, self._make_tracer, [end.sequence for end in ends], self._baton
         )
-        self._schedule.time_passes = self.time_passes
-        self._schedule.loaders = self._watch.loaders if self._drains_loaders and not self._baton else None
+        self._prepare(self._schedule, rhythm)
         self._schedule.advance()
+
+    def _prepare(self, schedule: Schedule, rhythm: Rhythm) -> None:
+        schedule.time_passes, schedule.optimizers = self.time_passes, self._watch.optimizers
+        schedule.shapes = not self._watch.saw_transforms
+        # Such a step ends before the script lets go of the last one's gradients, whose allocation must be recorded.
+        schedule.detail_skip = int(rhythm.kind == "backward" and self._watch.returns_gradients)
+        schedule.loaders = self._watch.loaders if self._drains_loaders and not self._baton else None
 
     def _stop_if_certain(self, rhythm: Rhythm) -> None:
         more_may_come = rhythm.kind in ("loader", "module") or (
@@ -284,6 +294,7 @@ class Session:
         return self._make_tracer(take)
 
     def _module_returned(self, module: torch.nn.Module, graph: weakref.ref[object] | None) -> None:
+        self._watch.look_for_transforms()
         self.signal("module", id(module), graph)
 
     def _thread_starts(self) -> None:
@@ -309,21 +320,6 @@ class Session:
         self._watch.uninstall()
         threads.before_start.remove(self._thread_starts)
         threads.before_end.remove(self._thread_ends)
-
-
-@contextlib.contextmanager
-def _unseen() -> Iterator[None]:
-    """For Backspan's own look at a graph. If it fails a figure is unknown, since no graph may stop the script."""
-    enable_recording(False)
-    try:
-        with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
-            yield
-    finally:
-        enable_recording(True)
-
-
-def _capturing_cuda_graph() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _leave_forked_child_alone() -> None:

@@ -15,7 +15,13 @@ from backspan.capture.ranges import Ranges
 from backspan.capture.saved import Saved, find_saved
 from backspan.capture.torch_internals import fast_range
 from backspan.capture.unused import UnusedGradients
+from backspan.errors import InputError
 from backspan.run_format import MARK_PREFIX
+
+_HELD_ELSEWHERE = (
+    "Training moved to another thread while the first was being recorded, and torch {} cannot hand its profiler "
+    "over. Use backspan.profile in the thread that trains."
+)
 
 
 class _OnThread(threading.local):
@@ -37,8 +43,9 @@ def stop_this_threads_profiler(ranges: Ranges) -> None:
 class Take:
     ranges: Ranges
     device: bool = False
-    # Whether to record shapes and memory.
+    # Whether to record memory, and with `shapes` those too.
     detailed: bool = False
+    shapes: bool = False
     # The label in force from each mark on.
     marks: list[int] = field(default_factory=list)
     # The first and last mark of each step that counts.
@@ -47,6 +54,8 @@ class Take:
     complete: bool = False
     # Whether it was ended for its size, in the middle of a step.
     cut_short: bool = False
+    # Off for a warm-up take that has only the script's set-up.
+    has_step: bool = True
     # What the graph held for the backward pass that had the most.
     saved: Saved | None = None
     # Set once a backward pass of the first step has been looked at.
@@ -57,7 +66,13 @@ class Take:
         self._profiler = _on_thread.profiler = self._make_profiler()
         self.thread = threading.get_ident()
         with self.ranges.lifted(recording=True):
-            self._profiler.__enter__()
+            try:
+                self._profiler.__enter__()
+            except RuntimeError as error:
+                _on_thread.profiler = None
+                if "Can't disable Kineto" not in str(error):
+                    raise
+                raise InputError(_HELD_ELSEWHERE.format(torch.__version__)) from error
         self.running = True
 
     def mark(self, label: int = NO_LABEL) -> int:
@@ -104,4 +119,4 @@ class Take:
             # ROCm builds use the name CUDA too. Work queued earlier would have no launch in the trace.
             activities.append(ProfilerActivity.CUDA)
             synchronize()
-        return torch.profiler.profile(activities=activities, record_shapes=self.detailed, profile_memory=self.detailed)
+        return torch.profiler.profile(activities=activities, record_shapes=self.shapes, profile_memory=self.detailed)

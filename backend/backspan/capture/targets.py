@@ -18,11 +18,14 @@ _Offer = Callable[[Callable[[], dict[str, float | None]]], None]
 def prepare(target: Target) -> Path:
     """Set `sys.argv` and `sys.path` for the target, and return the folder that holds its code."""
     sys.argv = [target.source, *target.args]
+    sys.path.insert(0, str(Path.cwd() if target.kind == "module" else home(target)))
+    return home(target)
+
+
+def home(target: Target) -> Path:
     if target.kind != "module":
         path = Path(target.source).resolve()
-        sys.path.insert(0, str(path if path.is_dir() else path.parent))
-        return Path(sys.path[0])
-    sys.path.insert(0, str(Path.cwd()))
+        return path if path.is_dir() else path.parent
     # Only the top package is looked up: a dotted name would import, and so run, its parents.
     top = target.source.partition(".")[0]
     spec = importlib.util.find_spec(top) if top else None
@@ -34,6 +37,8 @@ def prepare(target: Target) -> Path:
 def run(target: Target, end_step: Callable[[], None], offer_passes: _Offer | None = None) -> None:
     """A workload hands `offer_passes` a function that times its passes apart."""
     path = Path(target.source).absolute()
+    if target.kind != "module" and not path.exists():
+        raise InputError(f"There is no file {target.source}.")
     if target.kind == "module":
         runpy.run_module(target.source, run_name="__main__", alter_sys=True)
     elif target.kind == "function":

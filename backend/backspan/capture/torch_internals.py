@@ -9,7 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 
+from backspan.capture.supported import require_supported_torch
 from backspan.errors import InputError
+
+require_supported_torch()
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -30,11 +33,20 @@ enable_recording: Callable[[bool], None] = _private("autograd._enable_record_fun
 profiler_enabled: Callable[[], bool] = _private("autograd._profiler_enabled")
 # -1 outside a backward pass, on the engine's own threads too.
 graph_task_id: Callable[[], int] = _private("_C._current_graph_task_id")
+# None outside the transforms of torch.func.
+current_transform: Callable[[], object] = _private("_C._functorch.peek_interpreter_stack")
+call_when_cuda_starts: Callable[[Callable[[], None]], None] = _private("cuda._lazy_call")
 MODULE_CALL: CodeType = _private("nn.Module._call_impl").__code__
 
 # The owner and name of each function that capture wraps.
 RUN_BACKWARD = (torch.autograd, _private("autograd._engine_run_backward").__name__)
 PREPARE_PROFILER = (torch.autograd.profiler.profile, _private("autograd.profiler.profile._prepare_trace").__name__)
+
+
+def found_overflow(scaler: Any, optimizer: Any) -> bool:
+    """Between a GradScaler's `step` and its `update`."""
+    state = getattr(scaler, "_per_optimizer_states", {}).get(id(optimizer), {})
+    return any(flag.item() for flag in state.get("found_inf_per_device", {}).values())
 
 
 def _hide_from_compiler(function: _Function, *, callees_too: bool) -> _Function:
