@@ -9,6 +9,7 @@ MANIFEST = "manifest.json"
 MARK_PREFIX = "backspan:mark:"
 RANGE_PREFIX = "backspan:range:"
 BACKWARD_PASS = "backspan:backward"
+PAUSE = "backspan:pause"
 GRAPH_MAKING_BACKWARD_PASS = "backspan:backward:create_graph"
 # How the warning begins that the profiler made the steps take far more fresh memory.
 PAGING_WARNING = "Under the profiler the steps took"

@@ -8,6 +8,7 @@ import pytest
 import backspan
 from backspan.analysis.comparison.build import Subject, build_comparison
 from backspan.errors import InputError
+from backspan.importers.julia.libraries import library_of
 from support.reports import alarms, assert_adds_up, costliest_backward
 from support.zygote import FIXTURES
 
@@ -106,3 +107,18 @@ def test_mutations_give_a_report_or_a_refusal(tmp_path, name):
         except InputError:
             continue
     assert reports
+
+
+@pytest.mark.parametrize(
+    ("path", "library"),
+    [
+        ("./REPL[3]", None),
+        ("base/model.jl", None),
+        ("@MyModel/src/layers.jl", None),
+        ("./array.jl", "Base"),
+        ("/home/me/.julia/packages/Distances/x1Y2z/src/metrics.jl", "Distances"),
+        ("C:\\dev\\Zygote.jl\\src\\lib\\lib.jl", "Zygote"),
+    ],
+)
+def test_a_file_is_the_users_unless_it_is_julias_or_installed(path, library):
+    assert library_of(path) == library

@@ -108,3 +108,31 @@ def test_a_run_that_cannot_be_made_says_why(julia, tmp_path, text, function, sta
 def test_a_missing_julia_says_how_to_install_it(tmp_path):
     done = backspan("run", f"{FIXTURE}:workload", cwd=tmp_path, env=os.environ | {"JULIA": "", "PATH": str(tmp_path)})
     assert (done.returncode, "https://julialang.org/install" in done.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_rules_are_named_by_their_definitions_and_reach_no_further(julia, tmp_path):
+    (tmp_path / "rules.jl").write_text(
+        """module Model
+    function ChainRulesCore.rrule(::RuleConfig, ::typeof(Base.clamp), x::T; strict = true) where {T}
+        return x, Δ -> (NoTangent(), Δ)
+    end
+    loss(x) = clamp(x)
+    Zygote.@adjoint ste(x) = round(x), Δ -> (Δ,)
+    energy(x) = typeof(first(x))
+    rrule(layer::Dense{T}, x) where {T} = layer(x), identity
+    @adjoint function broadcasted(::Style, ::typeof(tanh), x)
+        return x, identity
+    end
+end"""
+    )
+    code = (
+        f'include({json.dumps(backspan("recorder").stdout.strip())}); foreach(println, Backspan.rules_in("rules.jl"))'
+    )
+    done = subprocess.run([julia["JULIA"], "-e", code], env=julia, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines() == [
+        '2:3 => "rrule(clamp)"',
+        '6:6 => "@adjoint ste"',
+        '8:8 => "rrule(Dense)"',
+        '9:10 => "@adjoint broadcasted tanh"',
+    ], done.stderr

@@ -49,3 +49,19 @@ def test_both_cures_of_the_interpolation_keep_its_gradient(tmp_path):
 def test_forward_and_reverse_mode_agree_in_a_bench():
     bench = json.loads(backspan("bench", "--json", f"{INTERPOLATION}:with_forwarddiff").stdout)
     assert [one["agrees"] for one in bench["strategies"]] == [None, True, True]
+
+
+def test_a_reused_weight_is_not_taken_for_indexing(tmp_path):
+    (tmp_path / "rnn.jl").write_text(
+        """
+        function loss(W, x)
+            h = zeros(512)
+            for t in 1:size(x, 2)
+                h = tanh.(W * h .+ x[:, t])
+            end
+            return sum(h)
+        end
+        workload() = (loss, (randn(512, 512) ./ 23, randn(512, 20)))
+        """
+    )
+    assert "slice_in_loop" not in alarms(profiled(tmp_path, "rnn.jl:workload"))

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def recording(name):
 
 def frames_of(found):
     def described(frame):
-        file = "recorder.jl" if frame["file"].startswith("harness/") else frame["file"]
+        file = re.sub("^base/", "@Base/", re.sub("^harness/.*", "@Backspan/recorder.jl", frame["file"]))
         # What a printed signature says of the function that is differentiated.
         types = (frame["specTypes"] or "").removeprefix("Tuple{")
         call = "_pullback(::Context, ::" + types.split(", ", 2)[-1] if frame["func"] == "_pullback" else f"(::{types}"

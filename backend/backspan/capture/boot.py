@@ -37,6 +37,6 @@ if __name__ == "__main__":
 
         RankRunner(Path(sys.argv[1]), Path(sys.argv[2])).run_script(sys.argv[3:])
     else:
-        from backspan.capture.runner import FirstRunner
+        from backspan.capture.runner import Runner
 
-        FirstRunner(Path(sys.argv[1])).run_request()
+        Runner(Path(sys.argv[1])).run()

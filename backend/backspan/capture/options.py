@@ -103,6 +103,8 @@ class Target:
 
     @property
     def default_name(self) -> str:
+        if self.source in _COMMANDS.values() and (script := next((it for it in self.args if it.endswith(".py")), None)):
+            return Target("script", script).default_name
         if self.kind == "module":
             return self.source
         stem = self.source.rstrip("/").rpartition("/")[2].removesuffix(".py").removesuffix(".jl")

@@ -18,12 +18,12 @@ from backspan.capture.gathering import NUMBER, RUN_FILE
 from backspan.capture.options import Target
 from backspan.capture.provenance import Subject
 from backspan.capture.request import Ending, Outcome, Request
-from backspan.capture.runner import Runner, exit_now
+from backspan.capture.runner import ProcessRunner, exit_now
 from backspan.capture.team import Team, wait_until
 from backspan.errors import InputError
 
 
-class RankRunner(Runner):
+class RankRunner(ProcessRunner):
     def __init__(self, launcher: Path, own: Path) -> None:
         request = Request.read(launcher)
         # One seed for all would give every rank the same batches and dropout.
@@ -34,7 +34,7 @@ class RankRunner(Runner):
     def run_script(self, words: list[str]) -> None:
         is_module = words[0] == "-m"
         target = Target("module" if is_module else "script", words[is_module], args=words[is_module + 1 :])
-        self._exit_as(self.run(lambda: self._run_target(target)))
+        self._exit_as(self._carry_out(lambda: self._run_target(target)))
 
     def run_function(self, function: Callable[[], object]) -> None:
         """The process is a rank from when it joins a process group. Until then it may be any helper of the script."""
@@ -70,9 +70,9 @@ class RankRunner(Runner):
             if not self._folder.exists():
                 raise
             raised = error
-            self._exit_as(self.run(lambda: _raise(raised)))
+            self._exit_as(self._carry_out(lambda: _raise(raised)))
         if self._folder.exists():
-            self._exit_as(self.run(lambda: None))
+            self._exit_as(self._carry_out(lambda: None))
 
     def _start_capture(self, subject: Subject) -> None:
         if self._request.baton:

@@ -37,7 +37,7 @@ _UNWIND_S = 3.0
 _PLUMBING = (str(Path(__file__).parent), "<frozen runpy>", "<frozen importlib")
 
 
-class Runner:
+class ProcessRunner:
     def __init__(self, folder: Path, request: Request) -> None:
         self._folder = folder
         self._request = request
@@ -47,7 +47,7 @@ class Runner:
         self._stopped = False
         self._thread_error: BaseException | None = None
 
-    def run(self, program: Callable[[], None]) -> Outcome:
+    def _carry_out(self, program: Callable[[], None]) -> Outcome:
         interrupted = False
         outcome = Outcome("done")
         try:
@@ -159,16 +159,16 @@ class Runner:
         raise SystemExit(0)
 
 
-class FirstRunner(Runner):
+class Runner(ProcessRunner):
     """Of the process that Backspan started. If that starts ranks, they are the run."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, Request.read(folder))
         self._launches = Launches(folder, self.stop_script)
 
-    def run_request(self) -> None:
+    def run(self) -> None:
         self._launches.install()
-        self.run(lambda: self._run_target(self._request.target))
+        self._carry_out(lambda: self._run_target(self._request.target))
 
     @property
     def _is_over(self) -> bool:

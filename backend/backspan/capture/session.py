@@ -128,7 +128,7 @@ class Session:
         if kind == "step" and self._gradients.fingerprint:
             self._gradients.finish()
         elif kind == "optimizer" and self._gradients.fingerprint and self._gradients.is_open:
-            with unseen():
+            with unseen(is_traced=self._warmup.tracer is not None):
                 self._gradients.optimizer_stepped()
         rhythm = self._rhythm
         weaker = rhythm is not None and STRENGTH[kind] < STRENGTH[rhythm.kind]
@@ -161,19 +161,19 @@ class Session:
     @never_compiled
     def graph_is_complete(self, roots: Sequence[Any]) -> None:
         if take := self._detail_take():
-            with unseen():
+            with unseen(is_traced=True):
                 take.note_saved(roots, self._labels.modules.values())
         if self._wants_gradients():
-            with unseen():
+            with unseen(is_traced=self._warmup.tracer is not None):
                 self._gradients.before_pass(roots)
 
     @never_compiled
     def gradients_are_complete(self, roots: Sequence[Any], returned: list[tuple[Any, Any]]) -> None:
         if not returned and (take := self._detail_take()):
-            with unseen():
+            with unseen(is_traced=True):
                 take.note_gradients(roots, self._watch.optimizers.parameters())
         if self._wants_gradients():
-            with unseen():
+            with unseen(is_traced=self._warmup.tracer is not None):
                 frame = self._files.innermost(sys._getframe(1))
                 self._gradients.after_pass(roots, returned, frame)
 

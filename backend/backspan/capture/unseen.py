@@ -5,18 +5,23 @@ from collections.abc import Iterator
 
 import torch
 
-from backspan.capture.torch_internals import enable_recording
+from backspan.capture.torch_internals import enable_recording, fast_range
+from backspan.run_format import PAUSE
 
 
 @contextlib.contextmanager
-def unseen() -> Iterator[None]:
-    """For Backspan's own look at a graph. If it fails a figure is unknown, since no graph may stop the script."""
-    enable_recording(False)
-    try:
-        with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
-            yield
-    finally:
-        enable_recording(True)
+def unseen(*, is_traced: bool = False) -> Iterator[None]:
+    """For Backspan's own look at a graph. If it fails a figure is unknown, since no graph may stop the script.
+
+    In a traced step it is marked as a pause, which the importer takes out of the step.
+    """
+    with fast_range(PAUSE) if is_traced else contextlib.nullcontext():
+        enable_recording(False)
+        try:
+            with contextlib.suppress(Exception), torch._C.DisableTorchFunction():
+                yield
+        finally:
+            enable_recording(True)
 
 
 def capturing_cuda_graph() -> bool:

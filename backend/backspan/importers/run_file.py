@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from backspan import run_format
 from backspan.errors import InputError
 from backspan.importers.kineto import read_process, read_trace
+from backspan.importers.pauses import cut_pauses
 from backspan.importers.run_archive import (
     Manifest,
     Members,
@@ -134,6 +135,7 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
 def _read_take(source: Source, take: _Take, labels: _Labels, traced: bool, progress: Progress) -> Recording:
     recording = read_trace(source, progress)
     recording.frames = None
+    cut_pauses(recording)
     events = recording.events
     numbers = [
         name.removeprefix(run_format.MARK_PREFIX) if name.startswith(run_format.MARK_PREFIX) else ""

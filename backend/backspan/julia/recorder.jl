@@ -73,7 +73,7 @@ function record_with(
     # Through invokelatest, or part of it would be compiled before the clock starts.
     first_call_s = @elapsed y, gradients = Base.invokelatest(gradient!, zeros(UInt64, 3), 0, pullback, f, args, seeding)
     tensors = fingerprints(args, gradients)
-    isempty(tensors) && throw(Refusal("$name has no floating-point argument that its result depends on."))
+    isempty(tensors) && throw(Refusal("$name has no argument of real floating-point numbers that its result depends on."))
 
     run!(marks) = Base.invokelatest(gradients!, marks, pullback, f, args, seeding)
     # What the compiler left behind is not the gradient's garbage.
@@ -86,7 +86,7 @@ function record_with(
     timings = time_passes(run!, marks, count -> Base.invokelatest(calls, f, args, count), baseline)
     steps = something(steps, clamp(round(Int, 20STEP_S / step_s), 3, 20))
     tell("sampling $steps steps")
-    sampled, files = sample(run!, zeros(UInt64, 3batch * steps), max(SAMPLE_S, steps * step_s / MOST_SAMPLES))
+    sampled, files = sample(run!, zeros(UInt64, 3batch * steps), sample_interval_s(steps * step_s))
 
     git = checkout(isempty(files) ? pwd() : dirname(first(files)))
     root = git === nothing ? pwd() : git.root
@@ -169,6 +169,8 @@ function time_passes(run!, marks, call, rounds)
     return (; function_us, forward_us, backward_us, allocated_bytes = bytes)
 end
 
+sample_interval_s(total_s) = max(clamp(total_s / 1000, SAMPLE_S / 8, SAMPLE_S), total_s / MOST_SAMPLES)
+
 function sample(run!, marks, delay_s)
     size, delay = Profile.init()
     Profile.init(n = 400MOST_SAMPLES, delay = delay_s)
@@ -194,8 +196,8 @@ function sample(run!, marks, delay_s)
             elsewhere += any(pointer -> any(frame -> !frame.from_c, known[pointer]), pointers)
         end
     end
-    texts = Dict{String,Vector{String}}()
-    number(frame) = get!(numbers, describe(frame, texts), length(numbers))
+    rules = Dict{String,Any}()
+    number(frame) = get!(numbers, describe(frame, rules), length(numbers))
     numbered = Dict(pointer => map(number, known[pointer]) for pointer in unique(Iterators.flatten(keys(stacks))))
     listed = [reverse!([frame for pointer in pointers for frame in numbered[pointer]]) for pointers in in_order(stacks)]
     frames = in_order(numbers)
@@ -206,15 +208,18 @@ end
 
 in_order(numbers) = sort!(collect(keys(numbers)); by = key -> numbers[key])
 
-function describe(frame, texts)
+function describe(frame, rules)
     file = frame.from_c ? basename(string(frame.file)) : source_path(frame.file)
-    rule = frame.from_c ? nothing : rule_at(get!(() -> isfile(file) ? readlines(file) : String[], texts, file), frame.line)
+    in_file = frame.from_c ? [] : get!(() -> rules_in(file), rules, file)
+    at = findfirst(rule -> frame.line in rule.first, in_file)
+    rule = at === nothing ? nothing : in_file[at].second
     return (; name = string(frame.func), file, frame.line, is_c = frame.from_c, rule, owner = differentiated(frame))
 end
 
 function source_path(file)
     path = string(file)
-    return isabspath(path) || !endswith(path, ".jl") ? path : "@Base/" * normpath(path)
+    path == @__FILE__() && return "@Backspan/recorder.jl"
+    return isabspath(path) ? path : (endswith(path, ".jl") ? "@Base/" : "") * normpath(path)
 end
 
 "The method whose pass a frame of Zygote's generated code runs. Its signature tells, even where Julia loses the lines."
@@ -230,26 +235,41 @@ function differentiated(frame)
     return (; name = string(method.name), file = source_path(method.file), method.line, is_c = false)
 end
 
-"The rule whose definition holds this line. Frames that were inlined have no signature, so the source has to tell."
-function rule_at(lines, line)
-    for at in min(line, length(lines)):-1:1
-        text = join(lines[at:min(at + 3, end)], " ")
-        if (found = match(r"^\s*(?:@\w+ )*(?:function )?(?:\w+\.)?rrule\(.*?(?:typeof\(|Type\{)(?:<:)?(.+?)[)}](.*)", text)) !== nothing &&
-           occursin("rrule(", lines[at]) && (occursin(r"^\s*(@\w+ )*function ", lines[at]) || !startswith(lines[at], " "))
-            return "rrule($(rule_subject(found[1], found[2])))"
-        elseif (found = match(r"^\s*(?:@eval )?(?:\w+\.)?@_?adjoint\S* +(?:function )?(.+?)\((.*)", lines[at])) !== nothing
-            return "@adjoint $(rule_subject(found[1], found[2]))"
-        elseif at < line && startswith(lines[at], "end") || occursin(r"^[^\s)#e]", lines[at])
-            return nothing
-        end
+"The lines of each rule in a file, and its name. Frames that were inlined have no signature, so the source has to tell."
+function rules_in(file)
+    found = Pair{UnitRange{Int},String}[]
+    lines(code) = code isa LineNumberNode ? [code.line] : code isa Expr ? reduce(vcat, map(lines, code.args); init = Int[]) : Int[]
+    function visit(code)
+        code isa Expr || return
+        name = rule_name(code)
+        name === nothing ? foreach(visit, code.args) : push!(found, range(extrema(lines(code); init = (typemax(Int), 0))...) => name)
     end
-    return nothing
+    isfile(file) && visit(Meta.parseall(read(file, String)))
+    return found
 end
 
-function rule_subject(name, rest)
-    short(text) = replace(text, r"^(\w+\.)+:?" => "")
-    inner = short(name) == "broadcasted" ? match(r"^[^()]*?typeof\((.+?)\)", rest) : nothing
-    return inner === nothing ? short(name) : "broadcasted $(short(inner[1]))"
+function rule_name(code)
+    is_adjoint = code.head === :macrocall && occursin(r"@_?adjoint", string(code.args[1]))
+    definition = is_adjoint ? code.args[end] : code
+    Meta.isexpr(definition, (:function, :(=))) || return nothing
+    call = definition.args[1]
+    while Meta.isexpr(call, :where)
+        call = call.args[1]
+    end
+    Meta.isexpr(call, :call) && (is_adjoint || subject(call.args[1]) == "rrule") || return nothing
+    words = [word for word in call.args[2-is_adjoint:end] if !Meta.isexpr(word, :parameters) && !occursin("RuleConfig", string(word))]
+    isempty(words) && return nothing
+    name = subject(words[1])
+    inner = name == "broadcasted" ? findnext(word -> occursin("typeof(", string(word)), words, 2) : nothing
+    name *= inner === nothing ? "" : " " * subject(words[inner])
+    return occursin('$', name) ? nothing : is_adjoint ? "@adjoint $name" : "rrule($name)"
+end
+
+"The bare name in `Base.sum`, `::typeof(sum)`, `::Type{<:Array}` or `layer::Dense{T}`."
+function subject(word)
+    word isa QuoteNode && return subject(word.value)
+    word isa Expr && word.head !== :$ || return string(word)
+    return subject(word.head === :curly && word.args[1] !== :Type ? word.args[1] : word.args[end])
 end
 
 function is_users(file)

@@ -82,7 +82,7 @@ function survey(stand, pullback)
     bits = min(minimum(input -> 8sizeof(eltype(input)), inputs), 64)
     stand.tolerance = TOLERANCES[bits]
     problem = (;
-        inputs = sum(length, inputs), stand.outputs, dtype = "float$bits", stand.tolerance,
+        inputs = sum(input -> length(input isa Number ? input : parent(input)), inputs), stand.outputs, dtype = "float$bits", stand.tolerance,
         hardware = Sys.cpu_info()[1].model, environment = Backspan.environment(pullback),
     )
     return (; order = ["primal", "reverse", "forward"], problem, warnings = String[])
@@ -90,6 +90,10 @@ end
 
 function list_methods(stand; strategy, ready)
     if strategy == "forward"
+        inputs = leaves(stand.args)
+        if (at = findfirst(input -> !(input isa Union{Number,Array}), inputs)) !== nothing
+            throw(Setback("error", "An argument is a $(nameof(typeof(inputs[at]))), and only plain arrays are rebuilt for it."))
+        end
         Base.locate_package(FORWARD_DIFF) === nothing && throw(Setback("error", Backspan.missing_package("ForwardDiff")))
         Base.require(FORWARD_DIFF)
     end
@@ -127,7 +131,12 @@ function prepare(stand; plan, call_limit_s, memory_limit_bytes)
         throw(Setback("time", "Its $passes passes would take at least $(round(Int, least_s)) s, over its share of the budget."))
     end
     run = runner(stand, name)
-    first_s = @elapsed seeded(run)
+    first_s = @elapsed try
+        seeded(run)
+    catch error
+        name == "forward" && error isa MethodError && any(one -> occursin("Dual", string(typeof(one))), error.args) || rethrow()
+        throw(Setback("error", "The code does not take ForwardDiff's dual numbers. Give its fields and arguments types that are parameters, not `Float64` or `Float32`."))
+    end
     timed = @timed seeded(run)
     stand.call_s[name] = timed.time
     times = passes == 1 ? "once" : "$passes times"

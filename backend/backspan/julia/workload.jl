@@ -36,6 +36,7 @@ function explain(error, trace)
         error = error.error
     end
     error isa Backspan.Refusal && return (is_refusal = true, message = error.message, trace = "")
+    error isa InterruptException && return (is_refusal = true, message = "It was interrupted, and nothing was kept.", trace = "")
     text = Base.invokelatest(sprint, showerror, error; context = :limit => true)
     if error isa ArgumentError && (found = match(r"Package (\w+) not found in current path", text)) !== nothing
         return (is_refusal = true, message = Backspan.missing_package(found[1]), trace = "")
@@ -44,7 +45,9 @@ function explain(error, trace)
         cure = "julia --project=$project -e 'import Pkg; Pkg.instantiate()'"
         return (is_refusal = true, message = "The project's packages are not installed. Install them with: $cure", trace = "")
     end
+    first_line, rest... = split(text, '\n')
+    headline = endswith(first_line, ':') && !isempty(rest) ? "$first_line $(lstrip(rest[1], ['#', ' ']))" : first_line
     frames = collect(Iterators.takewhile(frame -> dirname(string(frame.file)) != @__DIR__, stacktrace(trace)))
     shown = Base.invokelatest(sprint, Base.show_backtrace, frames; context = :stacktrace_types_limited => Ref(false))
-    return (is_refusal = false, message = first(split(text, '\n')), trace = "ERROR: $text$shown\n")
+    return (is_refusal = false, message = headline, trace = "ERROR: $text$shown\n")
 end

@@ -45,7 +45,7 @@ class Reading:
     """What each stack of a profile says. The columns are over its stacks."""
 
     def __init__(self, profile: Profile, sources: dict[str, str], outermost: str | None = None) -> None:
-        """Frames up to one of the function `outermost` are the recorder's."""
+        """Frames up to the last in the file `outermost` are the recorder's."""
         facts = list(map(Facts.of, profile.frames))
         stacks = [[facts[frame] for frame in stack] for stack in profile.stacks]
         markers = list(map(find_marker, stacks))
@@ -75,7 +75,7 @@ class Reading:
 def _inside(stack: list[Facts], marker: int | None, outermost: str | None) -> list[Facts]:
     if outermost is None:
         return stack[marker:]
-    own = [place for place, one in enumerate(stack) if one.frame.file.endswith(outermost)]
+    own = [place for place, one in enumerate(stack) if one.frame.file == outermost]
     return stack[own[-1] + 1 :] if own else stack
 
 

@@ -3,7 +3,7 @@
 import re
 
 _STANDARD = """
-    Base Core Compiler Dates Distributed InteractiveUtils LinearAlgebra Logging Printf Profile REPL Random
+    Backspan Base Core Compiler Dates Distributed InteractiveUtils LinearAlgebra Logging Printf Profile REPL Random
     Serialization SparseArrays Statistics SuiteSparse Test julialib juliasrc
 """
 _PACKAGES = """
@@ -14,7 +14,7 @@ _PACKAGES = """
 """
 LIBRARIES = frozenset((_STANDARD + _PACKAGES).split())
 _INSTALLED = re.compile(r"/packages/(\w+)/\w{4,5}/")
-_OF_JULIA = re.compile(r"(?:^|/)stdlib/(?:v[\d.]+/)?(\w+)/|(?:^|/share/julia/|/usr/)base/|^\./")
+_OF_JULIA = re.compile(r"(?:^|/)stdlib/(?:v[\d.]+/)?(\w+)/|/share/julia/base/|^\./.*\.jl$")
 _IN_FOLDER = re.compile(r"^@(\w+)[/…]|(?:^|/)(\w+)(?:\.jl)?/(?:src|ext)/")
 # To complete a path that was cut from the left.
 _COMMON_FILES = {

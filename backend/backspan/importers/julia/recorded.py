@@ -16,7 +16,7 @@ from backspan.recording import NONE, Ints, Passes, Recording
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 _Time = Annotated[int, msgspec.Meta(gt=-(2**53), lt=2**53)]
 _Durations = list[Annotated[float, msgspec.Meta(ge=0, lt=1e15)]]
-_RECORDER = "recorder.jl"
+_RECORDER = "@Backspan/recorder.jl"
 # Of the samples of the thread that took the gradient.
 _NOTABLE_ELSEWHERE = 0.1
 

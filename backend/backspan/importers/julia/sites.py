@@ -58,8 +58,10 @@ class Sites:
     def fold(self, stack: list[Facts]) -> int:
         """The number of the stack of the user's frames in it, or NONE."""
         call = site = NONE
+        # What generated code does outside any line goes to its function's first line, if nothing else names one.
+        has_line = self._are_lines and any(one.library is None and one.frame.line > 0 for one in stack)
         for one in stack:
-            frame = one.frame if one.library is None else None if self._are_lines else self._owners.get(id(one))
+            frame = one.frame if one.library is None else None if has_line else self._owners.get(id(one))
             if frame is None or frame.name == "macro expansion" or (self._are_lines and frame.line <= 0):
                 continue
             if (found := self._site(frame)) != site:

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from backspan.analysis.findings.lead import Advice, Lead
 from backspan.analysis.findings.zygote.case import SampledCase
-from backspan.recording import Work
+from backspan.recording import SUMMING, Work
 
 ADVICE = Advice(
     "scalar_dispatch",
@@ -26,7 +26,9 @@ _USUAL_MULTIPLE = 4
 
 
 def find(case: SampledCase) -> Iterator[Lead]:
-    dispatch, multiple = case.doing(Work.DISPATCH), case.report.gradient.multiple
+    # Summing the gradients of a collection's items dispatches for each, and has another cure.
+    dispatch = case.doing(Work.DISPATCH) & ~case.in_rule(SUMMING) & ~case.is_indexing
+    multiple = case.report.gradient.multiple
     if case.share(dispatch) < _DOMINANT_SHARE or (multiple is not None and multiple < _USUAL_MULTIPLE):
         return
     memory = case.doing(Work.ALLOCATION, Work.GC)

@@ -1,0 +1,23 @@
+import json
+
+from backspan.importers.kineto import read_stock_trace
+from backspan.importers.pauses import cut_pauses
+
+
+def test_the_captures_own_work_is_cut_out_of_what_surrounds_and_follows_it():
+    spans = [
+        ("outer", 0, 100),
+        ("backspan:pause", 10, 50),
+        ("inner", 70, 5),
+        ("backspan:pause", 110, 900),
+        ("last", 1020, 7),
+    ]
+    events = [
+        {"ph": "X", "cat": "cpu_op", "name": name, "pid": 1, "tid": 1, "ts": 1000 + ts, "dur": dur}
+        for name, ts, dur in spans
+    ]
+    recording = read_stock_trace(json.dumps({"traceEvents": events}).encode())
+    cut_pauses(recording)
+    found = recording.events
+    assert [recording.names[name] for name in found.name] == ["outer", "inner", "last"]
+    assert (found.start_ns.tolist(), found.end_ns.tolist()) == ([0, 20_000, 70_000], [50_000, 25_000, 77_000])
