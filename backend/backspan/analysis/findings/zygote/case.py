@@ -25,8 +25,8 @@ class SampledCase:
         pieces: Mask = np.isin(self._work, work) & (self._op != NONE)
         return pieces
 
-    def in_rule(self, prefix: str) -> Mask:
-        return pick(self._recording.named(lambda name: name.startswith(prefix)), self._op, False)
+    def in_rule(self, *prefixes: str) -> Mask:
+        return pick(self._recording.named(lambda name: name.startswith(prefixes)), self._op, False)
 
     def in_function_of(self, site: int) -> Mask:
         sites = self.samples.sites

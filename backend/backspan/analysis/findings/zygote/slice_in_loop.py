@@ -18,7 +18,10 @@ ADVICE = Advice(
     explains=("gc_pressure",),
 )
 # Of these gradients' time to their function's forward pass.
-_LOPSIDED, _UNEXPLAINED = 3, 20
+_LOPSIDED = 3
+# Of summing a weight's gradients to the products that use it, in both passes.
+_MOST_FOR_WEIGHTS = 4
+_PRODUCTS = ("rrule(*)", "rrule in ChainRules/arraymath.jl")
 # Of summing the gradients of slices to making them.
 _MOST_SUMMING = 2
 _MOST_FUNCTIONS = 5
@@ -32,9 +35,9 @@ def find(case: SampledCase) -> Iterator[Lead]:
         here, left = left & function, left & ~function
         made, forward = case.share(here & making), case.share(function & ~case.is_backward)
         share = case.share(here)
-        # A weight that a loop uses again is summed too. Its products take forward time, as indexing does not.
-        if share < _UNEXPLAINED * forward:
-            share = min(share, (1 + _MOST_SUMMING) * made + case.share(here & case.in_rule(f"{SUMMING} in")))
+        # A weight that a loop uses again is summed too, and the samples do not say whose gradient it is.
+        if share < _MOST_FOR_WEIGHTS * case.share(function & case.in_rule(*_PRODUCTS)):
+            share = min(share, (1 + _MOST_SUMMING) * made)
         if made and share > _LOPSIDED * forward:
             evidence = [
                 f"Making and summing the gradients of indices takes about {share:.0%} of the time. "
