@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Protocol
 
 from backspan.analysis.attribution import Attribution, attribute
-from backspan.analysis.pooling import pool
 from backspan.analysis.ranks import RankResult, join_ranks
 from backspan.analysis.schema import Report
 from backspan.errors import InputError
@@ -50,6 +49,8 @@ def read_reports(
     with open_run(paths) as run:
         warnings = list(run.warnings)
         if run.repeats:
+            from backspan.analysis.pooling import pool
+
             processes, width = [*run.ranks, *run.repeats], 1 / (1 + len(run.repeats))
             read = [
                 _read_rank(one, part_of(progress, index * width, width), None if index else on_rank)

@@ -137,3 +137,9 @@ def test_a_damaged_or_newer_run_file_is_refused(run_file, tmp_path, member, chan
             changed.writestr(name, json.dumps(document) if name == member else original.read(name))
     with pytest.raises(InputError, match=cause):
         load(tmp_path / "changed")
+
+
+def test_gzip_members_are_joined_across_padding():
+    parts = [bytes([number]) * 700_000 for number in (1, 2)]
+    content = Content(Source.of_bytes(b"\0\0\0".join(map(gzip.compress, parts)) + b"\0"))
+    assert (b"".join(content.decompressed()), content.damage) == (b"".join(parts), None)

@@ -21,10 +21,11 @@ class Forest:
 
     def nearest(self, wanted: Mask) -> Ints:
         """For each event: itself if wanted, else its nearest wanted ancestor."""
-        found = np.where(wanted, row_numbers(len(wanted)), self.parent)
-        rows = rows_of(~wanted)
-        while len(rows := rows[~pick(wanted, found[rows], True)]):
-            found[rows] = found[found[rows]]
+        # Each points at itself if it is wanted or a root, and every round doubles how far the others have climbed.
+        found = np.where(wanted | (self.parent == NONE), row_numbers(len(wanted)), self.parent)
+        while not np.array_equal(further := found.take(found), found):
+            found = further
+        np.putmask(found, ~wanted.take(found), NONE)
         return found
 
     def inside(self, wanted: Mask) -> Mask:

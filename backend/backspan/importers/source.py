@@ -5,7 +5,6 @@ from __future__ import annotations
 import bz2
 import codecs
 import contextlib
-import gzip
 import io
 import json
 import lzma
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from backspan.errors import InputError, LimitError
+from backspan.importers.gunzip import Gunzip
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,7 +34,7 @@ DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile
 _SAMPLE_BYTES = 64 << 20
 _MOST_LAYERS = 3
 _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
-    (b"\x1f\x8b",): lambda file: gzip.GzipFile(fileobj=file, mode="rb"),
+    (b"\x1f\x8b",): lambda file: io.BufferedReader(Gunzip(file)),
     # The second is the skippable frame with which pzstd begins. `zstd --long` needs the wide window.
     (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"): lambda file: zstd.ZstdFile(
         file, options={zstd.DecompressionParameter.window_log_max: 31}
