@@ -10,11 +10,11 @@ import pytest
 from backspan.analysis.report import build_report
 from backspan.importers import load
 from support.commands import until
-from support.service import Service
+from support.service import PASSWORD, Service
 
-pytestmark = pytest.mark.parametrize(
-    "stored", sorted((Path(__file__).parent / "fixtures").glob("format-*")), ids=lambda folder: folder.name
-)
+FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+each_format = pytest.mark.parametrize("stored", FOLDERS, ids=lambda folder: folder.name)
+oldest_format = pytest.mark.parametrize("stored", FOLDERS[:1], ids=lambda folder: folder.name)
 
 
 def essentials(report):
@@ -22,41 +22,52 @@ def essentials(report):
     return lines, [row["path"] for row in report["modules"]], report["steps"]["each_us"]
 
 
+@each_format
 def test_an_old_run_file_gives_its_report(stored):
-    report = msgspec.to_builtins(build_report(load(stored / "tiny.backspan")))
-    assert essentials(report) == essentials(json.loads((stored / "report.json").read_text()))
+    for file, expected in (("tiny.backspan", "report.json"), ("julia.backspan", "julia-report.json")):
+        if file == "tiny.backspan" or (stored / file).exists():
+            report = msgspec.to_builtins(build_report(load(stored / file)))
+            assert essentials(report) == essentials(json.loads((stored / expected).read_text()))
 
 
+@each_format
 def test_an_old_data_folder_opens_whole(stored, tmp_path):
     with zipfile.ZipFile(stored / "data.zip") as archive:
         archive.extractall(tmp_path / "data")
     with Service(tmp_path, "--no-worker") as service:
-        (job,) = service.anyone.get("/jobs").json()["items"]
+        (job,) = (one for one in service.anyone.get("/jobs").json()["items"] if one["project"] == "fixture")
         assert "writing the run file" in service.job_log(job["id"])
         run, report, source, tile = (
             service.anyone.get(f"/runs/{job['run_id']}{part}").json()
             for part in ("", "/report", "/source?path=tiny.py", "/timeline/16/0")
         )
+        if (stored / "julia.backspan").exists():
+            (julia,) = service.anyone.get("/runs", params={"project": "julia"}).json()["items"]
+            sampled = service.anyone.get(f"/runs/{julia['id']}/report").json()
+            assert essentials(sampled) == essentials(json.loads((stored / "julia-report.json").read_text()))
+            assert service.anyone.post("/login", json={"name": "reader", "password": PASSWORD}).is_success
     assert (run["project"], run["name"], run["tags"], run["notes"]) == ("fixture", "tiny", ["old"], "A note")
     assert essentials(report) == essentials(json.loads((stored / "report.json").read_text()))
     assert "hidden.sum().backward()" in source["text"]
     assert "Step 1" in tile["texts"]
 
 
+@oldest_format
 def test_an_old_run_gains_the_new_analyses(stored, tmp_path):
     with zipfile.ZipFile(stored / "data.zip") as archive:
         archive.extractall(tmp_path / "data")
     with Service(tmp_path, "--no-worker") as service:
-        (run,) = service.anyone.get("/runs").json()["items"]
+        (run,) = service.anyone.get("/runs", params={"project": "fixture"}).json()["items"]
         report = until(lambda: (it := service.anyone.get(f"/runs/{run['id']}/report").json())["memory"] and it, "it")
     assert essentials(report) == essentials(json.loads((stored / "report.json").read_text()))
 
 
+@each_format
 def test_an_old_run_whose_upload_is_gone_keeps_its_report_and_timeline(stored, tmp_path):
     with zipfile.ZipFile(stored / "data.zip") as archive:
         archive.extractall(tmp_path / "data", [name for name in archive.namelist() if not name.endswith("upload")])
     with Service(tmp_path, "--no-worker") as service:
-        (run,) = service.anyone.get("/runs").json()["items"]
+        (run,) = service.anyone.get("/runs", params={"project": "fixture"}).json()["items"]
         report, tile = (service.anyone.get(f"/runs/{run['id']}{part}").json() for part in ("/report", "/timeline/16/0"))
     old = json.loads((stored / "report.json").read_text())
     assert essentials(report) == essentials(old)

@@ -10,7 +10,7 @@ import pytest
 from backspan.analysis.report import build_report
 from backspan.errors import InputError
 from backspan.importers import chrome_json, kineto, load, source
-from backspan.importers.source import zstd
+from backspan.importers.source import Content, Source, zstd
 from support.archives import tar_of, zip_of
 from support.pictures import TRAINING, report_of, trace_of
 from support.reports import row
