@@ -24,7 +24,8 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """These run on SQLite always, and on PostgreSQL too among the slow tests."""
     for item in items:
-        if item.path.name in ("test_fuzz.py", "test_groups.py", "test_logins.py") and "[team" in item.name:
+        is_long = item.name.startswith(("test_a_job_dies_with_its_worker", "test_a_job_comes_from_a_repository"))
+        if "[team" in item.name and (is_long or item.path.name in ("test_fuzz.py", "test_groups.py", "test_logins.py")):
             item.add_marker(pytest.mark.slow)
 
 

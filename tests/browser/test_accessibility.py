@@ -48,6 +48,7 @@ def pages(tmp_path_factory, run_file):
         yield service.url, paths
 
 
+@pytest.mark.slow
 def test_no_page_has_a_serious_violation(page, pages):
     url, paths = pages
     found = {}

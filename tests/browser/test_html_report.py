@@ -53,7 +53,7 @@ def test_a_run_shows_its_overview_source_and_tables_in_both_themes(opened, run_f
     expect(page.locator(".line.selected")).to_have_attribute("data-line", "18")
 
     tabs = page.get_by_role("navigation", name="Views of the run")
-    for tab, text in (("Lines", MARKUP), ("Modules", "blocks.0"), ("Flame graph", "All ops"), ("Memory", "peak")):
+    for tab, text in (("Lines", MARKUP), ("Modules", "blocks.*"), ("Flame graph", "All ops"), ("Memory", "peak")):
         tabs.get_by_role("link", name=tab).click()
         expect(page.get_by_role("main")).to_contain_text(text)
     expect(tabs.get_by_role("link", name="Timeline")).to_have_count(0)

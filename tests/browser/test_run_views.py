@@ -57,6 +57,12 @@ def test_the_module_tree_folds_and_a_search_keeps_the_way_to_a_match(page, run_u
     names = page.locator("tbody td:first-child > code:first-of-type")
     page.get_by_role("button", name="Rows inside blocks", exact=True).click()
     expect(names).to_have_text(["model", "blocks", "embed", "head"])
+    page.get_by_label("Search modules").fill("norm")
+    expect(names).to_have_text(["model", "blocks", "blocks.*", "blocks.*.norm"])
+    blocks, folded = (page.locator("tbody tr").nth(at).locator("td.strong") for at in (1, 2))
+    expect(folded).to_have_text(blocks.inner_text())
+    expect(page.locator("tbody tr").nth(3)).to_contain_text("3 × LayerNorm")
+    page.get_by_label("Fold repeated layers").click()
     page.get_by_label("Search modules").fill("1.norm")
     expect(names).to_have_text(["model", "blocks", "blocks.1", "blocks.1.norm"])
 

@@ -321,6 +321,7 @@ def test_the_capture_yields_to_the_scripts_own_profiler(tmp_path):
     assert min(report.steps.each_us) >= DELAY_US
 
 
+@pytest.mark.slow
 def test_a_compiled_model_is_compiled_once_and_charged_to_its_call(tmp_path):
     script = Script(
         tmp_path,

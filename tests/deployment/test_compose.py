@@ -105,6 +105,7 @@ def make_certificate(folder, name):
     return folder / "redis.crt"
 
 
+@pytest.mark.slow
 def test_its_commands_make_a_service_on_which_a_local_and_a_remote_worker_run_jobs(secrets, tmp_path):
     certificate = make_certificate(tmp_path / "tls", "IP:127.0.0.1")
     with Stack(services_of(secrets, *OVERRIDE, "--profile", "gpu"), tmp_path) as stack:
