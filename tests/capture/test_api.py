@@ -1,5 +1,6 @@
 """`backspan.profile`, in this process."""
 
+import gc
 import sys
 import threading
 import time
@@ -41,6 +42,27 @@ def test_a_loop_is_profiled_without_being_stopped_or_changed(tmp_path):
     assert (report.steps.count, report.provenance.step_on) == (3, "step")
     assert costliest_backward(report.lines).source == "hidden = hidden.tanh()"
     assert_adds_up(report)
+
+
+def test_recordings_are_freed_while_the_loop_goes_on(tmp_path):
+    def recordings():
+        return {id(one) for one in gc.get_objects() if type(one) is torch.autograd.profiler.profile}
+
+    def batches():
+        while True:
+            yield torch.randn(4)
+
+    weight, source = torch.ones(4, requires_grad=True), batches()
+    gc.collect()
+    before = recordings()
+    with backspan.profile(tmp_path / "loop.backspan") as profile:
+        while profile.path is None:
+            held = recordings() - before
+            (weight * next(source)).sum().backward()
+            profile.step()
+        assert len(held) == 3
+        assert recordings() <= before
+    assert profile.report().steps.count == 5
 
 
 @pytest.mark.parametrize("steps", [11, 25])

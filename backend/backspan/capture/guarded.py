@@ -77,6 +77,7 @@ class GuardedSession(Session):
         undoings += [self._schedule.interrupt] if self._schedule else []
         undoings += [lambda: stop_this_threads_profiler(self._watch.ranges), self._undo.close]
         undoings += [] if self._closed else [self._detach]
+        undoings += [self._drop_recordings] if self.failure else []
         with self._lock:
             for undo in undoings:
                 with contextlib.suppress(Exception):

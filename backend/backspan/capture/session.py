@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Protocol
 
 import torch
 
-from backspan.capture import threads
+from backspan.capture import heap, threads
 from backspan.capture.baton import Baton
 from backspan.capture.discovery import STRENGTH, Discovery, Rhythm, Signal
 from backspan.capture.gradients import FirstGradients
@@ -90,10 +90,21 @@ class Session:
     def close(self, ending: str | None) -> None:
         """Stop, and write whatever was recorded. `ending` says why, should that be too little; None discards it."""
         with self._lock:
-            if not self._closed:
+            was_open = not self._closed
+            if was_open:
                 self._detach()
                 self._write(ending) if ending else self._finish("")
             stop_this_threads_profiler(self._watch.ranges)
+            if was_open and self._director is None:
+                self._drop_recordings()
+
+    def _drop_recordings(self) -> None:
+        # A generator that ran in the detail steps still holds their tracer, and so their take.
+        if self._schedule and self._schedule.detail:
+            self._schedule.detail.take.discard()
+        self._earlier = None
+        self._start_over()
+        heap.reclaim()
 
     def _result(self, ending: str) -> Harvest | None:
         return self._finish(ending) or self._earlier

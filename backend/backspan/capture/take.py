@@ -103,6 +103,9 @@ class Take:
             stop_this_threads_profiler(self.ranges)
             self.complete = True
 
+    def discard(self) -> None:
+        self._profiler, self.marks, self.complete = None, [], False
+
     def has_ops(self) -> bool:
         """For a take of the host alone."""
         return any(event.name().startswith("aten::") for event in self._profiler.kineto_results.events())

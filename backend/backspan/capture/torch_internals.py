@@ -33,8 +33,8 @@ enable_recording: Callable[[bool], None] = _private("autograd._enable_record_fun
 profiler_enabled: Callable[[], bool] = _private("autograd._profiler_enabled")
 # -1 outside a backward pass, on the engine's own threads too.
 graph_task_id: Callable[[], int] = _private("_C._current_graph_task_id")
-# None outside the transforms of torch.func.
-current_transform: Callable[[], object] = _private("_C._functorch.peek_interpreter_stack")
+# Of torch.func. A look at its stack instead would make one, which the engine then copies for every node.
+transforms_are_active: Callable[[], bool] = _private("_C._are_functorch_transforms_active")
 call_when_cuda_starts: Callable[[Callable[[], None]], None] = _private("cuda._lazy_call")
 MODULE_CALL: CodeType = _private("nn.Module._call_impl").__code__
 

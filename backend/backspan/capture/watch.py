@@ -77,7 +77,7 @@ class Watch:
         self._undo.callback(undo)
 
     def look_for_transforms(self) -> None:
-        self.saw_transforms |= torch_internals.current_transform() is not None
+        self.saw_transforms |= torch_internals.transforms_are_active()
 
     def follow_modules(self, modules: list[torch.nn.Module]) -> None:
         """Signal each return of these modules and no others.

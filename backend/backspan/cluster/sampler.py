@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import secrets
 import sys
@@ -71,8 +70,6 @@ class Sampler:
                 self._sample.session.signal("step", None)
                 if self._sample.session.is_over:
                     self._finish(self._sample)
-                    # Its recordings are in reference cycles, and the collector cannot see how large they are.
-                    gc.collect()
         if self._steps == self._next_due:
             self._next_due += self._every or 0
             occasion = self._series.occasion(f"sample-{self._steps}")

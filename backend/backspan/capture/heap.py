@@ -1,0 +1,13 @@
+"""Gives a finished capture's memory back, for a program that trains on."""
+
+import contextlib
+import ctypes
+import gc
+
+
+def reclaim() -> None:
+    # Recordings are in reference cycles, and the collector cannot see how large they are.
+    gc.collect()
+    # glibc keeps freed pages that lie below any block in use. Other C libraries lack this function.
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).malloc_trim(0)
