@@ -58,6 +58,16 @@ def test_the_gate_fails_only_on_a_significant_regression_past_its_limit(interlea
     assert f"| `slow.py:{interleaved[1].line('changed')}` `hidden = Slow.apply(hidden)" in summary
 
 
+def test_a_manifold_gain_is_worded_as_the_inverse_of_its_ratio(interleaved):
+    slow, fast = (interleaved[0] / name for name in ("a.backspan", "a-base.backspan"))
+    comparison = json.loads(backspan("compare", "--json", slow, fast).stdout)
+    said = re.search(r"is (\S+)× as fast \(95% interval (\S+) to (\S+)\)", backspan("compare", slow, fast).stdout)
+    low, high = comparison["interval"]
+    assert [float(one.replace(",", "")) for one in said.groups()] == pytest.approx(
+        [1 / comparison["ratio"], 1 / high, 1 / low], rel=0.006
+    )
+
+
 def test_names_stay_text_in_markdown(tmp_path):
     for name, us in (("a", 100), ("b", 300)):
         (tmp_path / name).write_bytes(stretched(us).replace(b"aten::mul", b"a|b `c` <img> @all"))

@@ -89,10 +89,15 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def _ratio(comparison: Comparison) -> str:
-    low, high = comparison.interval
-    return f"the step takes {comparison.ratio:#.3g}× as long (95% interval {low:#.3g} to {high:#.3g})".replace(
-        ".×", "×"
-    )
+    ratio, (low, high) = comparison.ratio, comparison.interval
+    # A hundredfold gain is hard to read from 0.00931.
+    if comparison.verdict == "faster" and ratio < 0.5 and low > 0:
+        return f"the step is {_times(1 / ratio)}× as fast (95% interval {_times(1 / high)} to {_times(1 / low)})"
+    return f"the step takes {_times(ratio)}× as long (95% interval {_times(low)} to {_times(high)})"
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}" if ratio >= 99.95 else f"{ratio:#.3g}"
 
 
 def _title(side: Side) -> str:

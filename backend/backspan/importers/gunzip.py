@@ -4,8 +4,10 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-from zlib_ng import zlib_ng
+from zlib_ng import zlib_ng as _typed
 
+# Its stubs lack `copy`, and declare `error` an instance.
+zlib_ng: Any = _typed
 _GZIP_WINDOW = 16 + zlib_ng.MAX_WBITS
 _INPUT_BYTES = 1 << 14
 

@@ -34,7 +34,7 @@ export interface TrackLane extends Band {
 
 export type Lane = Heading | TrackLane;
 
-export const trackKey = (section: Section, index: number) => `${section.key}.${index}`;
+const trackKey = (section: Section, index: number) => `${section.key}.${index}`;
 export const canCollapse = ({ rows, kind }: Track) => rows > 1 || kind === "memory";
 
 /** Pinned tracks come first. `flipped` names those that are not as they start. */
