@@ -44,10 +44,24 @@ def test_a_loop_is_profiled_without_being_stopped_or_changed(tmp_path):
     assert_adds_up(report)
 
 
-def test_recordings_are_freed_while_the_loop_goes_on(tmp_path):
-    def recordings():
-        return {id(one) for one in gc.get_objects() if type(one) is torch.autograd.profiler.profile}
+def recordings():
+    return {id(one) for one in gc.get_objects() if type(one) is torch.autograd.profiler.profile}
 
+
+def test_a_large_warmup_is_out_of_memory_during_the_baseline_and_still_the_fallback(tmp_path, monkeypatch):
+    monkeypatch.setattr(warmup, "_MANY_NODES", 1)
+    gc.collect()
+    before = recordings()
+    with backspan.profile(tmp_path / "short.backspan") as profile:
+        train(5, profile.step)
+        assert recordings() <= before
+        assert list(tmp_path.iterdir()) == []
+    report = profile.report()
+    assert (report.steps.traced, len(report.steps.unprofiled_us)) == (True, 2)
+    assert "tanh" in costliest_backward(report.lines).source
+
+
+def test_recordings_are_freed_while_the_loop_goes_on(tmp_path):
     def batches():
         while True:
             yield torch.randn(4)

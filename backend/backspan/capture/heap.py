@@ -1,4 +1,4 @@
-"""Gives a finished capture's memory back, for a program that trains on."""
+"""Gives the memory of dropped recordings back, so that later steps run as they would have."""
 
 import contextlib
 import ctypes

@@ -249,6 +249,7 @@ class Session:
             return
         self._tell(f"found the step (by {SIGNAL_NAMES[rhythm.kind]}); measuring")
         self._warmup.finish()
+        self._warmup.make_room(self._out.parent)
         if self._gradients.fingerprint:
             self._gradients.finish()
         if rhythm.kind == "module":

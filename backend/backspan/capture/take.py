@@ -1,10 +1,13 @@
 """One recording by torch's profiler, with numbered marks that carry labels and delimit steps."""
 
+import shutil
+import tempfile
 import threading
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch.profiler import ProfilerActivity
@@ -60,6 +63,7 @@ class Take:
     saved: Saved | None = None
     # Set once a backward pass of the first step has been looked at.
     unused: UnusedGradients | None = None
+    _aside: BinaryIO | None = field(default=None, init=False)
 
     def start(self) -> None:
         stop_this_threads_profiler(self.ranges)
@@ -106,12 +110,28 @@ class Take:
     def discard(self) -> None:
         self._profiler, self.marks, self.complete = None, [], False
 
+    def set_aside(self, folder: Path) -> None:
+        """Move a complete recording, which has ops, from memory to a file with no name."""
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".backspan-") as scratch:
+            trace = Path(scratch, "trace.json")
+            self.export(trace)
+            self._aside, self._profiler = trace.open("rb"), None
+        # A rank may write its run file in an exit handler.
+        weakref.finalize(self, self._aside.close).atexit = False
+
     def has_ops(self) -> bool:
         """For a take of the host alone."""
+        if self._aside:
+            return True
         return any(event.name().startswith("aten::") for event in self._profiler.kineto_results.events())
 
     def export(self, path: Path) -> None:
-        self._profiler.export_chrome_trace(str(path))
+        if self._aside is None:
+            self._profiler.export_chrome_trace(str(path))
+            return
+        self._aside.seek(0)
+        with path.open("wb") as copy:
+            shutil.copyfileobj(self._aside, copy)
 
     def _make_profiler(self) -> Any:
         if not self.device:
