@@ -147,6 +147,27 @@ def test_a_checkpoint_charges_backward_to_the_line_and_lists_recomputation_apart
     assert_adds_up(report)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_the_python_between_recomputed_ops_is_not_the_cost_of_the_node_that_asked_for_them(tmp_path, reentrant):
+    script = Script(
+        tmp_path,
+        f"""
+        from torch.utils.checkpoint import checkpoint
+        def block(x):
+            x = x.sin()
+            time.sleep({DELAY_US / 1e6})
+            return x.exp().cos()
+        weights = torch.ones(8, requires_grad=True)
+        for _ in range(50):
+            checkpoint(block, weights * 2, use_reentrant={reentrant}).sum().backward()
+        """,
+    )
+    report = script.report()
+    assert times(report.rest)["Recomputation"] >= DELAY_US
+    assert costliest_backward(report.lines).backward_us < times(report.rest)["Recomputation"]
+    assert_adds_up(report)
+
+
 def test_a_second_order_gradient_is_charged_to_the_line_that_built_it(tmp_path):
     script = Script(
         tmp_path,

@@ -108,6 +108,8 @@ def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
     rest[(event == NONE) & (duration_ns > _LONG_PAUSE_NS) & host_collectives(recording).cover(time_ns)] = (
         Rest.COMMUNICATION
     )
+    if links.is_recomputed.any():
+        rest[_between_recomputed(structure, event, time_ns)] = Rest.RECOMPUTATION
     rest[sharding.cover(time_ns)] = Rest.COMMUNICATION
     pieces = Pieces.join([Pieces(step, duration_ns, time_ns, event, unset(len(step)), rest), _calls(structure)])
     del time_ns, duration_ns, step, event
@@ -194,6 +196,19 @@ def _charge(structure: Structure, phases: PhaseLine, pieces: Pieces) -> Charges:
         in_part = pick(structure.links.ops.inside(roles.is_graph_part), pieces.event, False)
         labelled = np.where(in_part & (op != NONE), pieces.event, op)
     return Charges(pieces, is_backward, op, rest, labelled)
+
+
+def _between_recomputed(structure: Structure, event: Ints, time_ns: Ints) -> Mask:
+    """The Python of a checkpoint's second forward pass, which runs inside whichever node first needs its results."""
+    events, links = structure.recording.events, structure.links
+    again = rows_of(links.is_recomputed)
+    first_ns, last_ns = np.full(len(events), np.iinfo(np.int64).max), np.full(len(events), np.iinfo(np.int64).min)
+    np.minimum.at(first_ns, links.node[again], events.start_ns[again])
+    np.maximum.at(last_ns, links.node[again], events.end_ns[again])
+    in_no_op = (links.node != NONE) & (links.owner == NONE) & (events.kind == Kind.OP)
+    node = pick(links.node, event)
+    between: Mask = pick(in_no_op, event, False) & (first_ns[node] <= time_ns) & (time_ns < last_ns[node])
+    return between
 
 
 def _changes_the_charge(structure: Structure) -> Mask:

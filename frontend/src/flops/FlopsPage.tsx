@@ -28,7 +28,7 @@ const COLUMNS = [
         <Role role={role} />
         {file !== null && line !== null && (
           <code>
-            <LineLink place={{ file, line }}>{`${file.split("/").at(-1)}:${line}`}</LineLink>{" "}
+            <LineLink place={{ file, line }} short />{" "}
           </code>
         )}
         <code>{op.replace(/^aten::/, "")}</code>

@@ -13,7 +13,7 @@ const COLUMNS = [
     show: (row) => (
       <>
         <code>
-          <LineLink place={row} />
+          <LineLink place={row} short />
         </code>
         <code className="muted aside">{row.source}</code>
       </>

@@ -43,13 +43,7 @@ export function Figures() {
         <Figure
           label="Costliest backward"
           value={
-            "source" in worst ? (
-              <LineLink place={worst}>{`${worst.file.split("/").at(-1)}:${worst.line}`}</LineLink>
-            ) : "function" in worst ? (
-              worst.function
-            ) : (
-              worst.name
-            )
+            "source" in worst ? <LineLink place={worst} short /> : "function" in worst ? worst.function : worst.name
           }
         >
           {duration(worst.backward_us)}, {share(worst.backward_us, steps.mean_us)} of the step

@@ -7,13 +7,21 @@ export interface Place {
   line: number;
 }
 
-export function LineLink({ place: { file, line }, children }: { place: Place; children?: ReactNode }) {
+interface Props {
+  place: Place;
+  /** Leaves the folders out, where a long path would push the line's number out of sight. */
+  short?: boolean;
+  children?: ReactNode;
+}
+
+export function LineLink({ place: { file, line }, short = false, children }: Props) {
   const { run, report } = useRun();
+  const text = children ?? `${short ? file.slice(file.lastIndexOf("/") + 1) : file}:${line}`;
   // A stock trace can name a line, but holds no source.
-  if (!report.provenance.command) return <span title={`${file}:${line}`}>{children ?? `${file}:${line}`}</span>;
+  if (!report.provenance.command) return <span title={`${file}:${line}`}>{text}</span>;
   return (
     <Link to="/runs/$runId/source" params={{ runId: run.id }} search={{ file, line }} title={`${file}:${line}`}>
-      {children ?? `${file}:${line}`}
+      {text}
     </Link>
   );
 }

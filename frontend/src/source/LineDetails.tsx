@@ -35,7 +35,7 @@ export function LineDetails({ row, line, ranked }: { row?: LineRow; line?: numbe
                 <tr key={`${one.file}:${one.line}`}>
                   <td>
                     <code>
-                      <LineLink place={one} />
+                      <LineLink place={one} short />
                     </code>
                   </td>
                   <td className="number">{duration(one.backward_us)}</td>

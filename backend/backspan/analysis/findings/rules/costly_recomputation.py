@@ -27,13 +27,15 @@ def find(case: Case) -> Iterator[Lead]:
     again_us, forward_us = case.mean_us(again), case.mean_us((case.charges.op != NONE) & ~case.charges.is_backward)
     evidence = [f"Recomputation takes {case.part(again_us)}. The forward ops themselves take {duration(forward_us)}."]
     evidence += [f"{pool.name} memory peaks at {size(pool.peak_bytes)}." for pool in case.report.memory[:1]]
-    ops = case.pieces.event[again]
-    site = commonest(pick(case.labels.site, ops), case.pieces.duration_ns[again])
+    # Without the Python between them, which the forward ops' time does not hold either.
+    in_ops = again & pick(case.links.is_recomputed, case.pieces.event, False)
+    ops = case.pieces.event[in_ops]
+    site = commonest(pick(case.labels.site, ops), case.pieces.duration_ns[in_ops])
     # A package's busiest layer says nothing of where its checkpoints are made.
     package = package_of(case.recording.origin, case.labels.sites[site].file) if site != NONE else None
     if package:
         site = NONE
         evidence.append(f"The repeated lines are in {package}, where checkpointing is usually an option to set.")
     name = case.commonest_name(case.links.node[ops]) if site == NONE else None
-    is_repeated = 0 < _REPEATED * forward_us < again_us
+    is_repeated = 0 < _REPEATED * forward_us < case.mean_us(in_ops)
     yield Lead(ADVICE, case.true_us(again), evidence, site, name, alarm_share=0.1 if is_repeated else NEVER)
