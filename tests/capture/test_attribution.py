@@ -168,6 +168,38 @@ def test_the_python_between_recomputed_ops_is_not_the_cost_of_the_node_that_aske
     assert_adds_up(report)
 
 
+def test_a_checkpoints_setting_up_is_recomputation_and_a_custom_functions_own_python_is_not(tmp_path):
+    script = Script(
+        tmp_path,
+        f"""
+        from torch.utils.checkpoint import checkpoint
+        class Outside(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x.clone()
+            @staticmethod
+            def backward(ctx, gradient):
+                (x,) = ctx.saved_tensors
+                time.sleep({DELAY_US / 1e6})
+                return gradient
+        def slow_to_start(x):
+            time.sleep({DELAY_US / 1e6})
+            return x.sin().cos()
+        def custom(x):
+            return Outside.apply(x.sin())  # custom
+        weights = torch.ones(8, requires_grad=True)
+        for _ in range(50):
+            x = checkpoint(slow_to_start, weights * 2, use_reentrant=False)
+            checkpoint(custom, x, use_reentrant=False).sum().backward()
+        """,
+    )
+    report = script.report()
+    assert times(report.rest)["Recomputation"] >= DELAY_US
+    assert row(report.lines, line=script.line("custom")).backward_us >= DELAY_US
+    assert_adds_up(report)
+
+
 def test_a_second_order_gradient_is_charged_to_the_line_that_built_it(tmp_path):
     script = Script(
         tmp_path,

@@ -15,6 +15,7 @@ from backspan.analysis.structure import Structure
 from backspan.recording import NONE, Columns, Ints, Kind, Mask, Steps, pick, row_numbers, rows_of, unset
 
 _LONG_PAUSE_NS = 200_000
+_BUILT_IN_NODE = re.compile(r"\w+Backward\d+")
 # FSDP gathers and scatters in hooks, which run inside the nodes of the layers next to them.
 _SHARDING = re.compile(r"FSDP::|FullyShardedDataParallel\._(pre|post)_(forward|backward)")
 
@@ -109,7 +110,7 @@ def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
         Rest.COMMUNICATION
     )
     if links.is_recomputed.any():
-        rest[_between_recomputed(structure, event, time_ns)] = Rest.RECOMPUTATION
+        rest[_in_recomputing_python(structure, event, time_ns)] = Rest.RECOMPUTATION
     rest[sharding.cover(time_ns)] = Rest.COMMUNICATION
     pieces = Pieces.join([Pieces(step, duration_ns, time_ns, event, unset(len(step)), rest), _calls(structure)])
     del time_ns, duration_ns, step, event
@@ -198,7 +199,7 @@ def _charge(structure: Structure, phases: PhaseLine, pieces: Pieces) -> Charges:
     return Charges(pieces, is_backward, op, rest, labelled)
 
 
-def _between_recomputed(structure: Structure, event: Ints, time_ns: Ints) -> Mask:
+def _in_recomputing_python(structure: Structure, event: Ints, time_ns: Ints) -> Mask:
     """The Python of a checkpoint's second forward pass, which runs inside whichever node first needs its results."""
     events, links = structure.recording.events, structure.links
     again = rows_of(links.is_recomputed)
@@ -207,8 +208,13 @@ def _between_recomputed(structure: Structure, event: Ints, time_ns: Ints) -> Mas
     np.maximum.at(last_ns, links.node[again], events.end_ns[again])
     in_no_op = (links.node != NONE) & (links.owner == NONE) & (events.kind == Kind.OP)
     node = pick(links.node, event)
-    between: Mask = pick(in_no_op, event, False) & (first_ns[node] <= time_ns) & (time_ns < last_ns[node])
-    return between
+    between = (first_ns[node] <= time_ns) & (time_ns < last_ns[node])
+    # Torch's own nodes work through ops alone, so the rest is the checkpoint's setting up and unwinding.
+    # A custom function may do anything there, and so may a hook, which runs in the node's wrapper.
+    is_built_in = structure.recording.named(_BUILT_IN_NODE.fullmatch)
+    around = pick(is_built_in, event, False) & (first_ns[node] <= last_ns[node])
+    found: Mask = pick(in_no_op, event, False) & (between | around)
+    return found
 
 
 def _changes_the_charge(structure: Structure) -> Mask:
@@ -218,6 +224,9 @@ def _changes_the_charge(structure: Structure) -> Mask:
     telling: Mask = (parent == NONE) | structure.is_unit | links.is_node | roles.is_graph_launch
     for column in (links.owner, links.is_recomputed, roles.communicates, roles.is_compiled):
         telling |= column != column[parent]
+    # A node's body starts later than its wrapper, which matters where it recomputes.
+    around = parent[links.is_recomputed]
+    telling[around[~links.is_recomputed[around]]] = True
     return telling
 
 
