@@ -23,7 +23,7 @@ function Holder({ row: { name, file, line, is_rest } }: { row: Row }) {
   return (
     <>
       <code>
-        <LineLink place={{ file, line }} short />
+        <LineLink place={{ file, line }} />
       </code>
       <code className="muted aside">{name}</code>
     </>
