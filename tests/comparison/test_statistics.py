@@ -59,6 +59,12 @@ def test_a_twofold_change_between_steady_runs_is_never_inconclusive(processes):
         assert (judge(slow, fast).verdict, judge(fast, slow).verdict) == ("faster", "slower")
 
 
+@pytest.mark.parametrize("pairing", [None, "p"])
+def test_two_repeats_that_disagree_are_not_given_the_assumed_scatter(pairing):
+    found = judge(run_of([[265] * 5, [125] * 5], pairing), run_of([[69] * 5, [66] * 5], pairing))
+    assert (found.verdict, "15%" in found.method) == ("inconclusive", False)
+
+
 def test_single_runs_cannot_tell_a_tenth_apart_until_the_series_has_a_history():
     base, new = run_of([[100] * 5]), run_of([[110] * 5])
     alone = judge(base, new)

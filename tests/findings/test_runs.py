@@ -68,3 +68,29 @@ def test_a_function_is_timed_alone_and_its_findings_open_the_report(tmp_path):
     assert (cost.nodes, cost.bookkeeping_share > 0.9) == (3, True)
     assert row(report.findings, kind="slow_custom_backward").line == script.line("slow")
     assert done.stdout.index("A custom backward") < done.stdout.index("× the function, where 2 to 4 is usual")
+
+
+def test_work_that_only_the_profiler_makes_slow_is_capped_and_says_so(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        class Watched(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x.clone()
+            @staticmethod
+            def backward(ctx, gradient):
+                time.sleep(0.15 if torch.autograd._profiler_enabled() else 0.01)
+                return gradient
+        def workload():
+            def function(x):
+                time.sleep(0.01)
+                return Watched.apply(x).sum()
+            return function, (torch.ones(3),)
+        """,
+    )
+    command("run", "--python", warm_python(), "--out", "run.backspan", f"{script.path}:workload", cwd=tmp_path)
+    report = backspan.report(tmp_path / "run.backspan")
+    found = row(report.findings, kind="slow_custom_backward")
+    assert found.recoverable_us <= report.gradient.backward_us + 0.01
+    assert "the estimate is too high" in found.caveats[-1]

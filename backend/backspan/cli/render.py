@@ -72,6 +72,7 @@ def _headline(report: Report) -> Text:
     elif ratio is not None:
         text.append(f"\nBackward takes {ratio:.1f}× the forward pass")
         text.append("" if report.gradient.nodes is None else f", in {report.gradient.nodes:,.0f} nodes")
+        text.append(", communication included" if any(row.name == "Communication" for row in report.rest) else "")
     text.append(f"\nBelow: {report.clock} time per profiled step, of a mean {duration(steps.mean_us)}", "dim")
     if report.sampling:
         text.append(f", from {report.sampling.samples:,} samples. ± is half a 95% interval", "dim")

@@ -10,7 +10,7 @@ function spread(timesUs: number[]): string {
 }
 
 export function Figures() {
-  const { clock, steps, gradient, phases, lines, functions, ops, collectives, sampling } = useRun().report;
+  const { clock, steps, gradient, phases, lines, functions, ops, rest, collectives, sampling } = useRun().report;
   const phaseUs = (name: string) => phases.find((phase) => phase.name === name)?.us ?? null;
   const rows: (Schemas["LineRow"] | Schemas["FunctionRow"] | Schemas["OpRow"])[] = lines.length
     ? lines
@@ -19,6 +19,10 @@ export function Figures() {
       : ops;
   const worst = rows.toSorted((a, b) => b.backward_us - a.backward_us)[0];
   const noBackward = gradient.nodes === 0;
+  const communicates = collectives.length > 0 || rest.some(({ name }) => name === "Communication");
+  const included = [clock === "device" && "idle time", communicates && "communication"].filter(Boolean).join(" and ");
+  const nodes = gradient.nodes === null ? "" : `; ${counted(gradient.nodes, "node")}`;
+  const aboutPhases = included ? `, with ${included}` : nodes;
   return (
     <div className="figures">
       <Figure label="Step, no profiler" value={duration(steps.unprofiled_median_us)}>
@@ -37,7 +41,7 @@ export function Figures() {
       </Figure>
       <Figure label="Backward against forward" value={noBackward ? "no backward" : ratio(gradient.ratio)}>
         {gradient.ratio !== null &&
-          `${duration(phaseUs("backward"))} against ${duration(phaseUs("forward"))}${clock === "device" ? `, with idle time${collectives.length ? " and communication" : ""}` : gradient.nodes === null ? "" : `; ${counted(gradient.nodes, "node")}`}`}
+          `means of ${duration(phaseUs("backward"))} and ${duration(phaseUs("forward"))}${aboutPhases}`}
       </Figure>
       {worst?.backward_us ? (
         <Figure

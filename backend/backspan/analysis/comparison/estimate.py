@@ -15,6 +15,8 @@ FLOOR = 0.15
 # No two sets of processes are taken to be steadier than this, whatever a few of them happen to show.
 _LEAST_SIGMA = 0.005
 _KNOWN = 10**6
+# The variance of three repeats passes this multiple of the true one once in twenty times.
+_CREDIBLE = 3.0
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,8 @@ def estimate(base: Sample, new: Sample, paired: bool, noise: Noise | None) -> Es
         error: Floats = np.sqrt(sum(variances))
         return error
 
-    assumed = (
-        Estimate(difference, assuming(max(noise.sigma, 2 * _LEAST_SIGMA)), noise.freedom, "history")
-        if noise
-        else Estimate(difference, assuming(FLOOR), _KNOWN, "floor")
-    )
+    sigma = max(noise.sigma, 2 * _LEAST_SIGMA) if noise else FLOOR
+    assumed = Estimate(difference, assuming(sigma), noise.freedom if noise else _KNOWN, "history" if noise else "floor")
     if min(counts) < 2:
         return assumed
     least = _LEAST_SIGMA * np.hypot(base.scale / math.sqrt(counts[0]), new.scale / math.sqrt(counts[1])) + 1e-12
@@ -91,11 +90,17 @@ def estimate(base: Sample, new: Sample, paired: bool, noise: Noise | None) -> Es
     # Two or three repeats say little about their own scatter, and must not tell less than one run would.
     if (
         min(counts) <= 3
+        and all(_fits(side, sigma) for side in (base, new))
         and measured.error.sum() <= assumed.error.sum()
         and assumed.margin.sum() < measured.margin.sum()
     ):
         return assumed
     return measured
+
+
+def _fits(side: Sample, sigma: float) -> bool:
+    """Whether its processes scatter no more than they might if `sigma` were true."""
+    return bool(side.values.var(1, ddof=1).sum() <= _CREDIBLE * np.sum((sigma * side.scale) ** 2))
 
 
 def by_process(steps: list[float], counts: list[int]) -> list[Floats]:

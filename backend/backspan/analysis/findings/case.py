@@ -118,7 +118,10 @@ class Case:
     def true_us(self, pieces: Mask) -> float:
         """In a typical step with no profiler."""
         overhead_us = 0 if self.on_device else self.overhead.within_us(rows_of(pieces))
-        return self.overhead.typical_us(self.each_us(pieces) - overhead_us)
+        true_us = self.overhead.typical_us(self.each_us(pieces) - overhead_us)
+        # A function workload's backward pass was also timed alone, and no part of it can take longer.
+        most_us = self.report.gradient.backward_us
+        return min(true_us, most_us) if most_us and self.charges.is_backward[pieces].all() else true_us
 
     def costliest_site(self, pieces: Mask) -> int:
         return next(iter(self._sites(pieces)), (NONE, 0.0))[0]

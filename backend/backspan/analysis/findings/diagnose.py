@@ -73,6 +73,7 @@ _ODD_MULTIPLE = 10
 CHECK_FAILED = "This recording could not be checked for"
 # A healthy backward pass takes up to about three times the forward pass.
 _ODD_RATIO = 6
+_DISTORTED = 1.5
 
 
 def diagnose(recording: Recording, attribution: Attribution, report: Report) -> None:
@@ -103,6 +104,13 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
             lead.alarm_share = NEVER
         unchecked = "the only step is mostly warm-up, and says little of later ones"
     _conclude(recording, attribution, report, leads, case.step_us, unchecked)
+    if (slower := case.overhead.unexplained) >= _DISTORTED:
+        for finding in report.findings:
+            if finding.recoverable_us:
+                finding.caveats.append(
+                    f"The profiled steps took {slower:.1f} times as long as recording their ops explains. "
+                    "If that fell mostly on this work, as fresh memory can, the estimate is too high."
+                )
 
 
 def _diagnose_samples(recording: Recording, samples: Samples, attribution: Attribution, report: Report) -> None:

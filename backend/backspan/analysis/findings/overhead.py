@@ -59,6 +59,13 @@ class Overhead:
     def is_measured(self) -> bool:
         return self._unprofiled_us is not None
 
+    @property
+    def unexplained(self) -> float:
+        """The profiled step, less what recording its ops may cost, over the unprofiled one."""
+        if not self._unprofiled_us or self._attribution.clock != "host":
+            return 1
+        return median(self._profiled_us - self.total_us) / self._unprofiled_us
+
     def within_us(self, rows: Ints) -> Floats:
         """The part that falls in these pieces of the host's clock, by the ops that start in them."""
         pieces, starts_ns = self._attribution.ledger.charges.pieces, self._op_starts_ns

@@ -1,1 +1,0 @@
-import{dn as e}from"./index-CB7_87ih.js";var t=e();function n({tokens:e}){return e.map(({text:e,className:n},r)=>n?t.jsx(`span`,{className:n,children:e},r):e)}export{n as t};
