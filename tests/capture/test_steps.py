@@ -345,3 +345,15 @@ def test_a_compiled_model_is_compiled_once_and_charged_to_its_call(tmp_path):
     assert row(report.shapes, line=script.line("compiled"), op="CompiledFunction").backward_us > 0
     assert {module.root for module in report.modules} == {"model"}
     assert not report.steps.traced
+
+
+def test_an_inner_gradient_on_the_line_of_the_outer_one_is_no_step_of_its_own(tmp_path):
+    report = Script(
+        tmp_path,
+        """
+        weights = torch.ones(8, requires_grad=True)
+        for _ in range(50):
+            torch.func.grad(lambda x: x.sin().sum())(weights).square().sum().backward()
+        """,
+    ).report()
+    assert (row(report.ops, name="aten::square").calls, report.steps.traced) == (1, False)

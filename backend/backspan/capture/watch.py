@@ -125,10 +125,11 @@ class Watch:
     def _run_backward(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.nested:
             return run(*args, **kwargs)
-        key = self._begin_backward()
+        create_graph = bool(args[3] if len(args) > 3 else kwargs.get("create_graph"))
+        # An inner gradient and the pass through it can share a line.
+        key = self._begin_backward(), create_graph
         roots = args[0] if args else ()
         self._listener.graph_is_complete(roots)
-        create_graph = args[3] if len(args) > 3 else kwargs.get("create_graph")
         name = GRAPH_MAKING_BACKWARD_PASS if create_graph else BACKWARD_PASS
         self._depths.backward += 1
         try:
