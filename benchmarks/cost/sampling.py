@@ -6,7 +6,7 @@ Two processes take turns step by step, so that both meet the same machine.
 import statistics
 import time
 from collections.abc import Iterator
-from functools import partial
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -25,16 +25,18 @@ _READING_S = 900
 
 
 def measure(workload: Workload, budget: Budget, scratch: Path) -> Iterator[str]:
-    ratios, bare_us, call_us = [], [], []
+    ratios, bare_us, call_us, steps = [], [], [], 0
     with serving(scratch / "data") as client:
         server = str(client.base_url.copy_with(path="/"))
         for pair in budget.pairs():
-            with forked(lambda pipe: workload.follow(_sampled(pipe, server, scratch))) as sampled:
+            with ExitStack() as stack:
+                # Which starts first can move the ratio by most of a percent, even of two bare processes.
+                bare = _start_bare(stack, workload, steps) if pair % 2 else None
+                sampled = stack.enter_context(forked(lambda pipe: workload.follow(_sampled(pipe, server, scratch))))
                 steps, one_call_us = sampled.recv()
-                with forked(partial(_run_bare, workload, steps)) as bare:
-                    bare.recv()
-                    _wait_until_read(client, pair + 1)
-                    turns = [_turn(bare, sampled, swap=bool(turn % 2)) for turn in range(_TURNS)]
+                bare = bare or _start_bare(stack, workload, steps)
+                _wait_until_read(client, pair + 1)
+                turns = [_turn(bare, sampled, swap=bool(turn % 2)) for turn in range(_TURNS)]
             ratios.append(statistics.median(with_us / plain_us for plain_us, with_us in turns))
             bare_us += [plain_us for plain_us, _ in turns]
             call_us.append(one_call_us)
@@ -76,8 +78,10 @@ def _sampled(pipe: Connection, server: str, scratch: Path) -> Plan[None]:
             yield from timed_step(pipe, profile.step)
 
 
-def _run_bare(workload: Workload, steps: int, pipe: Connection) -> None:
-    workload.follow(_bare(pipe, steps))
+def _start_bare(stack: ExitStack, workload: Workload, steps: int) -> Connection:
+    bare = stack.enter_context(forked(lambda pipe: workload.follow(_bare(pipe, steps))))
+    bare.recv()
+    return bare
 
 
 def _bare(pipe: Connection, steps: int) -> Plan[None]:
