@@ -20,12 +20,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# These run on SQLite always, and on PostgreSQL too among the slow tests.
+SLOW_ON_POSTGRESQL = (
+    "test_groups.py",
+    "test_history.py",
+    "test_logins.py",
+    "test_a_job_comes_from_a_repository",
+    "test_a_job_whose_run_is_never_read",
+    "test_a_script_that_fails_late",
+    "test_an_acknowledged_upload_survives",
+    "test_running_out_of_memory",
+)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """These run on SQLite always, and on PostgreSQL too among the slow tests."""
     for item in items:
-        is_long = item.name.startswith(("test_a_job_dies_with_its_worker", "test_a_job_comes_from_a_repository"))
-        if "[team" in item.name and (is_long or item.path.name in ("test_fuzz.py", "test_groups.py", "test_logins.py")):
+        if "[team" in item.name and any(name in item.nodeid for name in SLOW_ON_POSTGRESQL):
             item.add_marker(pytest.mark.slow)
 
 

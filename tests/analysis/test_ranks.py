@@ -131,6 +131,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 def test_a_real_job_over_gloo_names_the_rank_that_sleeps(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     ranks = [subprocess.Popen([sys.executable, "-c", DDP, str(rank), tmp_path]) for rank in range(2)]

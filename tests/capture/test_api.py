@@ -61,6 +61,7 @@ def test_a_large_warmup_is_out_of_memory_during_the_baseline_and_still_the_fallb
     assert "tanh" in costliest_backward(report.lines).source
 
 
+@pytest.mark.slow
 def test_recordings_are_freed_while_the_loop_goes_on(tmp_path):
     def batches():
         while True:
@@ -89,6 +90,7 @@ def test_a_loop_on_another_thread_leaves_no_profiler_running(tmp_path, steps):
     assert not profile.report().steps.traced
 
 
+@pytest.mark.slow
 def test_a_recording_that_is_cut_off_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(warmup, "_MARK_BUDGET", 40)
     with backspan.profile(tmp_path / "long.backspan") as profile:

@@ -220,6 +220,7 @@ def test_a_model_that_is_copied_after_an_evaluation_is_its_own_and_one_backward_
     assert slow.backward_us >= DELAY_US
 
 
+@pytest.mark.slow
 def test_step_counts_and_the_end_of_a_step_are_options(tmp_path):
     script = Script(
         tmp_path, MODELS + LOOPS["gradient accumulation"][0].replace("train(first)", "print(micro); train(first)")

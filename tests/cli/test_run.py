@@ -10,6 +10,7 @@ from backspan.analysis.report import build_report
 from backspan.importers import load
 from support.commands import Script, backspan, report_of
 from support.reports import assert_adds_up, costliest_backward
+from support.warm import warm_python
 
 LOOP = """
     weights = torch.ones(4, requires_grad=True)
@@ -49,7 +50,7 @@ def test_a_module_runs_with_its_package_and_its_commit_is_recorded(tmp_path):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
         subprocess.run([*git, *command], cwd=tmp_path, check=True)
-    report = report_of(backspan("run", "--json", "-m", "lab", cwd=tmp_path))
+    report = report_of(backspan("run", "--json", "--python", warm_python(), "-m", "lab", cwd=tmp_path))
     assert costliest_backward(report.lines).file == "lab/model.py"
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=tmp_path, text=True).strip()
     assert (report.provenance.git_commit, report.provenance.git_dirty) == (head, False)
@@ -65,12 +66,13 @@ def test_a_function_is_differentiated_by_its_arguments(tmp_path):
             return signal, (torch.ones(4), torch.tensor([0, 2]))
         """,
     )
-    report = report_of(backspan("run", "--json", "train.py:workload", cwd=tmp_path))
+    report = report_of(backspan("run", "--json", "--python", warm_python(), "train.py:workload", cwd=tmp_path))
     assert costliest_backward(report.lines).line == script.line("slow")
     assert report.steps.count == 5
     assert_adds_up(report)
 
 
+@pytest.mark.slow
 def test_the_generators_are_seeded_unless_told_not_to(tmp_path):
     script = Script(tmp_path, "import random, numpy; print(random.random(), numpy.random.rand(), torch.rand(1).item())")
     seeded, again, unseeded = (script.run(*flags).stdout.split()[:3] for flags in ([], [], ["--no-seed"]))

@@ -84,6 +84,7 @@ def test_a_server_that_never_answers_holds_up_neither_steps_nor_loaders_nor_the_
     assert (len(spool.entries()), done.stderr.count("not uploaded yet")) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_forked_process_sends_its_own_samples_and_a_full_disk_raises_nothing(tmp_path, server):
     body = f"""
         import multiprocessing, resource

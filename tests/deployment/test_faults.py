@@ -135,6 +135,7 @@ def test_a_crash_of_postgresql_is_ridden_out(team, database, tmp_path):
     assert team.anyone.get("/runs?project=refused").json()["total"] == 0
 
 
+@pytest.mark.slow
 def test_a_message_that_comes_twice_or_names_nothing_does_no_harm(team, tmp_path):
     broker, queue = Broker(team.redis.url), worker_queue(team.listed_worker()["id"])
     job_id, run_id = team.submit(script=gated(tmp_path / "go")), send(team)

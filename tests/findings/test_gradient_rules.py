@@ -236,7 +236,7 @@ def test_a_graph_that_is_carried_on_and_not_inputs_that_get_longer(own):
 
 
 def test_recomputation_is_a_note_unless_it_repeats(own):
-    x = leaf(192, 192)
+    x = leaf(384, 384)
 
     def nested(x, depth):
         return checkpoint(nested, x, depth - 1, use_reentrant=True) * 1 if depth else (x @ x).tanh() @ x

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.pictures import TRAINING, trace_of
 
 CONFIG = """
@@ -17,6 +19,7 @@ unexpected-methods = []
 """
 
 
+@pytest.mark.slow
 def test_no_generated_request_gives_a_server_error(new_service, is_team, tmp_path):
     # One that is in the database would be found and revoked.
     worker_token = "not-in-the-database"

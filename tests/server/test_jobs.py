@@ -149,6 +149,7 @@ def test_a_script_that_fails_late_keeps_its_run(service):
     assert "failed after 3 steps" in service.anyone.get(f"/runs/{job['run_id']}/report").json()["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_job_dies_with_its_worker_and_only_a_lost_worker_can_end_it(new_service):
     with new_service(lease_s=4, max_attempts=2) as service:
         worker = getattr(service, "worker", service)
