@@ -116,7 +116,7 @@ def test_writes_in_a_loop_and_not_writes_to_most_of_a_tensor(own):
     x = leaf(8, 1024)
 
     def rows():
-        out = torch.zeros(40, 8, 1024)
+        out = torch.zeros(200, 8, 1024)
         for at in range(40):
             out[at] = x  # here
         out.sum().backward()
