@@ -10,7 +10,9 @@ _WARNING_CHARS = 2000
 
 # docs/reports.md explains each code.
 WarningCode = Literal[
+    "disturbed",
     "recording",
+    "light_recording",
     "missing_detail",
     "missing_events",
     "profiler_overhead",

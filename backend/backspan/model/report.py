@@ -12,6 +12,7 @@ from backspan.model.fingerprint import Fingerprint
 from backspan.model.locations import Site
 from backspan.model.notices import Notice, WarningCode
 from backspan.model.origin import OWN_CAPTURES, Flaw, Recorder
+from backspan.model.step_load import StepLoad
 from backspan.model.tables import Table, declared_tables
 
 _PASSES = ("forward_us", "backward_us")
@@ -185,6 +186,11 @@ class StepTimes:
     # For a run of several repeats: how many of the profiled and unprofiled steps each process ran.
     by_process: list[int] = field(default_factory=list)
     unprofiled_by_process: list[int] = field(default_factory=list)
+    # Whether other load spoiled the steps that the report uses, or None if that was not measured. If so, the first
+    # warning has the code `disturbed` and says how.
+    disturbed: bool | None = None
+    # What the machine gave each step that was timed, including those that were spoiled and left out.
+    load: list[StepLoad] = field(default_factory=list)
 
 
 @dataclass

@@ -1265,6 +1265,18 @@ export interface components {
             memory_bytes?: number | null;
         };
         /**
+         * DeviceLoad
+         * @description The state of the step's GPU when the step ended. None means that the driver does not tell.
+         */
+        DeviceLoad: {
+            /** Other Processes */
+            other_processes: number | null;
+            /** Clock Mhz */
+            clock_mhz: number | null;
+            /** Is Throttled */
+            is_throttled: boolean | null;
+        };
+        /**
          * DeviceTime
          * @description `parts` add up to the step, and `idle` to the idle part. `overlapped` is work that other work hid.
          */
@@ -2625,7 +2637,7 @@ export interface components {
             /** Warnings */
             warnings: string[];
             /** Warning Codes */
-            warning_codes: ("recording" | "missing_detail" | "missing_events" | "profiler_overhead" | "page_faults" | "ranks" | "shortened" | "check_failed" | "unknown_peaks")[];
+            warning_codes: ("disturbed" | "recording" | "light_recording" | "missing_detail" | "missing_events" | "profiler_overhead" | "page_faults" | "ranks" | "shortened" | "check_failed" | "unknown_peaks")[];
             /** Lines */
             lines: components["schemas"]["LineRow"][];
             /** Rest */
@@ -3047,6 +3059,38 @@ export interface components {
             /** Role */
             role: string | null;
         };
+        /**
+         * StepLoad
+         * @description The times are None where the system does not tell them.
+         */
+        StepLoad: {
+            /**
+             * Stage
+             * @enum {string}
+             */
+            stage: "unprofiled" | "profiled" | "detail";
+            /** Wall Us */
+            wall_us: number;
+            /** Cpu Us */
+            cpu_us: number;
+            /** Core Wait Us */
+            core_wait_us: number | null;
+            /** Throttled Us */
+            throttled_us: number | null;
+            /** Stolen Us */
+            stolen_us: number | null;
+            device: components["schemas"]["DeviceLoad"] | null;
+            /**
+             * Is Spoiled
+             * @default false
+             */
+            is_spoiled: boolean;
+            /**
+             * Is Used
+             * @default true
+             */
+            is_used: boolean;
+        };
         /** StepTimes */
         StepTimes: {
             /** Count */
@@ -3067,6 +3111,10 @@ export interface components {
             by_process: number[];
             /** Unprofiled By Process */
             unprofiled_by_process: number[];
+            /** Disturbed */
+            disturbed: boolean | null;
+            /** Load */
+            load: components["schemas"]["StepLoad"][];
         };
         /** Straggler */
         Straggler: {

@@ -10,13 +10,12 @@ from time import perf_counter_ns
 from typing import Any, BinaryIO
 
 import torch
-from torch.profiler import ProfilerActivity
 
 from backspan.capture.autograd.unused_gradients import UnusedGradients
 from backspan.capture.hooks.ranges import RangeHooks
 from backspan.capture.hooks.torch_internals import fast_range
 from backspan.capture.lines.labels import NO_LABEL
-from backspan.capture.steps.clock import synchronize
+from backspan.capture.steps.torch_profiler import TorchProfiler
 from backspan.errors import InputError
 from backspan.runfile.contents import SavedStorages
 from backspan.runfile.layout import MARK_PREFIX
@@ -39,7 +38,7 @@ def stop_this_threads_profiler(ranges: RangeHooks) -> None:
     profiler, _on_thread.profiler = _on_thread.profiler, None
     if profiler is not None:
         with ranges.reopened(recording=False):
-            profiler.__exit__(None, None, None)
+            profiler.stop()
 
 
 @dataclass
@@ -70,11 +69,12 @@ class ProfilerWindow:
 
     def start(self) -> None:
         stop_this_threads_profiler(self.ranges)
-        self._profiler = _on_thread.profiler = self._make_profiler()
+        self._profiler: Any = TorchProfiler(device=self.device, shapes=self.shapes, memory=self.detailed)
+        _on_thread.profiler = self._profiler
         self.thread = threading.get_ident()
         with self.ranges.reopened(recording=True):
             try:
-                self._profiler.__enter__()
+                self._profiler.start()
             except RuntimeError as error:
                 _on_thread.profiler = None
                 if "Can't disable Kineto" not in str(error):
@@ -96,8 +96,6 @@ class ProfilerWindow:
         """End the recording. Only the thread that started it can do so; from any other it is abandoned."""
         was_running, self.running = self.running, False
         if was_running and self.thread == threading.get_ident():
-            if self.device:
-                synchronize()
             stop_this_threads_profiler(self.ranges)
             self.complete = True
 
@@ -118,23 +116,12 @@ class ProfilerWindow:
         """Return whether any op was recorded. This works only for a window of the host alone."""
         if self._spilled:
             return True
-        return any(event.name().startswith("aten::") for event in self._profiler.kineto_results.events())
+        return self._profiler.has_ops()
 
     def export(self, path: Path) -> None:
         if self._spilled is None:
-            self._profiler.export_chrome_trace(str(path))
+            self._profiler.export(path)
             return
         self._spilled.seek(0)
         with path.open("wb") as copy:
             shutil.copyfileobj(self._spilled, copy)
-
-    def _make_profiler(self) -> Any:
-        if not self.device:
-            # torch.profiler would import the compiler, which reads its variables before the script has set them.
-            return torch.autograd.profiler.profile(use_kineto=True)
-        activities = [ProfilerActivity.CPU]
-        if torch.cuda.is_initialized():
-            # ROCm builds use the name CUDA too. Work queued earlier would have no launch in the trace.
-            activities.append(ProfilerActivity.CUDA)
-            synchronize()
-        return torch.profiler.profile(activities=activities, record_shapes=self.shapes, profile_memory=self.detailed)

@@ -12,11 +12,12 @@ from backspan.capture.lines.tracer import Tracer
 from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Options
 from backspan.capture.processes.barrier import RankBarrier
 from backspan.capture.processes.turns import TurnTaker
+from backspan.capture.steps.alternating import AlternatingStage
 from backspan.capture.steps.function_timing import PassTimer
 from backspan.capture.steps.loader_waits import LoaderStage
 from backspan.capture.steps.page_faults import MAX_EXCESS_BYTES, PageFaultCounter
 from backspan.capture.steps.profiler_window import ProfilerWindow
-from backspan.capture.steps.stages import AlternatingStage, ProfiledStage, Stage, UnprofiledStage
+from backspan.capture.steps.stages import ProfiledStage, Stage, UnprofiledStage
 from backspan.runfile.contents import PassTimes
 
 # The autograd nodes that one window holds by default. Each makes about ten events and 3 kB of JSON.

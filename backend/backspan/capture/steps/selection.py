@@ -4,10 +4,10 @@ import multiprocessing
 from dataclasses import dataclass, field, replace
 
 from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
+from backspan.capture.steps.alternating import AlternatingStage
 from backspan.capture.steps.discovery import StepDetector
 from backspan.capture.steps.profiler_window import ProfilerWindow
 from backspan.capture.steps.schedule import Schedule
-from backspan.capture.steps.stages import AlternatingStage
 from backspan.capture.steps.warmup import Warmup
 from backspan.model.fingerprint import Fingerprint
 from backspan.runfile.contents import Export, LoaderWaits, PassTimes, UnusedLeaves
