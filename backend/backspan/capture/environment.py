@@ -6,12 +6,14 @@ from pathlib import Path
 
 import torch
 
+from backspan.capture.hooks.accelerator import main_device, require_supported_accelerator
+
 
 def hardware() -> str:
     """Return the name of the accelerator that the script used, or else of the processor."""
-    if torch.cuda.is_initialized():
-        return torch.cuda.get_device_name()
-    return _processor()
+    require_supported_accelerator()
+    device = main_device()
+    return _processor() if device is None else torch.cuda.get_device_name(device)
 
 
 def software() -> dict[str, str]:

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import torch
 
 from backspan.capture import environment
+from backspan.capture.hooks.accelerator import accelerator_in_use
 from backspan.capture.provenance import find_branch, git
 from backspan.uploader.compression import compress
 from backspan.uploader.destination import Destination
@@ -85,7 +86,7 @@ class _Handler:
             "filename": f"{filename}.gz",
             "notes": f"The profiler's cycle that ended at step {profiler.step_num}." if profiler.step_num else None,
             # A trace names its accelerator, but not its processor.
-            "hardware": None if torch.cuda.is_initialized() else environment.hardware(),
+            "hardware": None if accelerator_in_use() else environment.hardware(),
         }
         self._series.enqueue(draft, sample_key, labels | self._git_labels)
         if kept and self._use_gzip:

@@ -7,7 +7,8 @@ from itertools import accumulate
 
 import torch
 
-from backspan.capture.steps.clock import devices_in_use, synchronize
+from backspan.capture.hooks.accelerator import devices_in_use
+from backspan.capture.steps.clock import synchronize
 
 _TURN_S = 0.03
 

@@ -9,12 +9,13 @@ from collections.abc import Callable
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from backspan.capture.hooks.accelerator import may_have_accelerator
 from backspan.capture.hooks.patches import Patches
 from backspan.capture.hooks.torch_internals import call_when_cuda_starts
 
 
 def would_start_cuda_early() -> bool:
-    return not torch.cuda.is_initialized() and torch.cuda.device_count() > 0
+    return may_have_accelerator() and not torch.cuda.is_initialized()
 
 
 def when_work_begins(callback: Callable[[], None], patches: Patches) -> None:

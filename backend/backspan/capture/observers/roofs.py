@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import torch
 
+from backspan.capture.hooks.accelerator import accelerator_in_use
 from backspan.capture.observers.base import Observer
 from backspan.model.observed.all import Observed
 from backspan.model.observed.roofs import CpuRoofs
@@ -27,7 +28,7 @@ class RoofObserver(Observer):
     subject = "the processor's peak rates"
 
     def add_to(self, observed: Observed) -> None:
-        if not torch.cuda.is_initialized():
+        if not accelerator_in_use():
             observed.roofs = _measure(torch.get_num_threads())
 
 

@@ -5,14 +5,12 @@ from itertools import pairwise
 
 import torch
 
-
-def devices_in_use() -> list[int]:
-    """Return the devices that hold memory of this process. Touching the others would create contexts there."""
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    return [device for device in devices if torch.cuda.memory_reserved(device)]
+from backspan.capture.hooks.accelerator import devices_in_use, require_supported_accelerator
 
 
 def synchronize() -> None:
+    """Wait for the work of all devices in use. Raise InputError for a kind of device that cannot be timed."""
+    require_supported_accelerator()
     for device in devices_in_use():
         torch.cuda.synchronize(device)
 
@@ -24,7 +22,7 @@ class StepClock:
     """
 
     def __init__(self) -> None:
-        # The current device need not be one that the script uses.
+        require_supported_accelerator()
         self._events: dict[int, list[torch.cuda.Event]] = {device: [] for device in devices_in_use()}
         self._ticks_ns: list[int] = []
 
