@@ -40,14 +40,20 @@ class Outcome:
     traceback: str = ""
     wrote_run: bool = False
     ending: Ending = "ended"
+    # Whether SIGKILL ended the process, as it does when the system runs out of memory.
+    killed: bool = False
+    # The rank that the message is about.
+    rank: int | None = None
 
     @classmethod
     def of_exit(cls, returncode: int) -> "Outcome":
         """Describe a process that recorded no outcome, from its exit status."""
         if returncode >= 0:
             return cls("failed", f"The script's process exited with status {returncode} before a run was written.")
-        hint = " The system may have run out of memory." if returncode == -signal.SIGKILL else ""
-        return cls("failed", f"The script was killed by signal {-returncode} ({signal.strsignal(-returncode)}).{hint}")
+        killed = returncode == -signal.SIGKILL
+        hint = " The system may have run out of memory." if killed else ""
+        message = f"The script was killed by signal {-returncode} ({signal.strsignal(-returncode)}).{hint}"
+        return cls("failed", message, killed=killed)
 
     def write(self, folder: Path) -> None:
         partial = folder / "outcome.partial"
