@@ -1,28 +1,34 @@
 """The options of a capture, and the program to run. Importable without torch."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from backspan.errors import InputError
 
 # A signal is an event that can end a step. The kinds run from the weakest evidence to the strongest, which is an
 # explicit call of `step`.
-SignalKind = Literal["loader", "module", "backward", "optimizer", "step"]
-StepOn = Literal["loader", "module", "backward", "optimizer"]
+SignalKind = Literal["loader", "replay", "module", "backward", "optimizer", "step"]
+StepOn = Literal["loader", "replay", "module", "backward", "optimizer"]
 SIGNAL_NAMES = {
     "loader": "loader fetch",
+    "replay": "CUDA graph replay",
     "module": "module call",
     "backward": "backward pass",
     "optimizer": "optimizer step",
     "step": "call of step()",
 }
+# A light recording times lines and backward nodes without torch's profiler. `auto` chooses it for huge graphs.
+RecordingKind = Literal["auto", "full", "light"]
 
 # Launchers that are typed by name, and the modules that they run.
 _COMMANDS = {"torchrun": "torch.distributed.run", "accelerate": "accelerate.commands.accelerate_cli"}
 
 DEFAULT_STEPS = 5
 DEFAULT_DETAIL = 2
+DEFAULT_RETAKE_S = 10.0
+RETAKE_VARIABLE = "BACKSPAN_RETAKE_SECONDS"
 NO_PACKAGE = "none"
 # These variables make Inductor record each kernel's source, show C++ kernels to the profiler, and bypass its cache.
 COMPILED_LINES_VARIABLES = {
@@ -31,6 +37,14 @@ COMPILED_LINES_VARIABLES = {
     "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
     "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
 }
+
+
+def _retake_s() -> float:
+    text = os.environ.get(RETAKE_VARIABLE) or DEFAULT_RETAKE_S
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{RETAKE_VARIABLE} must be a number of seconds, not {text!r}.") from None
 
 
 @dataclass(frozen=True)
@@ -46,12 +60,23 @@ class Options:
     packages: Sequence[str] | None = None
     # Whether a script that is stopped early runs its `except` and `finally` blocks and its exit handlers.
     run_exit_handlers: bool = False
+    recording: RecordingKind = "auto"
+    # How long to wait for a step before the capture ends with what it has. `None` fits it to the loop.
+    patience_s: float | None = None
+    # How long to take further steps in place of those that other load spoiled. It is a setting of the machine.
+    retake_s: float = field(default_factory=_retake_s)
+    # Whether to stop after the unprofiled steps.
+    times_only: bool = False
 
     def __post_init__(self) -> None:
         for name, least in (("warmup", 0), ("baseline", 0), ("steps", 1), ("detail", 1)):
             count = getattr(self, name)
             if count is not None and count < least:
                 raise InputError(f"{name} must be at least {least}, not {count}.")
+        if self.recording not in get_args(RecordingKind):
+            raise InputError(f"recording must be auto, full or light, not {self.recording!r}.")
+        if self.patience_s is not None and not self.patience_s > 0:
+            raise InputError(f"The patience must be more than 0 seconds, not {self.patience_s}.")
         if self.packages is not None:
             object.__setattr__(self, "packages", package_names(self.packages))
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 StageName = Literal["starting", "warm-up", "unprofiled", "profiled", "detail", "loader", "waiting", "writing"]
+# In a launcher's folder, a link to the folder of its first rank, whose progress is that of the run.
+FIRST_RANK = "first-rank"
 _NAME = "progress.json"
 
 
@@ -28,6 +30,7 @@ class Progress:
     @classmethod
     def read(cls, folder: Path) -> "Progress":
         """Return the latest progress. A process that has written none is still starting."""
+        folder = folder / FIRST_RANK if (folder / FIRST_RANK).is_dir() else folder
         try:
             return cls(**json.loads((folder / _NAME).read_text()))
         except (OSError, ValueError, TypeError):

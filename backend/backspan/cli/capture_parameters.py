@@ -16,6 +16,13 @@ class StepChoice(str, Enum):
     backward = "backward"
     loader = "loader"
     module = "module"
+    replay = "replay"
+
+
+class RecordingChoice(str, Enum):
+    auto = "auto"
+    full = "full"
+    light = "light"
 
 
 Script = Annotated[str, typer.Argument(metavar="SCRIPT", help="A script, FILE:FUNCTION, or with -m a module.")]
@@ -43,6 +50,22 @@ Detail = Annotated[
 ]
 StepOn = Annotated[
     StepChoice | None, typer.Option(help="What ends a step.", show_default="found by watching", rich_help_panel=_STEPS)
+]
+Recording = Annotated[
+    RecordingChoice,
+    typer.Option(
+        help="`light` times lines and backward nodes without torch's profiler. `auto` chooses it for huge graphs.",
+        rich_help_panel=_STEPS,
+    ),
+]
+Patience = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS",
+        help="How long to wait for a step before stopping with what was recorded.",
+        show_default="30 once training has begun",
+        rich_help_panel=_STEPS,
+    ),
 ]
 Packages = Annotated[
     list[str] | None,

@@ -140,6 +140,8 @@ class Schedule:
             counts = warmup_left, options.baseline
             self.unprofiled = AlternatingStage(*counts, self.turns) if self.turns else UnprofiledStage(*counts)
             yield self.unprofiled
+        if options.times_only:
+            return
         if self.time_passes:
             self.passes, self._began = self.time_passes(), sequence_number()
         affordable = max(_NODES_PER_WINDOW // max(self._max_over_ranks(self._nodes_per_step), 1), 1)
