@@ -2,7 +2,7 @@ import { split } from "shlex";
 import { expect, test } from "vitest";
 import { commandOf, runTimeOf } from "../src/jobs/command";
 import { firstDraft, jobOf, variablesOf } from "../src/jobs/draft";
-import { benchProgress, latestProcess, plainLog } from "../src/jobs/logText";
+import { benchProgress, latestVariant, plainLog } from "../src/jobs/logText";
 import { editablePath } from "../src/rerun/offer";
 
 const jobFrom = (fields) => jobOf({ ...firstDraft(), ...fields }, "vision");
@@ -49,8 +49,8 @@ test("a log loses its colours and a progress bar's earlier states", () => {
 
 test("progress comes from the last marker in the log", () => {
   const log = "[Process 1 of 4: the edit]\nloss 3\n[Process 2 of 4: the original]\n";
-  expect(latestProcess(log)).toEqual({ number: 2, total: 4, variant: "the original" });
-  expect(latestProcess("loss 3\n")).toBeUndefined();
+  expect(latestVariant(log)).toBe("the original");
+  expect(latestVariant("loss 3\n")).toBeUndefined();
   expect(benchProgress("backspan: reverse\nbackspan: forward\nnoise\n")).toBe("forward");
 });
 

@@ -17,6 +17,7 @@ from fastapi.testclient import TestClient
 from sqlalchemy import inspect, select, text
 from sqlalchemy.exc import DatabaseError
 
+from backspan.capture.options import COMPILED_LINES_VARIABLES
 from backspan.errors import InputError
 from backspan.pipeline import build_report
 from backspan.server.app import create_app
@@ -98,13 +99,19 @@ def folder_with_old_rerun(tmp_path):
         capture = json.dumps(json.loads(capture) | {"repeats": 3, "is_rerun": True})
         change = "update jobs set capture = ?, status = 'queued', finished_at = null where id = ?"
         database.execute(change, [capture, OLD_RERUN])
+        erased = json.dumps(dict.fromkeys([*COMPILED_LINES_VARIABLES, "MODE"], ""))
+        database.execute("update jobs set env = ? where id = ?", [erased, OLD_JOB])
     return tmp_path / "old"
 
 
 def assert_the_rerun_was_migrated(services):
     with services.database.read() as session:
         jobs = {job.id: (job.is_rerun, "is_rerun" in job.capture) for job in session.scalars(select(JobRecord))}
+        compiled = {
+            job.id: list(job.env) for job in session.scalars(select(JobRecord)) if job.capture.get("compiled_lines")
+        }
     assert jobs == {OLD_RERUN: (True, False), OLD_JOB: (False, False)}
+    assert compiled == {OLD_JOB: ["MODE"]}
     worker = TestClient(create_app(services), "http://localhost/api/v1", headers={"Authorization": "Bearer worker"})
     claim = claim_job(worker, OLD_RERUN)
     assert (claim["is_rerun"], claim["capture"]["repeats"], claim["capture"]["steps"]) == (True, 3, 2)

@@ -1,4 +1,4 @@
-"""Keeps an attempt alive: heartbeats renew its lease, carry its log, and bring back the cancel flag."""
+"""Keeps an attempt alive: heartbeats renew its lease, carry its log and progress, and bring back the cancel flag."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from backspan.remote.client import ServerError
 from backspan.remote.worker_client import WorkerClient
 from backspan.remote.worker_protocol import Heartbeat
 from backspan_worker.job_log import JobLog
+from backspan_worker.tracking import Tracker
 
 _BEAT_S = 0.75
 
@@ -16,6 +17,7 @@ _BEAT_S = 0.75
 class Lease:
     def __init__(self, client: WorkerClient, attempt: str, lease_s: float) -> None:
         self.log = JobLog()
+        self.tracker = Tracker()
         self.cancelled = False
         # True once the server has given up on this attempt, or has been unreachable for so long that it will.
         self.lost = False
@@ -43,8 +45,9 @@ class Lease:
 
     def _beat(self) -> bool:
         offset, text = self.log.unsent()
+        heartbeat = Heartbeat(log_offset=offset, log=text, progress=self.tracker.read())
         try:
-            reply = self._client.heartbeat(self._attempt, Heartbeat(log_offset=offset, log=text))
+            reply = self._client.heartbeat(self._attempt, heartbeat)
         except ServerError as error:
             self.lost = not error.may_pass or time.monotonic() - self._renewed > self._lease_s
             return False

@@ -28,11 +28,13 @@ from backspan_worker import checkout, guardian, memory, variants
 from backspan_worker.execution import AttemptOver, Execution
 from backspan_worker.host import WorkerHost
 from backspan_worker.lease import Lease
+from backspan_worker.tracking import PlannedProcesses
 
 _log = logging.getLogger(__name__)
 _Reply = TypeVar("_Reply")
 # How long an attempt keeps retrying a server that is unavailable, or waits for it to read the job's run.
 _PATIENCE_S = 120
+_AGAINST_NAMES = ("the new variant", "the base")
 
 
 def run_job(client: WorkerClient, job_id: str, stop: threading.Event, host: WorkerHost) -> None:
@@ -86,6 +88,7 @@ class _Attempt:
     def __init__(self, client: WorkerClient, claim: Claim, host: WorkerHost, execution: Execution) -> None:
         self._client, self._claim, self._host, self._execution = client, claim, host, execution
         self._pause = partial(execution.pause, is_timed=False)
+        self._tracker = execution.lease.tracker
 
     def carry_out(self) -> None:
         """Run the job and upload what it produced. Raise AttemptOver unless it succeeds."""
@@ -101,12 +104,19 @@ class _Attempt:
         targets += [] if capture.against is None else [target_of(capture.against)]
         targets *= 2 if is_rerun else 1
         plan, failure = Repeats(len(targets), capture.repeats, self._execution.scratch), None
+        # An edit runs first, so that a mistake in it shows at once.
+        order = plan.order(base_first=not is_rerun)
+        names = variants.NAMES if is_rerun else _AGAINST_NAMES if len(targets) > 1 else (None,)
+        processes = PlannedProcesses(self._execution.scratch, [names[variant] for variant, _ in order])
         with self._hold_gpus():
             self._get_code(targets)
-            for variant, path in self._edited_turns(plan) if is_rerun else plan.order():
+            for variant, path in self._edited_turns(order) if is_rerun else order:
+                processes.next_starts()
+                self._tracker.follow(processes.progress)
                 request = Request(targets[variant], capture.options(), str(path), capture.seed)
                 if failure := self._capture(plan, variant, request):
                     break
+        self._tracker.enter("storing")
         for variant in (variant for variant in reversed(range(len(targets))) if plan.files[variant]):
             mask_run_file(run_file := plan.join(variant), keep_source=capture.keep_source)
             run = self._send(run_file, is_base=bool(variant))
@@ -119,18 +129,16 @@ class _Attempt:
         scratch = self._execution.scratch
         with self._hold_gpus():
             self._get_code([request.target])
+            self._tracker.enter("bench")
             command = commands.bench_command(request, scratch, self._claim.python or self._host.python)
             if failure := self._run(command, lambda outcome: outcome.status == "done"):
                 raise failure
         _retry(partial(self._client.upload_bench, self._claim.attempt, scratch / RESULT), self._pause)
 
-    def _edited_turns(self, plan: Repeats) -> Iterator[tuple[int, Path]]:
-        """Yield each process's variant and run file, after putting its code in place.
-
-        The edit runs first, so that a mistake in it shows at once.
-        """
+    def _edited_turns(self, order: list[tuple[int, Path]]) -> Iterator[tuple[int, Path]]:
+        """Yield each process's variant and run file, after putting its code in place."""
         edits = _retry(partial(self._client.edits, self._claim.attempt), self._pause)
-        code, order = variants.Variants(self._execution.scratch / guardian.CODE, edits), plan.order(base_first=False)
+        code = variants.Variants(self._execution.scratch / guardian.CODE, edits)
         for number, (variant, path) in enumerate(order, 1):
             code.switch_to(variant)
             self._execution.lease.log.add(f"[Process {number} of {len(order)}: {variants.NAMES[variant]}]\n")
@@ -139,6 +147,7 @@ class _Attempt:
     def _hold_gpus(self) -> contextlib.ExitStack:
         devices = self._claim.devices
         if (held := self._host.try_to_hold(devices)) is None:
+            self._tracker.enter("gpu")
             self._execution.lease.log.add("[Waiting for a GPU that another job on this host holds]\n")
         while held is None:
             self._pause(0.2)
@@ -148,6 +157,7 @@ class _Attempt:
 
     def _get_code(self, targets: list[Target]) -> None:
         folder, url = self._execution.scratch / guardian.CODE, self._claim.git_url
+        self._tracker.enter("code")
         folder.mkdir()
         if url is None:
             archive = _retry(partial(self._client.code, self._claim.attempt), self._pause)
@@ -169,7 +179,7 @@ class _Attempt:
     def _run(self, command: list[str], accept: Callable[[Outcome], bool]) -> AttemptOver | None:
         """Run one process of the job. Return its failure, or None if `accept` takes its outcome."""
         claim, host, scratch = self._claim, self._host, self._execution.scratch
-        environment = host.environment() | claim.env
+        environment = host.environment() | claim.capture.variables() | claim.env
         # The local worker runs one job at a time, which sees every GPU unless it names a number.
         if not (host.is_local and claim.gpus is None):
             environment |= host.visibility_variables(claim.devices)

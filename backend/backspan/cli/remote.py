@@ -6,9 +6,9 @@ from typing import Any
 
 import typer
 
+from backspan.cli.job_status import StatusLine
 from backspan.remote.client import Client, ServerError
 from backspan.render.table_choice import DEFAULT_TABLE, TableChoice
-from backspan.render.terminal.text import plain
 
 # How long the service may be unreachable before we stop waiting for it to restart.
 _MAX_OUTAGE_S = 60
@@ -16,11 +16,16 @@ _MAX_OUTAGE_S = 60
 
 def follow_job(client: Client, job_id: str, *, show_log: bool) -> Any:
     """Poll the job until it has ended, and return it. Polling continues through a restart of the service."""
-    cursor, last_reply_s, shown_reason = 0, time.monotonic(), None
+    with StatusLine() as status:
+        return _poll(client, job_id, status if show_log else None)
+
+
+def _poll(client: Client, job_id: str, status: StatusLine | None) -> Any:
+    cursor, last_reply_s = 0, time.monotonic()
     while True:
         try:
             job = client.get(f"/jobs/{job_id}")
-            log: Any = client.get(f"/jobs/{job_id}/log", after=cursor) if show_log else {"text": "", "cursor": 0}
+            log: Any = client.get(f"/jobs/{job_id}/log", after=cursor) if status else {"text": "", "cursor": 0}
         except ServerError as error:
             if not error.may_pass:
                 raise
@@ -28,9 +33,8 @@ def follow_job(client: Client, job_id: str, *, show_log: bool) -> Any:
                 raise ServerError(f"{error} The job is kept, and runs when the service is back.") from error
         else:
             cursor, last_reply_s = log["cursor"], time.monotonic()
-            print(log["text"], end="", file=sys.stderr, flush=True)
-            if show_log and job.get("waiting") not in (None, shown_reason):
-                print(f"Queued. {plain(shown_reason := job['waiting'])}", file=sys.stderr)
+            if status:
+                status.show(job, log["text"])
             if job["status"] not in ("queued", "running"):
                 return job
         time.sleep(0.5)

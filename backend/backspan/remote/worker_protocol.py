@@ -7,15 +7,17 @@ Both sides must run the same version of Backspan, so a message may change freely
 must stay readable across versions, since it is how the server finds out that a worker's version differs.
 """
 
+from dataclasses import fields
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt
 
 from backspan.bench.request import DEFAULT_BUDGET_S, BenchOptions
-from backspan.capture.options import Options, StepOn, Target, package_names
+from backspan.capture.options import COMPILED_LINES_VARIABLES, Options, StepOn, Target, package_names
 from backspan.errors import InputError
 from backspan.launch.repeats import MAX_REPEATS
 from backspan.remote.fields import Input, Name, Text
+from backspan.remote.job_progress import JobProgress
 
 DEFAULT_POOL = "default"
 AttemptStatus = Literal["succeeded", "failed", "cancelled", "timed_out", "lost", "returned"]
@@ -47,11 +49,16 @@ class Capture(Input):
     run_exit_handlers: bool = Field(
         default=False, description="Let the stopped script run its `except` and `finally` blocks and exit handlers."
     )
+    compiled_lines: bool = Field(default=False, description="Charge torch.compile's kernels to their source lines.")
     keep_source: bool = Field(default=True, description="Whether the run holds the text of its source files.")
 
     def options(self) -> Options:
         """Return the part that the captured process itself needs."""
-        return Options(**self.model_dump(exclude={"seed", "repeats", "against", "keep_source"}))
+        return Options(**self.model_dump(include={field.name for field in fields(Options)}))
+
+    def variables(self) -> dict[str, str]:
+        """Return the variables that these options set in the captured process."""
+        return COMPILED_LINES_VARIABLES if self.compiled_lines else {}
 
 
 class BenchSettings(Input):
@@ -123,6 +130,7 @@ class Claim(BaseModel):
 class Heartbeat(Input):
     log_offset: NonNegativeInt = Field(0, lt=2**30, description="Characters of the log that come before `log`.")
     log: str = ""
+    progress: JobProgress | None = None
 
 
 class HeartbeatReply(BaseModel):

@@ -11,6 +11,7 @@ import { counted, dateTime } from "../ui/format";
 import { Loaded, ErrorNotice, Status, Title } from "../ui/states";
 import { commandOf, runTimeOf, statusOf } from "./command";
 import { Log } from "./Log";
+import { Progress } from "./Progress";
 
 const route = getRouteApi("/jobs/$jobId");
 const EMPTY_LOG_TEXT: Partial<Record<Schemas["Job"]["status"], string>> = {
@@ -77,6 +78,7 @@ export function JobPage() {
               {job.waiting} <Link to="/workers">See the workers</Link>
             </p>
           )}
+          <Progress job={job} />
           {isActive(job) && me?.via === "nobody" && <TokenForm reason="Cancelling a job needs the owner's token." />}
           {deleting && (
             <Dialog

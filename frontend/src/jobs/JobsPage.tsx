@@ -52,6 +52,8 @@ function NoJobs() {
   );
 }
 
+const noteOf = (job: Schemas["Job"]) => job.error ?? job.waiting ?? job.progress_text;
+
 function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
   return (
     <div className="panel scroll">
@@ -82,7 +84,7 @@ function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
               <td className="clip" title={commandOf(job)}>
                 <code>{commandOf(job)}</code>
               </td>
-              <td className="clip wide muted" title={job.error ?? job.waiting ?? undefined}>
+              <td className="clip wide muted" title={noteOf(job) ?? undefined}>
                 {!job.error && job.run_id && job.base_run_id && (
                   <>
                     <Link to="/compare" search={{ runs: `${job.base_run_id},${job.run_id}` }}>
@@ -91,7 +93,7 @@ function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
                     {" · "}
                   </>
                 )}
-                {job.error ?? job.waiting}
+                {noteOf(job)}
                 {!job.error && job.run_id && (
                   <Link to="/runs/$runId" params={{ runId: job.run_id }}>
                     Open run

@@ -147,7 +147,15 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
                 </select>
               </label>
               <Field label="Packages whose lines count" placeholder="all; or timm, or none" {...bind("packages")} />
+              <Field label="Seed" type="number" min={0} placeholder="0" {...bind("seed")} />
             </div>
+            <Checkbox
+              label="Charge compiled kernels to their lines"
+              checked={draft.compiledLines}
+              onChange={(compiledLines) => change({ compiledLines })}
+            >
+              <code>torch.compile</code> then does not use its cached graphs.
+            </Checkbox>
           </details>
           <details hidden={isBench} open={Boolean(draft.repeats || draft.against) || undefined}>
             <summary>Repeats and comparison</summary>

@@ -34,6 +34,8 @@ const BLANK = {
   sweep: "",
   skip: "",
   budget: "",
+  seed: "",
+  compiledLines: false,
   keepSource: true,
   runExitHandlers: false,
   /** The unstored fields whose values were lost in a reload. */
@@ -95,9 +97,12 @@ function profileOf(draft: Draft): Schemas["NewJob"] {
       packages: draft.packages.trim() ? commaList(draft.packages) : undefined,
       against: draft.against.trim() || undefined,
       step_on: (draft.stepOn || undefined) as Schemas["Capture"]["step_on"],
+      seed: number(draft.seed),
+      compiled_lines: draft.compiledLines,
       keep_source: draft.keepSource,
       run_exit_handlers: draft.runExitHandlers,
-    },
+      // This stops compiling when the API gains an option that the form lacks.
+    } satisfies Record<keyof Schemas["Capture"], unknown>,
   };
 }
 

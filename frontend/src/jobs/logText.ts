@@ -1,10 +1,9 @@
-// Reads a job's log. The API has no field for a job's progress, so the two patterns that find it here must match what
-// the worker and the benchmark print.
+// Reads a job's log. The last two patterns must match what the benchmark and the worker print.
 
 // eslint-disable-next-line no-control-regex
 const ANSI_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 const BENCH_PROGRESS = /^backspan: (.*)$/gm;
-const PROCESS_START = /\[Process (\d+) of (\d+): (the edit|the original)\]\n/g;
+const PROCESS_START = /\[Process \d+ of \d+: (the edit|the original)\]\n/g;
 
 /** Remove ANSI codes, and keep only the last state of a line that a progress bar has rewritten. */
 export function plainLog(log: string): string {
@@ -15,8 +14,5 @@ export function plainLog(log: string): string {
 /** Return a benchmark's latest progress message. */
 export const benchProgress = (log: string) => [...log.matchAll(BENCH_PROGRESS)].at(-1)?.[1];
 
-/** Return the process that a rerun started last. `number` counts from 1. */
-export function latestProcess(log: string): { number: number; total: number; variant: string } | undefined {
-  const match = [...log.matchAll(PROCESS_START)].at(-1);
-  return match && { number: Number(match[1]), total: Number(match[2]), variant: match[3]! };
-}
+/** Return the variant that a rerun started last. */
+export const latestVariant = (log: string) => [...log.matchAll(PROCESS_START)].at(-1)?.[1];

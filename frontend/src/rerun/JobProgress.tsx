@@ -6,7 +6,8 @@ import { isActive, queryClient } from "../api/queries";
 import type { Schemas } from "../api/schemas";
 import { statusOf } from "../jobs/command";
 import { Log } from "../jobs/Log";
-import { latestProcess } from "../jobs/logText";
+import { latestVariant } from "../jobs/logText";
+import { Progress } from "../jobs/Progress";
 import { Panel } from "../ui/Panel";
 import { ErrorNotice, Status } from "../ui/states";
 
@@ -20,8 +21,7 @@ export function JobProgress({ job, log }: { job: Job; log: string }) {
     mutationFn: () => api.POST("/api/v1/jobs/{job_id}/cancel", { params: { path: { job_id: job.id } } }),
     onSettled: () => queryClient.invalidateQueries({ queryKey: ["job", job.id] }),
   });
-  const { number, total, variant } = latestProcess(log) ?? {};
-  const isStoring = Boolean(job.base_run_id) && number === total;
+  const variant = latestVariant(log);
   const runs = comparedRuns(job);
   const box = useRef<HTMLDivElement>(null);
   useEffect(() => {
@@ -53,12 +53,7 @@ export function JobProgress({ job, log }: { job: Job; log: string }) {
             {job.waiting} <Link to="/workers">See the workers</Link>
           </p>
         )}
-        {job.status === "running" && number && (
-          <p className="toolbar">
-            <progress className="grow" aria-label="Processes" value={isStoring ? number : number - 1} max={total} />
-            {isStoring ? "Reading the runs" : `Process ${number} of ${total}: ${variant}`}
-          </p>
-        )}
+        <Progress job={job} />
         {job.error && job.status !== "cancelled" && (
           <div className="notice bad stack" role="alert">
             <b>{job.error}</b>

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import functools
 import operator
 import os
@@ -113,8 +114,18 @@ class RankLaunches:
             _thread.start_new_thread(self._stop_with_the_ranks, ())
         if self._launch is None or self._launch / str(index) in self._returncodes:
             self._launch = Path(tempfile.mkdtemp(prefix="launch-", dir=self._folder))
+            # Launchers start their lowest rank first.
+            _link_progress(self._folder, self._launch / str(index))
         self._returncodes[self._launch / str(index)] = returncode
         return self._launch / str(index)
+
+
+def _link_progress(launcher: Path, rank: Path) -> None:
+    """Show the rank's progress as the launcher's. If the launcher takes steps itself, it replaces the link."""
+    link = launcher / "progress.json"
+    with contextlib.suppress(OSError):
+        link.unlink(missing_ok=True)
+        link.symlink_to(rank.relative_to(launcher) / link.name)
 
 
 def _caller(frame: FrameType) -> str:

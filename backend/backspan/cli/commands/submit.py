@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from backspan.bench.request import DEFAULT_BUDGET_S, BenchOptions
-from backspan.capture.options import COMPILED_LINES_VARIABLES, Options, package_names
+from backspan.capture.options import Options, package_names
 from backspan.cli import capture_parameters as capture
 from backspan.cli import parameters as p
 from backspan.cli.bench_parameters import AsBench, Budget, Memory, Skip, Sweep
@@ -92,7 +92,7 @@ def submit(
             **(repository_fields if git else code_fields(script, args, is_module, folder, include or [])),
             **{name: value for name, value in worker_fields.items() if value is not None},
             **bench_fields(bench, BenchOptions(sweep, skip or [], budget, memory)),
-            "env": (COMPILED_LINES_VARIABLES if compiled_lines else {}) | parse_variables(env or []),
+            "env": parse_variables(env or []),
             "timeout_s": timeout,
             "project": project,
             "name": name,
@@ -108,6 +108,7 @@ def submit(
                 "repeats": repeats,
                 "against": against,
                 **({"packages": package_names(packages)} if packages else {}),
+                **({"compiled_lines": True} if compiled_lines else {}),
                 **({"run_exit_handlers": True} if run_exit_handlers else {}),
                 **({"keep_source": False} if no_source else {}),
             },

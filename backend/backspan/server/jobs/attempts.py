@@ -76,8 +76,9 @@ def read_code(services: Services, token: str) -> bytes:
 
 
 def beat(session: Session, settings: Settings, attempt: AttemptRecord, heartbeat: Heartbeat) -> None:
-    """Renew the attempt's lease, and append the heartbeat's new text to the job's log."""
+    """Renew the attempt's lease, note the job's progress, and append the heartbeat's new text to its log."""
     attempt.lease_until = _lease_end(settings)
+    attempt.job.progress = heartbeat.progress.model_dump() if heartbeat.progress else None
     # A heartbeat whose reply was lost is sent again, and its text must not appear twice.
     if text := heartbeat.log[max(attempt.log_length - heartbeat.log_offset, 0) :]:
         session.add(LogChunkRecord(job_id=attempt.job_id, text=mask_output(attempt.job, text)))
@@ -87,7 +88,7 @@ def beat(session: Session, settings: Settings, attempt: AttemptRecord, heartbeat
 def finish(session: Session, settings: Settings, attempt: AttemptRecord, result: Result) -> None:
     """End the attempt. The job is queued again if its worker was lost or stopped, but not if its script failed."""
     job = attempt.job
-    attempt.lease_until = None
+    attempt.lease_until, job.progress = None, None
     if result.status != "lost" and result.status != "returned":
         job.traceback, job.out_of_memory = result.traceback, result.out_of_memory
         lifecycle.end(job, result.status, result.error)

@@ -8,8 +8,9 @@ from pydantic import AfterValidator, Base64Bytes, BaseModel, Field
 
 from backspan.masking.commands import mask_command, mask_word
 from backspan.remote.fields import Input, Name, Text
+from backspan.remote.job_progress import JobProgress
 from backspan.remote.worker_protocol import DEFAULT_POOL, BenchSettings, Capture
-from backspan.server.jobs import tables
+from backspan.server.jobs import secrets, tables
 from backspan.server.jobs.secrets import mask_output
 from backspan.server.jobs.tables import JobStatus
 from backspan.server.web.fields import Tags
@@ -74,6 +75,18 @@ class NewJob(Input):
     git_commit: Name | None = None
     git_branch: Name | None = None
 
+    @classmethod
+    def like(cls, job: tables.JobRecord) -> "NewJob":
+        """Return a request with all of a stored job's options, but without its code, its variables or its secrets.
+
+        Whatever runs a job again starts from this, so that it keeps every option that it does not replace.
+        """
+        names = cls.model_fields.keys() - {"script", "archive"}
+        stored = {name: getattr(job, name) for name in names} | secrets.without_secrets(secrets.row_of(job))
+        # A masked URL would not pass as a request's, and the other values were checked when they were stored.
+        checked = cls.model_validate(stored | {"project": job.project.name, "env": {}, "git_url": None})
+        return checked.model_copy(update={"git_url": stored["git_url"]})
+
 
 class Job(BaseModel):
     id: str
@@ -94,6 +107,8 @@ class Job(BaseModel):
     worker: str | None
     status: JobStatus
     waiting: str | None = Field(description="Why a queued job has not started.")
+    progress: JobProgress | None = Field(description="How far a running job has come.")
+    progress_text: str | None = Field(description="The same in words.")
     out_of_memory: bool
     cancel_requested: bool
     attempts: int
@@ -108,6 +123,7 @@ class Job(BaseModel):
     @classmethod
     def of(cls, job: tables.JobRecord, waiting: str | None = None) -> "Job":
         derived = {"project": job.project.name, "env_names": sorted(job.env), "waiting": waiting}
+        derived["progress_text"] = JobProgress(**job.progress).sentence() if job.progress else None
         derived |= {"args": mask_command(job.args), "git_url": job.git_url and mask_word(job.git_url)}
         derived |= {name: (text := getattr(job, name)) and mask_output(job, text) for name in ("error", "traceback")}
         return cls.model_validate({name: getattr(job, name) for name in cls.model_fields.keys() - derived} | derived)

@@ -45,6 +45,8 @@ class JobRecord(Base):
     worker: Mapped[str | None]
     out_of_memory: Mapped[bool] = mapped_column(server_default=false())
     status: Mapped[JobStatus] = mapped_column(String, index=True)
+    # A `JobProgress`, while the job runs.
+    progress: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     cancel_requested: Mapped[bool] = mapped_column(default=False)
     attempts: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]

@@ -12,7 +12,7 @@ from backspan.errors import InputError
 from backspan.launch.repeats import DEFAULT_REPEATS, target_of
 from backspan.masking import MASK
 from backspan.masking.blanks import Blanks
-from backspan.masking.commands import mask_command, mask_word
+from backspan.masking.commands import mask_command
 from backspan.remote.worker_protocol import Capture
 from backspan.server.auth.rights import Caller
 from backspan.server.jobs.schemas import NewJob
@@ -112,10 +112,10 @@ def _of_job(
     )
     variants = 2 if against or job.is_rerun else 1
     repeats = job.capture.get("repeats") or (DEFAULT_REPEATS if variants == 2 else 1)
-    again = _job_for(run, target).model_copy(
+    own = _job_for(run, target)
+    again = NewJob.like(job).model_copy(
         update={
-            **{name: getattr(job, name) for name in ("pool", "gpus", "python")},
-            "git_url": job.git_url and mask_word(job.git_url),
+            **{name: getattr(own, name) for name in own.model_fields_set},
             # Use the run's commit, since its branch may have moved on.
             "git_revision": provenance["git_commit"] if job.git_url else None,
             "timeout_s": job.timeout_s / (variants * repeats),
@@ -148,6 +148,7 @@ def _job_for(run: RunRecord, target: Target) -> NewJob:
             # The edit is other code, so it gets its own name and stays out of the original's series.
             name=f"{(run.name or 'unnamed').removesuffix(' (base)').removesuffix('-edited')[:180]}-edited",
             notes=f"A rerun of run {run.id}.",
+            tags=[tag.name for tag in run.tags],
             git_commit=run.git_commit,
             git_branch=run.git_branch,
         )
