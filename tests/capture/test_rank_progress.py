@@ -11,7 +11,7 @@ def start_ranks(launches, *indexes):
     return folders
 
 
-def test_the_launcher_shows_the_lowest_rank_of_its_latest_launch_until_it_takes_steps_itself(tmp_path):
+def test_the_launcher_shows_the_lowest_rank_of_its_latest_launch(tmp_path):
     launches = RankLaunches(tmp_path, lambda: None, ranks_unwind=True)
     Progress("warm-up").write(tmp_path)
     for _ in range(2):
@@ -20,5 +20,9 @@ def test_the_launcher_shows_the_lowest_rank_of_its_latest_launch_until_it_takes_
         Progress("profiled", 2, 5).write(lowest)
         Progress("detail").write(other)
         assert Progress.read(tmp_path) == Progress("profiled", 2, 5)
+
+
+def test_a_spawned_helper_that_makes_no_folder_leaves_the_launchers_own_progress(tmp_path):
+    RankLaunches(tmp_path, lambda: None, ranks_unwind=True)._register(0, lambda: None)
     Progress("unprofiled").write(tmp_path)
-    assert (Progress.read(tmp_path).stage, Progress.read(lowest).stage) == ("unprofiled", "profiled")
+    assert Progress.read(tmp_path).stage == "unprofiled"

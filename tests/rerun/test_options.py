@@ -30,6 +30,8 @@ GIVEN = {
     "steps": "--steps 3",
     "detail": "--detail 1",
     "step_on": "--step-on backward",
+    "recording": "--recording light",
+    "patience": "--patience 90",
     "repeats": "--repeats 4",
     "against": "--against 'train.py --old'",
     "packages": "--package timm",
@@ -46,11 +48,13 @@ OF_THE_CODE = {"is_module", "folder", "include", "git", "revision"}
 OF_A_BENCH = {"bench", "sweep", "skip", "budget", "memory"}
 # The first contradicts `--seed`, and a job with the second cannot be rerun.
 LEFT_OUT = {"no_seed", "no_source"}
+# A setting of the machine, and one that Backspan makes itself.
+NOT_THE_USERS = {"retake_s", "times_only"}
 
 
 def test_every_option_is_accounted_for():
     assert set(inspect.signature(submit).parameters) == {*GIVEN, *OF_THE_COMMAND, *OF_THE_CODE, *OF_A_BENCH, *LEFT_OUT}
-    assert {field.name for field in dataclasses.fields(Options)} <= Capture.model_fields.keys()
+    assert {field.name for field in dataclasses.fields(Options)} - Capture.model_fields.keys() == NOT_THE_USERS
 
 
 def claimed(service, job_id):

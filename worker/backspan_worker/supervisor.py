@@ -18,13 +18,14 @@ from backspan.capture.options import Target
 from backspan.capture.request import Outcome, Request
 from backspan.errors import InputError
 from backspan.launch import commands
+from backspan.launch.memory import MemoryWatch
 from backspan.launch.repeats import Repeats, target_of
 from backspan.masking.run_files import mask_run_file
 from backspan.remote import job_code
 from backspan.remote.client import ServerError, asked_wait_s
 from backspan.remote.worker_client import WorkerClient
 from backspan.remote.worker_protocol import Claim, Result, RunState
-from backspan_worker import checkout, guardian, memory, variants
+from backspan_worker import checkout, guardian, variants
 from backspan_worker.execution import AttemptOver, Execution
 from backspan_worker.host import WorkerHost
 from backspan_worker.lease import Lease
@@ -183,12 +184,12 @@ class _Attempt:
         # The local worker runs one job at a time, which sees every GPU unless it names a number.
         if not (host.is_local and claim.gpus is None):
             environment |= host.visibility_variables(claim.devices)
-        kills = memory.kernel_kills()
+        watch = MemoryWatch("The job")
         returncode = self._execution.run(command, environment)
         outcome = commands.read_outcome(scratch, returncode)
         if accept(outcome):
             return None
-        lack = memory.lack_of_memory(outcome, returncode, memory.kernel_kills() != kills)
+        lack = watch.lack(outcome)
         missing = "ModuleNotFoundError" in outcome.message and claim.git_url is None
         hint = ". If it is your own, send its folder with `backspan submit --folder`." if missing else ""
         traceback = outcome.traceback.replace(f"{scratch / guardian.CODE}/", "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from backspan.capture.progress import Progress
+from backspan.capture.progress import FIRST_RANK, Progress
 from backspan.remote.job_progress import JobProgress, WorkerStage
 
 
@@ -41,6 +41,7 @@ class PlannedProcesses:
     _starts: list[float] = field(default_factory=list)
 
     def next_starts(self) -> None:
+        (self.folder / FIRST_RANK).unlink(missing_ok=True)
         Progress("starting").write(self.folder)
         self._starts.append(self.clock())
 

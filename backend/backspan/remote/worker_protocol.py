@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt
 
 from backspan.bench.request import DEFAULT_BUDGET_S, BenchOptions
-from backspan.capture.options import COMPILED_LINES_VARIABLES, Options, StepOn, Target, package_names
+from backspan.capture.options import COMPILED_LINES_VARIABLES, Options, RecordingKind, StepOn, Target, package_names
 from backspan.errors import InputError
 from backspan.launch.repeats import MAX_REPEATS
 from backspan.remote.fields import Input, Name, Text
@@ -40,6 +40,10 @@ class Capture(Input):
     steps: _PositiveCount | None = None
     detail: _PositiveCount | None = None
     step_on: StepOn | None = None
+    recording: RecordingKind = Options.recording
+    patience_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = Field(
+        default=None, description="How long to wait for a step before stopping with what was recorded."
+    )
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = 0
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] | None = None
     against: Text | None = Field(default=None, description="A base variant among the job's files, with its arguments.")

@@ -141,11 +141,20 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
                 A step ends at
                 <select {...bind("stepOn")}>
                   <option value="">automatic</option>
-                  {["optimizer", "backward", "loader", "module"].map((kind) => (
+                  {["optimizer", "backward", "loader", "module", "replay"].map((kind) => (
                     <option key={kind}>{kind}</option>
                   ))}
                 </select>
               </label>
+              <label className="field">
+                Recording
+                <select {...bind("recording")}>
+                  <option value="auto">light for huge graphs</option>
+                  <option>full</option>
+                  <option>light</option>
+                </select>
+              </label>
+              <Field label="Wait for a step (s)" type="number" min={1} placeholder="30" {...bind("patience")} />
               <Field label="Packages whose lines count" placeholder="all; or timm, or none" {...bind("packages")} />
               <Field label="Seed" type="number" min={0} placeholder="0" {...bind("seed")} />
             </div>

@@ -8,6 +8,7 @@ import functools
 import operator
 import os
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from typing import Any
 from backspan.capture.hooks import threads
 from backspan.capture.processes.barrier import PARKED, rank_folders
 from backspan.capture.processes.polling import wait_until
+from backspan.capture.progress import FIRST_RANK
 from backspan.capture.request import Outcome
 
 _BOOT = str(Path(__file__).parents[1] / "boot.py")
@@ -89,6 +91,11 @@ class RankLaunches:
         outcomes = [Outcome.read(rank) for rank in self.ranks]
         return all(outcomes) and any(outcome and outcome.ending == "was stopped" for outcome in outcomes)
 
+    def first_killed(self) -> int | None:
+        """Return the index of a process of the latest launch that SIGKILL ended, even if it never became a rank."""
+        latest = (rank for rank in self._returncodes if rank.parent == self._launch)
+        return next((int(rank.name) for rank in latest if self.returncode(rank) == -signal.SIGKILL), None)
+
     def returncode(self, rank: Path) -> int | None:
         return self._returncodes[rank]()
 
@@ -115,17 +122,11 @@ class RankLaunches:
         if self._launch is None or self._launch / str(index) in self._returncodes:
             self._launch = Path(tempfile.mkdtemp(prefix="launch-", dir=self._folder))
             # Launchers start their lowest rank first.
-            _link_progress(self._folder, self._launch / str(index))
+            with contextlib.suppress(OSError):
+                (self._folder / FIRST_RANK).unlink(missing_ok=True)
+                (self._folder / FIRST_RANK).symlink_to(Path(self._launch.name, str(index)))
         self._returncodes[self._launch / str(index)] = returncode
         return self._launch / str(index)
-
-
-def _link_progress(launcher: Path, rank: Path) -> None:
-    """Show the rank's progress as the launcher's. If the launcher takes steps itself, it replaces the link."""
-    link = launcher / "progress.json"
-    with contextlib.suppress(OSError):
-        link.unlink(missing_ok=True)
-        link.symlink_to(rank.relative_to(launcher) / link.name)
 
 
 def _caller(frame: FrameType) -> str:

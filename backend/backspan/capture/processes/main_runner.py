@@ -1,6 +1,7 @@
 """Runs a request in the process that Backspan started. If the script starts ranks, their captures are the run."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 from backspan.capture.processes.launchers import RankLaunches
@@ -31,6 +32,8 @@ class MainRunner(ProcessRunner):
         with self._outcome_lock:
             if self._stopped:
                 return
+            if outcome.status == "failed" and (killed := self._launches.first_killed()) is not None:
+                outcome = replace(outcome, killed=True, rank=killed)
             if not self._launches.ranks or (ending == "was stopped" and not self._launches.were_stopped):
                 super()._record_outcome(outcome, ending)
                 return

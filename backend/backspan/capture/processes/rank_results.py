@@ -51,9 +51,11 @@ def _cause(outcomes: dict[int, Outcome | None], returncodes: dict[int, int | Non
     own_fault = [one for one in failed if not _LOST_PEER.search(one.message)]
     if not own_fault and any(one and one.ending == "was interrupted" for one in outcomes.values()):
         return None
+    # A rank's backend may abort it when another has died.
+    by_blame = sorted(returncodes.items(), key=lambda item: item[1] == -signal.SIGABRT)
     died = [
         _of_rank(rank, Outcome.of_exit(code))
-        for rank, code in returncodes.items()
+        for rank, code in by_blame
         if outcomes[rank] is None and code is not None and code not in (-signal.SIGTERM, -signal.SIGINT)
     ]
     causes = own_fault or died or failed
@@ -66,4 +68,4 @@ def _cause(outcomes: dict[int, Outcome | None], returncodes: dict[int, int | Non
 
 
 def _of_rank(rank: int, outcome: Outcome) -> Outcome:
-    return replace(outcome, message=f"Rank {rank}: {outcome.message}")
+    return replace(outcome, message=f"Rank {rank}: {outcome.message}", rank=rank)

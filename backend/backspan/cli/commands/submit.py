@@ -51,6 +51,8 @@ def submit(
     steps: capture.Steps = None,
     detail: capture.Detail = None,
     step_on: capture.StepOn = None,
+    recording: capture.Recording = capture.RecordingChoice.auto,
+    patience: capture.Patience = None,
     repeats: capture.Repeats = None,
     against: capture.Against = None,
     pool: Annotated[str | None, typer.Option(help="The pool of workers to run in.", show_default="default")] = None,
@@ -79,8 +81,9 @@ def submit(
     from backspan.cli.remote import wait_and_print_result
     from backspan.remote.client import Client
 
-    if not math.isfinite(timeout):
-        raise InputError("--timeout must be a number of seconds.")
+    for option, seconds in (("--timeout", timeout), ("--patience", patience)):
+        if not math.isfinite(seconds or 0):
+            raise InputError(f"{option} must be a number of seconds.")
     if git and (folder or include):
         raise InputError(f"Give --git or {'--folder' if folder else '--include'}, not both.")
     repository_fields = {"target": script, "is_module": is_module, "args": args or [], "git_url": git}
@@ -105,6 +108,8 @@ def submit(
                 "steps": steps,
                 "detail": detail,
                 "step_on": step_on.value if step_on else None,
+                "recording": recording.value,
+                "patience_s": patience,
                 "repeats": repeats,
                 "against": against,
                 **({"packages": package_names(packages)} if packages else {}),

@@ -1,13 +1,13 @@
 """Finds the code of a run and the way that it was started: from its job, or else from its run file."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from backspan.capture.options import Target
+from backspan.capture.options import StepOn, Target
 from backspan.errors import InputError
 from backspan.launch.repeats import DEFAULT_REPEATS, target_of
 from backspan.masking import MASK
@@ -133,6 +133,9 @@ def _of_run_file(run: RunRecord, provenance: dict[str, Any], sources: dict[str, 
     job = _job_for(run, target)
     # With no seed the gradients could not be compared.
     job.capture.seed = provenance.get("seed") or 0
+    if provenance.get("step_on") in get_args(StepOn):
+        job.capture.step_on = provenance["step_on"]
+    job.capture.compiled_lines = provenance.get("compiled_lines", False)
     job.capture.packages = provenance.get("packages")
     return Original("run_file", job, _REPEATS, {**files})
 
