@@ -110,7 +110,12 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
-    build: { context: ., dockerfile: docker/worker.Dockerfile }
+    build:
+      context: .
+      dockerfile: docker/worker.Dockerfile
+      args:
+        TORCH_INDEX: ${GPU_TORCH_INDEX:-https://pypi.org/simple}
+        TORCH_VERSION: ${GPU_TORCH_VERSION:-2.13.0}
     command: [backspan, worker, --name, gpu, --pool, gpu]
     deploy:
       resources:

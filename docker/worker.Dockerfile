@@ -4,7 +4,8 @@ FROM python:3.11-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ git openssh-client \
     && rm -rf /var/lib/apt/lists/*
-# PyPI's torch brings its own CUDA libraries, so the host needs only the driver and the container toolkit.
+# torch brings its own CUDA libraries, so the host needs only the driver and the container toolkit. PyPI's build is for
+# CUDA 13, which needs driver 580 and has no kernels for a V100. An older host needs another index.
 ARG TORCH_INDEX=https://pypi.org/simple
 ARG TORCH_VERSION=2.13.0
 RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" "torch==$TORCH_VERSION"

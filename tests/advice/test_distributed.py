@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import fsdp
-from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook, fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.testing import assert_close
 
@@ -36,6 +36,13 @@ def test_ddp_reduces_only_outside_no_sync():
     assert reduced == []
     model(torch.ones(2)).backward()
     assert (reduced, model.module.bias.grad.item()) == ([0], 2)
+
+
+def test_ddp_on_gloo_takes_the_hook_for_float16():
+    model = DDP(nn.Linear(2, 1))
+    model.register_comm_hook(None, fp16_compress_hook)
+    model(torch.ones(2)).backward()
+    assert model.module.bias.grad.item() == 1
 
 
 def test_fsdp_keeps_its_parameters_in_16_bits_after_the_forward_pass():

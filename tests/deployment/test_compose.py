@@ -193,3 +193,13 @@ def test_the_compose_commands_make_a_service_on_which_a_local_and_a_remote_worke
         assert {"route": "submit_job", "status": 202, "user": "ada"} in [
             {key: line.get(key) for key in ("route", "status", "user")} for line in lines
         ]
+
+
+def test_the_gpu_workers_torch_can_come_from_another_index(secrets):
+    def build_arguments():
+        return services_of(secrets, "--profile", "gpu")["gpu-worker"]["build"]["args"]
+
+    dockerfile = (ROOT / "docker/worker.Dockerfile").read_text()
+    assert build_arguments() == dict(re.findall("ARG (.*)=(.*)", dockerfile))
+    secrets.write_text(f"{secrets.read_text()}GPU_TORCH_INDEX=https://example.org/cu126\nGPU_TORCH_VERSION=2.11.0\n")
+    assert build_arguments() == {"TORCH_INDEX": "https://example.org/cu126", "TORCH_VERSION": "2.11.0"}

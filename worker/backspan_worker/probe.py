@@ -8,20 +8,34 @@ from typing import Any
 
 
 def probe() -> dict[str, Any]:
-    versions, devices = {"python": platform.python_version()}, []
+    found: dict[str, Any] = {"versions": {"python": platform.python_version()}, "devices": [], "warnings": []}
     try:
-        # Importing torch takes seconds, and a CPU build has no devices to list.
-        if not (version := importlib.metadata.version("torch")).endswith("+cpu"):
-            torch = importlib.import_module("torch")
-            built_for = {"cuda": torch.version.cuda, "rocm": torch.version.hip}
-            versions |= {name: value for name, value in built_for.items() if value}
-            for found in map(torch.cuda.get_device_properties, range(torch.cuda.device_count())):
-                uuid = str(getattr(found, "uuid", ""))
-                devices.append({"name": found.name, "memory_bytes": found.total_memory, "uuid": uuid})
-        versions["torch"] = version
+        version = importlib.metadata.version("torch")
     except importlib.metadata.PackageNotFoundError:
-        pass
-    return {"versions": versions, "devices": devices}
+        return found
+    # Importing torch takes seconds, and a CPU build has no devices to list.
+    if not version.endswith("+cpu"):
+        torch = importlib.import_module("torch")
+        built_for = {"cuda": torch.version.cuda, "rocm": torch.version.hip}
+        found["versions"] |= {name: value for name, value in built_for.items() if value}
+        if any(built_for.values()):
+            try:
+                found["devices"] = _devices(torch)
+            except Exception as error:
+                # Torch raises several types here. A worker that crashed on them would only be restarted for ever.
+                cause = str(error).strip().partition("\n")[0]
+                found["warnings"].append(f"torch {version} cannot open a GPU, so this worker offers none: {cause}")
+    found["versions"]["torch"] = version
+    return found
+
+
+def _devices(torch: Any) -> list[dict[str, Any]]:
+    # `device_count` may ask NVML, which also lists the GPUs that CUDA cannot open, and the parents of MIG's instances.
+    torch.cuda.init()
+    return [
+        {"name": one.name, "memory_bytes": one.total_memory, "uuid": str(getattr(one, "uuid", ""))}
+        for one in map(torch.cuda.get_device_properties, range(torch._C._cuda_getDeviceCount()))
+    ]
 
 
 if __name__ == "__main__":

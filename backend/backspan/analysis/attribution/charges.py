@@ -121,8 +121,8 @@ def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
 def charge_device(structure: Structure, phases: PhaseLine) -> Ledger:
     everything, steps = find_device_work(structure)
     work = everything.select(everything.step != NONE)
-    unknown = np.where(work.launch == NONE, Rest.NO_OP, NONE).astype(np.int8)
-    busy = Pieces(work.step, work.end_ns - work.start_ns, work.launch_ns, work.launch, work.event, unknown)
+    rest = _first([(work.launch == NONE, Rest.NO_OP), (_is_for_sharding(structure, work.launch), Rest.COMMUNICATION)])
+    busy = Pieces(work.step, work.end_ns - work.start_ns, work.launch_ns, work.launch, work.event, rest)
 
     # Each instant goes to the phase that launched the earliest work still running. Idle time goes to the host's phase.
     time_ns, duration_ns, step = cut(steps, everything.start_ns, everything.end_ns, phases.start_ns)
@@ -202,6 +202,17 @@ def _charge(structure: Structure, phases: PhaseLine, pieces: Pieces) -> Charges:
         in_part = pick(structure.links.ops.inside(roles.is_graph_part), pieces.event, False)
         labelled = np.where(in_part & (op != NONE), pieces.event, op)
     return Charges(pieces, is_backward, op, rest, labelled)
+
+
+def _is_for_sharding(structure: Structure, launch: Ints) -> Mask:
+    """Return which launches FSDP made. It copies parameters into and out of its messages with ordinary kernels."""
+    recording, events = structure.recording, structure.recording.events
+    is_sharding = (events.kind == Kind.RANGE) & recording.of_kind(FrameworkKind.SHARDING)
+    found = np.zeros(len(launch), np.bool_)
+    for lane in np.flatnonzero(recording.lanes_of(is_sharding)).tolist():
+        ranges = Intervals.of(events, is_sharding & (events.lane == lane))
+        found |= (pick(events.lane, launch) == lane) & ranges.cover(pick(events.start_ns, launch))
+    return found
 
 
 def _in_recomputing_python(structure: Structure, event: Ints, time_ns: Ints) -> Mask:

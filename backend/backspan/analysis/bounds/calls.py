@@ -95,9 +95,10 @@ def _does_work(structure: Structure, family: Ints) -> Mask:
         listed[batched] = False
         batched = around[batched][pick(events.name, around[batched]) == events.name[batched]]
     is_product = family[outer] == FAMILIES.index(Family.PRODUCT)
+    by_group = recording.names_that(table.GROUPED_PRODUCTS.__contains__)[events.name[outer]] & is_matrix[inner]
     hands_on = np.where(
         is_matrix[outer],
-        calls_itself | (is_product & recording.names_that(table.MATMUL.__eq__)[events.name[inner]]),
+        calls_itself | by_group | (is_product & recording.names_that(table.MATMUL.__eq__)[events.name[inner]]),
         is_matrix[inner] | structure.links.is_maker[inner],
     )
     wrappers = distinct(outer[hands_on])

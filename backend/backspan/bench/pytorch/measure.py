@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import torch
 
-from backspan.capture.hooks.accelerator import devices_in_use
+from backspan.capture.hooks.accelerator import devices_in_use, reserved_bytes
 from backspan.capture.steps.clock import synchronize
 
 _TURN_S = 0.03
@@ -36,6 +36,8 @@ def turn_us(call: Callable[[], object]) -> float:
 def peak_bytes(call: Callable[[], object]) -> int | None:
     """Return the peak tensor memory that the call adds: on the GPUs if any is in use, and otherwise on the host."""
     if used := devices_in_use():
+        if not all(map(reserved_bytes, used)):
+            return None
         for device in used:
             torch.cuda.reset_peak_memory_stats(device)
         before = sum(map(torch.cuda.memory_allocated, used))

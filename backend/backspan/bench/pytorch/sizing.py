@@ -9,6 +9,7 @@ from backspan.bench.errors import MeasurementError, format_bytes, format_seconds
 from backspan.bench.pytorch.measure import peak_bytes, timed_s
 from backspan.bench.pytorch.modes import Run
 from backspan.bench.pytorch.problem import Problem, as_real
+from backspan.capture.hooks.accelerator import reserved_bytes
 
 # Up to this many directions are computed with no probe, which would cost more than they do.
 _MAX_UNPROBED_DIRECTIONS = 8
@@ -21,12 +22,13 @@ _MIN_PROBE_S = 0.1
 
 def available_memory_bytes(problem: Problem, host_limit_bytes: int) -> int:
     """Return the least free memory among the inputs' GPUs, or the host's limit if they are on the CPU."""
-    devices = {tensor.device for tensor in problem.inputs if tensor.is_cuda}
-    spare = [
-        torch.cuda.mem_get_info(one)[0] + torch.cuda.memory_reserved(one) - torch.cuda.memory_allocated(one)
-        for one in devices
-    ]
-    return int(min(spare, default=host_limit_bytes))
+    devices = {tensor.device.index for tensor in problem.inputs if tensor.is_cuda}
+    return min(map(_spare_bytes, devices), default=host_limit_bytes)
+
+
+def _spare_bytes(device: int) -> int:
+    reserved = reserved_bytes(device)
+    return torch.cuda.mem_get_info(device)[0] + (reserved - torch.cuda.memory_allocated(device) if reserved else 0)
 
 
 def check_memory(problem: Problem, available_bytes: int) -> None:

@@ -46,11 +46,18 @@ def devices_in_use() -> list[int]:
 
 
 def _holds_memory(device: int) -> bool:
-    # With its cache off torch's allocator counts nothing, and a pluggable one such as RMM raises.
-    if not {"PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING"} & os.environ.keys():
-        with contextlib.suppress(RuntimeError):
-            return bool(torch.cuda.memory_reserved(device))
-    return bool(torch._C._cuda_hasPrimaryContext(device))  # type: ignore[attr-defined]
+    reserved = reserved_bytes(device)
+    return bool(torch._C._cuda_hasPrimaryContext(device) if reserved is None else reserved)  # type: ignore[attr-defined]
+
+
+def reserved_bytes(device: int) -> int | None:
+    """Return None if the allocator keeps no count: its cache is off, or it is a pluggable one such as RMM."""
+    if any(os.environ.get(f"PYTORCH_NO_{kind}_MEMORY_CACHING", "0") != "0" for kind in ("CUDA", "HIP")):
+        return None
+    try:
+        return torch.cuda.memory_reserved(device)
+    except RuntimeError:
+        return None
 
 
 def main_device() -> int | None:

@@ -6,6 +6,7 @@ variables before the script has set them.
 
 import contextlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch.profiler import ProfilerActivity
 
 from backspan.capture.hooks.accelerator import devices_in_use, may_have_accelerator, on_main_device
 from backspan.capture.hooks.kineto_settings import cupti_kept_attached, kineto_silenced
+from backspan.capture.hooks.torch_internals import profiler_enabled
 from backspan.capture.steps.clock import synchronize
 
 
@@ -27,13 +29,19 @@ def _has_option(name: str) -> bool:
 
 
 RECORDS_ALL_THREADS = _has_option("profile_all_threads")
+# With this option torch builds no tree of the events when it stops, which only `has_ops` would need.
+_SKIPS_EVENT_TREE = _has_option("trace_only")
 
 
 class TorchProfiler:
     def __init__(self, *, device: bool, shapes: bool, memory: bool, all_threads: bool = False) -> None:
         """`all_threads` has no effect unless RECORDS_ALL_THREADS."""
         self._device = device
-        options: dict[str, Any] = {"profile_all_threads": True} if all_threads and RECORDS_ALL_THREADS else {}
+        wanted = {
+            "profile_all_threads": all_threads and RECORDS_ALL_THREADS,
+            "trace_only": device and _SKIPS_EVENT_TREE,
+        }
+        options: dict[str, Any] = {name: True for name, is_on in wanted.items() if is_on}
         self._profiler: Any = torch.autograd.profiler.profile(
             use_kineto=True,
             record_shapes=device and shapes,
@@ -90,6 +98,15 @@ class TorchProfiler:
             }
         for key, value in facts.items():
             torch._C._autograd._add_metadata_json(key, json.dumps(value, default=_plain))
+
+
+def release_cupti() -> None:
+    """Tear CUPTI down if the user has asked for that. `stop` does not, so call this after the last profiler."""
+    if os.environ.get("TEARDOWN_CUPTI") == "1" and devices_in_use() and not profiler_enabled():
+        TorchProfiler(device=True, shapes=False, memory=False).start()
+        with on_main_device(), kineto_silenced():
+            torch._C._autograd._disable_profiler()
+        torch.autograd.profiler._run_on_profiler_stop()
 
 
 def _plain(value: Any) -> object:

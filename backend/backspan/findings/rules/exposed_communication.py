@@ -29,6 +29,14 @@ _ALL_REDUCE = Advice(
         "The estimate is for hiding all of it, as far as there is compute to hide it behind.",
     ),
 )
+# DDP refuses the hook for bfloat16 unless torch has NCCL.
+_ALL_REDUCE_ON_HOST = replace(
+    _ALL_REDUCE,
+    cure="If these are DDP's gradients, send them in 16 bits with `fp16_compress_hook`, which halves the bytes. Start "
+    "your own all-reduces with `async_op=True`.",
+    after="model = DDP(model, gradient_as_bucket_view=True)\nmodel.register_comm_hook(None, fp16_compress_hook)",
+    caveats=(*_ALL_REDUCE.caveats, "Float16 rounds gradients below about 3e-8 to zero, and overflows above 65,504."),
+)
 _OTHER_COLLECTIVES = replace(
     _ALL_REDUCE,
     cure="Start each as early as its input allows, with `async_op=True`, and compute something else before waiting for "
@@ -72,6 +80,9 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     if evidence.on_device:
         exposed_us = device_waits.part_us(evidence, DevicePart.EXPOSED_COMMUNICATION)
         compute_us = device_waits.part_us(evidence, DevicePart.COMPUTE)
+        # FSDP's copies are charged to communication too, but they are not collectives.
+        communicates = evidence.attribution.structure.roles.communicates
+        pieces &= pick(communicates, evidence.pieces.work, False) | pick(communicates, evidence.pieces.event, False)
         # Count only collectives with work queued behind them. Otherwise the device would be idle without them too.
         calls = evidence.pieces.work[pieces & pick(events.kind == Kind.KERNEL, evidence.pieces.work, False)]
         blocking = evidence.pieces.work[pieces & device_waits.delays_queue(evidence)]
@@ -111,7 +122,10 @@ def _choose(evidence: Evidence, kind: str, calls: Ints) -> Advice:
     start_ns = evidence.events.start_ns[np.where(launch == NONE, calls, launch)]
     reducing = distinct(np.searchsorted(passes.start_ns, start_ns[passes.cover(start_ns)], "right"))
     updates = int(np.count_nonzero(evidence.recording.of_kind(FrameworkKind.OPTIMIZER_STEP)))
-    return _ACCUMULATING if len(reducing) >= 2 * max(updates, evidence.step_count) else _ALL_REDUCE
+    if len(reducing) >= 2 * max(updates, evidence.step_count):
+        return _ACCUMULATING
+    is_on_host = not evidence.on_device or not len(calls)
+    return _ALL_REDUCE_ON_HOST if is_on_host else _ALL_REDUCE
 
 
 def _exposed_us(evidence: Evidence, during: Intervals) -> Floats:

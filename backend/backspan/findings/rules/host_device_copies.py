@@ -8,7 +8,7 @@ from backspan.findings import device_waits
 from backspan.findings.candidate import Advice, Candidate
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.registry import rule
-from backspan.model.columns import Ints, pick, rows_of
+from backspan.model.columns import NONE, Ints, Mask, pick, rows_of
 from backspan.model.op_kinds import DeviceKind, FrameworkKind
 from backspan.model.recording import Kind
 from backspan.model.units import duration
@@ -49,6 +49,10 @@ _TO_THE_HOST = replace(
     after="result = torch.empty(out.shape, dtype=out.dtype, pin_memory=True)\nresult.copy_(out, non_blocking=True)",
     caveats=("Synchronise before you read the result.", *PAGEABLE.caveats),
 )
+_BLOCKING_TITLE = "Copies that block the host hold up the device"
+_MAY_BE_PINNED = "The trace does not say whether the memory is pinned. If it is, only `non_blocking=True` is missing."
+# A shorter copy can be over before even an asynchronous call returns.
+_LEAST_BLOCKING_NS = 50_000
 # Pinning memory is so easy that a smaller gain is worth an alarm.
 _PAGEABLE_ALARM = 0.05
 
@@ -63,10 +67,13 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     if not crossing.any():
         return
     is_pageable = pick(evidence.recording.of_kind(DeviceKind.PAGEABLE_COPY), pieces.work, False)
+    # ROCm's traces do not name the kind of host memory. A copy from pageable memory shows by holding up its call.
+    blocks = crossing & ~is_pageable & _holds_its_call(evidence)
     kernels = Intervals.of(events, events.kind == Kind.KERNEL)
-    for advice, these in (
-        (PAGEABLE, crossing & is_pageable),
-        (PINNED, crossing & ~is_pageable & device_waits.delays_queue(evidence)),
+    for advice, these, is_inferred in (
+        (PAGEABLE, crossing & is_pageable, False),
+        (PAGEABLE, blocks, True),
+        (PINNED, crossing & ~is_pageable & ~blocks & device_waits.delays_queue(evidence), False),
     ):
         rows = rows_of(these)
         if not len(rows):
@@ -85,9 +92,20 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         alarm_share = _PAGEABLE_ALARM if advice is PAGEABLE else 0.1
         is_to_host = evidence.recording.names_of_kind(DeviceKind.COPY_TO_HOST)[costliest]
         cure = _fitted(evidence, _TO_THE_HOST if is_to_host else advice, copies[events.name[copies] == costliest])
+        if is_inferred and not is_to_host:
+            cure = replace(cure, title=_BLOCKING_TITLE, caveats=(_MAY_BE_PINNED, *cure.caveats))
         yield Candidate(
             cure, evidence.overhead.typical_us(exposed_us), facts, evidence.costliest_site(these), name, alarm_share
         )
+
+
+def _holds_its_call(evidence: Evidence) -> Mask:
+    """Return the pieces whose work was at least half done when the call that launched it returned."""
+    events, work, call = evidence.events, evidence.pieces.work, evidence.pieces.event
+    duration_ns = pick(events.duration_ns, work, 0)
+    done_ns = pick(events.end_ns, call, 0) - pick(events.start_ns, work, 0)
+    found: Mask = (call != NONE) & (duration_ns >= _LEAST_BLOCKING_NS) & (2 * done_ns >= duration_ns)
+    return found
 
 
 def _fitted(evidence: Evidence, advice: Advice, copies: Ints) -> Advice:

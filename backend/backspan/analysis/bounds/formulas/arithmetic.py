@@ -21,6 +21,19 @@ def product(first: int, *, sums_batches: bool = False) -> Formula:
     return formula
 
 
+def scaled_product(inputs: Inputs) -> Cost:
+    if "Float4" in str(inputs.args.types[0]):
+        raise ValueError("each element packs two numbers")
+    return product(0)(inputs)
+
+
+def grouped_product(inputs: Inputs) -> Cost:
+    """A factor with two dimensions is cut into groups at offsets that are not recorded, and its end may be padding."""
+    if len(inputs.tensor(0).dims) != 3 or len(inputs.tensor(1).dims) != 3:
+        raise ValueError("the groups' sizes are unknown")
+    return scaled_product(inputs)
+
+
 def convolution(inputs: Inputs) -> Cost:
     source, weight = inputs.tensor(0), inputs.tensor(1)
     # A list of one number applies to all dimensions.

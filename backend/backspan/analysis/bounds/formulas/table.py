@@ -34,6 +34,9 @@ class Family(Enum):
 MATRIX_FAMILIES = (Family.PRODUCT, Family.CONVOLUTION, Family.ATTENTION, Family.RECURRENT)
 # This op delegates its work to one of the products below.
 MATMUL = "aten::matmul"
+_GROUPED = "_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2"
+# Where the hardware has no kernel for these, they run one product for each group.
+GROUPED_PRODUCTS = {f"aten::{name}" for name in _GROUPED.split()}
 # An op that calls any of these has a sparse input, so its shapes do not give its work.
 SPARSE_ONLY = {
     f"aten::{name}" for name in ("sparse_dim", "_nnz", "_values", "_indices", "crow_indices", "ccol_indices")
@@ -73,6 +76,9 @@ class OpFormula(NamedTuple):
 
 
 def entry_of(op: str) -> OpFormula | None:
+    # Inductor writes flex attention and its own products from templates. Their names do not tell their arguments.
+    if op.startswith(("triton_tem_", "triton_flex_")):
+        return OpFormula(Family.ATTENTION if "flex_" in op else Family.PRODUCT, None)
     if not op.startswith("aten::"):
         return None
     name = op.removeprefix("aten::")
@@ -117,7 +123,7 @@ def _in_place(names: str) -> str:
 
 
 def _arithmetic() -> dict[Family, dict[str, Formula | None]]:
-    attention: dict[str, Formula | None] = {}
+    attention: dict[str, Formula | None] = {"_cudnn_attention_forward _cudnn_attention_backward": None}
     # The op, the axis of its heads, and the position of its causal flag in the forward op and in the backward op.
     for forward, backward, heads_axis, forward_at, backward_at in (
         (_FUSED_ATTENTION.format("flash", ""), None, 1, 4, 11),
@@ -132,7 +138,11 @@ def _arithmetic() -> dict[Family, dict[str, Formula | None]]:
         attention[backward or f"{forward}_backward"] = arithmetic.attention(heads_axis, backward_at, is_backward=True)
     return {
         Family.PRODUCT: {
-            "mm bmm mv dot _scaled_mm _int_mm": arithmetic.product(0),
+            "mm bmm mv dot _int_mm": arithmetic.product(0),
+            "_scaled_mm _scaled_mm_v2": arithmetic.scaled_product,
+            _GROUPED: arithmetic.grouped_product,
+            "_weight_int4pack_mm _weight_int8pack_mm _cslt_sparse_mm _sparse_semi_structured_mm "
+            "_sparse_semi_structured_addmm _sparse_semi_structured_linear": None,
             "addmm addmm_ baddbmm baddbmm_ addmv addmv_ _addmm_activation": arithmetic.product(1),
             "addbmm addbmm_": arithmetic.product(1, sums_batches=True),
         },
