@@ -123,7 +123,7 @@ def _in_place(names: str) -> str:
 
 
 def _arithmetic() -> dict[Family, dict[str, Formula | None]]:
-    attention: dict[str, Formula | None] = {"_cudnn_attention_forward _cudnn_attention_backward": None}
+    attention: dict[str, Formula | None] = {}
     # The op, the axis of its heads, and the position of its causal flag in the forward op and in the backward op.
     for forward, backward, heads_axis, forward_at, backward_at in (
         (_FUSED_ATTENTION.format("flash", ""), None, 1, 4, 11),
@@ -131,6 +131,7 @@ def _arithmetic() -> dict[Family, dict[str, Formula | None]]:
         (_FUSED_ATTENTION.format("efficient", ""), None, 1, 6, 11),
         (_FUSED_ATTENTION.format("cudnn", ""), None, 1, 6, 14),
         (_FUSED_ATTENTION.format("fused", "_overrideable"), None, 1, 5, 13),
+        ("_cudnn_attention_forward", "_cudnn_attention_backward", 1, 10, 14),
         ("_flash_attention_forward", "_flash_attention_backward", 2, 8, 11),
         ("_efficient_attention_forward", "_efficient_attention_backward", 2, 9, 14),
     ):
