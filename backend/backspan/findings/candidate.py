@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from backspan.findings.disturbance import Clock
 from backspan.model.columns import NONE
 from backspan.model.locations import Site
 
@@ -42,6 +43,8 @@ class Candidate:
     at: Site | None = None
     # Only a general finding has these sites. It gives way to an alarm at any of them that names a cause.
     general_at: frozenset[int] = frozenset()
+    # The clock whose times are its only evidence, so that other load could fake it. None if counts or shapes show it.
+    timed_by: Clock | None = None
 
 
 # In `Advice.explains`, this stands for every general finding.

@@ -6,7 +6,7 @@ from backspan.findings.candidate import NEVER, Candidate
 from backspan.findings.evidence import Evidence
 from backspan.findings.general.step_work import split, step_work
 from backspan.findings.gradient_cost import add_gradient_cost
-from backspan.findings.grading import finding_of, ranked, without_symptoms
+from backspan.findings.grading import allowing_for_load, finding_of, ranked, without_symptoms
 from backspan.findings.installed_packages import caveats_for
 from backspan.findings.registry import run_rules
 from backspan.findings.rules import recompilation, warm_up
@@ -17,6 +17,7 @@ from backspan.model.recording import Kind, Recording
 from backspan.model.report import Report
 from backspan.model.samples import Samples
 from backspan.model.text import shortened
+from backspan.model.units import duration
 
 _LEAST_SAMPLES = 50
 # A gradient that costs this many times its function is not called healthy.
@@ -49,14 +50,23 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
         for candidate in candidates:
             candidate.alarm_share = NEVER
         unchecked = "the only step is mostly warm-up, and says little of later ones"
+    candidates = list(filter(None, (allowing_for_load(one, evidence.step_us, report.steps) for one in candidates)))
     _conclude(recording, attribution, report, candidates, evidence.step_us, unchecked)
-    if (slower := evidence.overhead.unexplained) >= _DISTORTED:
+    if caveat := _caveat_of_estimates(evidence):
         for finding in report.findings:
             if finding.recoverable_us:
-                finding.caveats.append(
-                    f"The profiled steps took {slower:.1f} times as long as recording their ops explains. "
-                    "If that fell mostly on this work, as fresh memory can, the estimate is too high."
-                )
+                finding.caveats.append(caveat)
+
+
+def _caveat_of_estimates(evidence: Evidence) -> str | None:
+    if evidence.report.steps.disturbed:
+        return f"The run was disturbed, so the estimate is rough. It refers to a step of {duration(evidence.step_us)}."
+    if (slower := evidence.overhead.unexplained) >= _DISTORTED:
+        return (
+            f"The profiled steps took {slower:.1f} times as long as recording their ops explains. "
+            "If that fell mostly on this work, as fresh memory can, the estimate is too high."
+        )
+    return None
 
 
 def _diagnose_samples(recording: Recording, samples: Samples, attribution: Attribution, report: Report) -> None:

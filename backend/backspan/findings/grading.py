@@ -1,12 +1,32 @@
 """Turns candidates into findings and ranks them."""
 
-from backspan.findings.candidate import FIRST_STEP, GENERAL, Candidate
+from dataclasses import replace
+
+from backspan.findings.candidate import FIRST_STEP, GENERAL, NEVER, Candidate
+from backspan.findings.disturbance import certain_share, doubtful_share
 from backspan.model.locations import Site
-from backspan.model.report import Finding, Severity
+from backspan.model.report import Finding, Severity, StepTimes
 
 # The shares of the step from which a finding is listed, and from which its severity is `high`.
 _WORTH_LISTING, _HIGH = 0.03, 0.3
 _MOST_OF_A_KIND = 3
+_MAY_BE_LOAD = "Other load on the machine could explain these times. Profile again when it is quieter."
+
+
+def allowing_for_load(candidate: Candidate, step_us: float, steps: StepTimes) -> Candidate | None:
+    """Let a candidate that rests on times alone stand only if other load cannot explain it.
+
+    Otherwise an alarm becomes a note with no estimate, and anything less is dropped.
+    """
+    doubtful = doubtful_share(steps, candidate.timed_by) if candidate.timed_by else 0
+    if not doubtful or candidate.recoverable_us is None:
+        return candidate
+    share = min(candidate.recoverable_us / (candidate.step_us or step_us), 1)
+    if share < candidate.alarm_share:
+        return candidate if certain_share(share, doubtful) >= _WORTH_LISTING else None
+    if certain_share(share, doubtful) >= candidate.alarm_share:
+        return candidate
+    return replace(candidate, recoverable_us=None, alarm_share=NEVER, facts=[*candidate.facts, _MAY_BE_LOAD])
 
 
 def finding_of(candidate: Candidate, step_us: float, at: Site | None = None, *, is_line: bool = True) -> Finding | None:

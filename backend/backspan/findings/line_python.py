@@ -49,7 +49,7 @@ class Part:
 
 def true_us(evidence: Evidence, each_us: Floats) -> float:
     """Return what the time of some parts adds to a typical unprofiled step."""
-    if evidence.report.steps.traced and evidence.overhead.is_measured:
+    if evidence.report.steps.traced and evidence.overhead.has_baseline:
         return min(median(each_us), evidence.step_us)
     if evidence.on_device:
         each_us = each_us * device_waits.true_idle_share(evidence)
@@ -138,7 +138,7 @@ def _untraced_us(evidence: Evidence, lines: GapLines) -> Floats:
     compiling_us = np.bincount(gaps.step, compilations(evidence).covered_ns(gaps.start_ns, gaps.end_ns) / 1e3, count)
     lines_us = np.maximum(np.bincount(step, steady_us + slowed_us, count), 1e-3)
     kept = np.clip(1 - compiling_us / lines_us, 0, 1)[step]
-    if not evidence.overhead.is_measured:
+    if not evidence.overhead.has_baseline:
         return np.asarray((steady_us + slowed_us / _ASSUMED_SLOWDOWN) * kept)
     if evidence.report.steps.traced:
         # The lines share what the unprofiled step has left after everything else, and the slowed ones come last.

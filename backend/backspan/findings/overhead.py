@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backspan.analysis.attribution.build import Attribution
+from backspan.findings.disturbance import has_spoiled_baseline
 from backspan.model.columns import NONE, Ints
 from backspan.model.recording import Kind
 from backspan.model.report import Report
@@ -31,18 +32,26 @@ class Overhead:
         self._unprofiled_us = report.steps.unprofiled_median_us
         self._most_us = _MOST_TRACED_US if report.steps.traced else _MOST_US
         self._is_paging = "page_faults" in report.warning_codes
+        self._is_disturbed = bool(report.steps.disturbed)
+        if self._unprofiled_us and has_spoiled_baseline(report.steps):
+            # Other load only ever adds time, so the quickest step of either kind is the nearest to the truth.
+            self._unprofiled_us = min(*report.steps.unprofiled_us, self._unprofiled_us, self._quickest_profiled_us())
         # The step that estimates refer to.
         self.step_us = self._unprofiled_us or report.steps.mean_us
 
+    def _quickest_profiled_us(self) -> float:
+        overhead_us = self.total_us if self._attribution.clock == "host" else 0
+        return max(float(np.min(self._profiled_us - overhead_us)), 1e-3)
+
     @cached_property
     def total_us(self) -> Floats:
-        """The overhead in each step. It is measured if unprofiled steps were timed, and otherwise assumed."""
+        """The overhead in each step. It is assumed unless both kinds of step were timed without disturbance."""
         recording = self._recording
         events, frames = recording.events, recording.frames
-        if self._unprofiled_us and self._attribution.clock == "device":
+        if self._unprofiled_us and not self._is_disturbed and self._attribution.clock == "device":
             return np.maximum(self._profiled_us - self._unprofiled_us, 0)
         ops = self._counted(events.start_ns[events.kind == Kind.OP])
-        if self._unprofiled_us:
+        if self._unprofiled_us and not self._is_disturbed:
             excess_us = np.median((self._profiled_us - self._unprofiled_us) / np.maximum(ops, 1))
             return ops * min(max(float(excess_us), 0), self._most_us)
         total_us = ops * self._op_us() + self._counted(events.start_ns[events.kind == Kind.LAUNCH]) * _LAUNCH_US
@@ -61,6 +70,12 @@ class Overhead:
 
     @property
     def is_measured(self) -> bool:
+        """Whether `total_us` was measured."""
+        return self.has_baseline and not self._is_disturbed
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether any steps were timed without the profiler."""
         return self._unprofiled_us is not None
 
     @property

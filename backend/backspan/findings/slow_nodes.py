@@ -7,7 +7,7 @@ import numpy as np
 from backspan.findings.candidate import Advice, Candidate
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.overhead import Floats
-from backspan.model.columns import NONE, Mask, distinct
+from backspan.model.columns import NONE, Mask, distinct, pick
 from backspan.model.op_kinds import OpKind
 from backspan.model.recording import Kind
 from backspan.model.shapes import Dims
@@ -16,6 +16,8 @@ from backspan.model.units import duration
 # A healthy backward pass takes at most about this many times its forward pass.
 _USUAL_RATIO = 3
 _QUICK_NS = 500_000
+# Counts alone show that a backward pass does more work if it has this many times the forward's ops or largest tensor.
+_CLEARLY_MORE, _USUAL_OPS = 8, 25
 
 
 def find_slow_nodes(
@@ -25,14 +27,19 @@ def find_slow_nodes(
 
     `advise` gets the nodes of that name.
     """
-    suspects = suspects & (evidence.nodes.op != NONE)
+    suspects, is_disturbed = suspects & (evidence.nodes.op != NONE), evidence.report.steps.disturbed
     for kind in distinct(evidence.nodes.name[suspects]).tolist():
         nodes = suspects & (evidence.nodes.name == kind)
         backward, forward = evidence.in_nodes(nodes), evidence.in_forward_ops(nodes)
         backward_us, forward_us = evidence.mean_us(backward), evidence.mean_us(forward)
-        if not forward_us or evidence.true_us(backward) < least_ratio * evidence.true_us(forward):
+        true_backward_us, true_forward_us = evidence.true_us(backward), evidence.true_us(forward)
+        work_ratio = _work_ratio(evidence.detailed, evidence.recording.names[kind]) if is_disturbed else 0
+        if is_counted := work_ratio >= _CLEARLY_MORE:
+            # A short forward op that was stalled in every step must not hide its backward pass.
+            true_forward_us = min(true_forward_us, true_backward_us / work_ratio)
+        if not forward_us or true_backward_us < least_ratio * true_forward_us:
             continue
-        if _only_views(evidence, nodes) and evidence.true_us(backward) < evidence.step_us / 2:
+        if _only_views(evidence, nodes) and true_backward_us < evidence.step_us / 2:
             continue
         name, site = evidence.commonest_name(evidence.nodes.event[nodes]), evidence.costliest_site(backward)
         facts = [
@@ -41,8 +48,24 @@ def find_slow_nodes(
             *_costliest_inside(evidence, nodes),
             *evidence.other_sites(backward),
         ]
-        recoverable_us = evidence.true_us(backward) - _USUAL_RATIO * evidence.true_us(forward)
-        yield Candidate(advise(evidence, nodes), recoverable_us, facts, site, name if site == NONE else None)
+        us = true_backward_us - _USUAL_RATIO * true_forward_us
+        timed_by = None if is_counted else evidence.attribution.clock
+        yield Candidate(advise(evidence, nodes), us, facts, site, name if site == NONE else None, timed_by=timed_by)
+
+
+def _work_ratio(detailed: Evidence, node_name: str) -> float:
+    """Compare the nodes of this name with their forward ops, by their largest tensor and by a loop's many ops."""
+    nodes, links = detailed.nodes, detailed.links
+    these = pick(detailed.recording.names_that(node_name.__eq__), nodes.name, False) & (nodes.op != NONE)
+    if not these.any():
+        return 0
+    backward, forward = np.isin(links.node, nodes.event[these]), np.isin(links.owner, nodes.op[these])
+    made, taken = (
+        np.nanmax(detailed.shapes.largest[detailed.events.shape[it]], initial=0) for it in (backward, forward)
+    )
+    # An ordinary backward pass may run a few dozen ops for a forward pass of one.
+    forward_ops = max(np.count_nonzero(forward), _USUAL_OPS * np.count_nonzero(these))
+    return float(max(made / taken if taken else 0, np.count_nonzero(backward) / forward_ops))
 
 
 def input_of(evidence: Evidence, nodes: Mask) -> Dims | None:

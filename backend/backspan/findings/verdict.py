@@ -36,18 +36,21 @@ _MOST_TRACING = 1.25
 # The models of benchmarks/healthy_models.py stay within this factor of their least time.
 _NEAR_BOUND = 10
 _COSTLY_LINE, _WORTH_NAMING = 0.3, 0.05
+_DISTURBED = "Other load on the machine disturbed this run, so its times are not reliable."
+_NEEDS_QUIET = "only an undisturbed run can show that the step is healthy"
 
 
 def sum_up(report: Report, unchecked: str | None = None) -> Diagnosis:
     """Return the report's verdict and summary. `unchecked` is a reason not to call the run healthy."""
     step, flaw = find_limit(report), report.provenance.flaw and _FLAWS[report.provenance.flaw]
+    opening = f"{_DISTURBED} {step.sentence}" if report.steps.disturbed else step.sentence
     if alarms := [one for one in report.findings if one.severity != "info"]:
         warning = f" Note that {flaw}." if flaw else ""
-        return Diagnosis("findings", f"{step.sentence} {_about_alarms(report, alarms)}{warning}", step.limit, unchecked)
-    if doubt := flaw or unchecked or next(_doubts(report, step), None):
-        text = f"{step.sentence} No known fault was found, but {doubt}.{_largest_cost(report) if step.shares else ''}"
+        return Diagnosis("findings", f"{opening} {_about_alarms(report, alarms)}{warning}", step.limit, unchecked)
+    if doubt := flaw or (report.steps.disturbed and _NEEDS_QUIET) or unchecked or next(_doubts(report, step), None):
+        text = f"{opening} No known fault was found, but {doubt}.{_largest_cost(report) if step.shares else ''}"
         return Diagnosis("unknown", text, step.limit, unchecked)
-    text = f"{step.sentence} The run looks healthy: most of the step is real work, and no fault was found in it."
+    text = f"{opening} The run looks healthy: most of the step is real work, and no fault was found in it."
     return Diagnosis("healthy", text, step.limit)
 
 
@@ -56,6 +59,8 @@ def _about_alarms(report: Report, alarms: list[Finding]) -> str:
     us, share, first = alarms[0].recoverable_us, alarms[0].share, "The first" if len(alarms) > 1 else "It"
     if share and report.sampling and not report.sampling.is_timed:
         return f"{text} {first} accounts for about {share:.0%} of the samples."
+    if share and report.steps.disturbed:
+        return f"{text} {first} could take about {share:.0%} off the step."
     if us and share:
         is_median = math.isclose(us / share, report.steps.unprofiled_median_us or 0, rel_tol=1e-3)
         step = f"{'' if is_median else 'mean '}step of {duration(us / share)}"

@@ -39,13 +39,14 @@ class NotebookReport(Report):
 
 def as_html(report: Report, choice: TableChoice) -> str:
     blocks = [_paragraph(report.diagnosis.summary)] if report.diagnosis else []
+    blocks += [_paragraph(f"Warning: {one.text}") for one in report.notices if one.code == "disturbed"]
     blocks.append(_paragraph(_headline(report)))
     blocks += [_finding(finding) for finding in report.findings]
     if missing := why_missing(report, choice.by):
         blocks.append(_paragraph(missing))
     blocks += [_table(report, breakdown) for breakdown in breakdowns(report, choice)]
     blocks += [_paragraph(f"{heading}: {text}.") for heading, text in hardware_lines(report)]
-    blocks += [_paragraph(f"Warning: {warning}") for warning in report.warnings]
+    blocks += [_paragraph(f"Warning: {one.text}") for one in report.notices if one.code != "disturbed"]
     return "<div>\n" + "\n".join(blocks) + "\n</div>"
 
 

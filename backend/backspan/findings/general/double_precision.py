@@ -27,4 +27,4 @@ def find(work: StepWork) -> Iterator[Suspect]:
         on = f" on {groups[0].shape.text}" if groups[0].shape else ""
         advice = replace(_ADVICE, cure=f"{groups[0].op_text}{on} runs in fp64. {_ADVICE.cure}")
         # fp32 moves half the bytes, and no hardware computes it more slowly.
-        yield Suspect(advice, groups, costliest_site(groups), work.unprofiled_us(time_us / 2), facts)
+        yield Suspect(advice, groups, costliest_site(groups), work.unprofiled_us(time_us / 2), facts, is_counted=True)

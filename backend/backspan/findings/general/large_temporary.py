@@ -143,4 +143,4 @@ def _suspect(work: StepWork, groups: list[Group], builder: Group, elements: int)
     ]
     cure = f"Do not build the {each} result of {builder.op_text}. {advice.cure}"
     saved_us = work.unprofiled_us(total_us(groups) * (1 - _KEPT))
-    return Suspect(replace(advice, cure=cure), groups, builder.site, saved_us, facts)
+    return Suspect(replace(advice, cure=cure), groups, builder.site, saved_us, facts, is_counted=True)

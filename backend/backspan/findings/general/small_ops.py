@@ -65,7 +65,8 @@ def find(work: StepWork) -> Iterator[Suspect]:
         # reads numbers out of a tensor has a better cure under that finding.
         reads = evidence.recording.of_kind(OpKind.READ_NUMBER) & np.isin(evidence.labels.site, sites)
         explains = ("python_time",) if python_us < time_us / 2 and evidence.count(reads) < _LEAST_ROUNDS else ()
-        yield Suspect(replace(advice, cure=cure, explains=explains), groups, site, saved_us, facts, alarm_share=0.3)
+        advice = replace(advice, cure=cure, explains=explains)
+        yield Suspect(advice, groups, site, saved_us, facts, alarm_share=0.3, is_counted=True)
 
 
 def _least_us(groups: list[Group]) -> float:

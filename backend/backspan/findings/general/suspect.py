@@ -22,3 +22,5 @@ class Suspect:
     alarm_share: float = 0.25
     # Whether the facts give a least time. The line's own would then be a second, different figure.
     states_bound: bool = False
+    # Whether shapes or counts show the fault. If not, it rests on times alone.
+    is_counted: bool = False

@@ -59,7 +59,8 @@ def find(work: StepWork) -> Iterator[Suspect]:
     facts = [f"Ops on tensors of the weights' shapes, mostly {op_names(groups)}, take {work.evidence.part(time_us)}."]
     often = f" {repeats:.0f} times a step in one module," if advice is _REPEATED else ""
     cure = f"{groups[0].op_text} runs{often} on nothing from the batch. {advice.cure}"
-    yield Suspect(replace(advice, cure=cure), groups, site, work.unprofiled_us(time_us * (1 - _KEPT)), facts, _ALARM)
+    saved_us = work.unprofiled_us(time_us * (1 - _KEPT))
+    yield Suspect(replace(advice, cure=cure), groups, site, saved_us, facts, _ALARM, is_counted=True)
 
 
 def _takes_a_batch(name: str) -> bool:

@@ -53,4 +53,5 @@ def _candidate(work: StepWork, suspect: Suspect) -> Candidate:
         suspect.groups[0].op if site == NONE else None,
         suspect.alarm_share,
         general_at=frozenset({site, *costly}),
+        timed_by=None if suspect.is_counted else work.evidence.attribution.clock,
     )

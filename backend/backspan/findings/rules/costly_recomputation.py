@@ -44,7 +44,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     name = evidence.commonest_name(evidence.links.node[ops]) if site == NONE else None
     is_repeated = 0 < _REPEATED * forward_us < evidence.mean_us(in_ops)
     advice = _advice(evidence.mean_us(in_ops) / forward_us if is_repeated else None, package)
-    yield Candidate(advice, evidence.true_us(again), facts, site, name, alarm_share=0.1 if is_repeated else NEVER)
+    candidate = Candidate(advice, evidence.true_us(again), facts, site, name, NEVER)
+    yield replace(candidate, alarm_share=0.1, timed_by=evidence.attribution.clock) if is_repeated else candidate
 
 
 def _advice(repeats: float | None, package: str | None) -> Advice:

@@ -71,6 +71,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     # The step would be this many times faster if it never waited, so batches must come that much faster.
     speed_up = 1 / max(1 - us / (candidate.step_us or evidence.step_us), 1 / _MOST_WORKERS)
     if "MultiProcessing" in name:
+        # Other load starves the workers as it does the step.
+        candidate.timed_by = "host"
         candidate.advice = _more_workers(loading.workers if loading else None, speed_up)
     else:
         candidate.advice = _whole_batches(evidence, fetches) or _first_workers(speed_up)
@@ -133,7 +135,7 @@ def _use_drained_queue_waits(evidence: Evidence, candidate: Candidate, loading: 
 def _use_mean_wait(evidence: Evidence, candidate: Candidate, wait_us: Floats) -> None:
     slow = int(np.count_nonzero(wait_us > wait_us.max() / 4))
     candidate.recoverable_us, candidate.step_us = float(wait_us.mean()), evidence.report.steps.mean_us
-    longest = duration(wait_us.max())
+    candidate.timed_by, longest = "host", duration(wait_us.max())
     candidate.facts.append(f"The waits come in {slow} of the {evidence.step_count} steps, and last up to {longest}.")
     if slow == 1:
         candidate.caveats = ("One long wait may be the start of an epoch. Profile more steps to be sure.",)

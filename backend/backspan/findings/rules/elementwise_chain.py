@@ -59,9 +59,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     ]
     name = evidence.recording.names[commonest(evidence.events.name[work[long]], time_ns)] if site == NONE else None
     advice = _advice(evidence, ops[(pick(evidence.labels.site, ops) == site) & (ops != NONE)], site)
-    yield Candidate(
-        advice, evidence.overhead.typical_us(saved_us), facts, site, name, 0.1 if evidence.on_device else _HOST_ALARM
-    )
+    us, alarm_share = evidence.overhead.typical_us(saved_us), 0.1 if evidence.on_device else _HOST_ALARM
+    yield Candidate(advice, us, facts, site, name, alarm_share, timed_by=evidence.attribution.clock)
 
 
 def _advice(evidence: Evidence, ops: Ints, site: int) -> Advice:

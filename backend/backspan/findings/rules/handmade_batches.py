@@ -66,4 +66,5 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         "for batch in loader:\n    train(batch)",
         caveats=(*ADVICE.caveats, "Workers get a copy of the data, and do not see what the training adds to it later."),
     )
-    yield Candidate(advice, share * host_gaps.cost_us(evidence, profiled), facts, site, FIRST_STEP, HOST_ALARM, caveats)
+    us = share * host_gaps.cost_us(evidence, profiled)
+    yield Candidate(advice, us, facts, site, FIRST_STEP, HOST_ALARM, caveats, timed_by="host")

@@ -53,7 +53,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     name = evidence.commonest_name(launches[launches >= 0]) if (launches >= 0).any() else None
     is_compiled = evidence.recording.names_of_kind(FrameworkKind.COMPILED).any()
     advice = _advice(evidence.count(is_kernel), bool(is_compiled))
-    yield Candidate(advice, evidence.overhead.typical_us(lost_us), facts, name=name, alarm_share=_ALARM_SHARE)
+    us = evidence.overhead.typical_us(lost_us)
+    yield Candidate(advice, us, facts, name=name, alarm_share=_ALARM_SHARE, timed_by="host")
 
 
 def _advice(kernels: float, is_compiled: bool) -> Advice:

@@ -70,7 +70,7 @@ def _recoverable_us(evidence: Evidence, hooks: PiledHooks, share: float) -> floa
     """The unprofiled steps came earlier and ran fewer copies, so take their count from the number of steps between."""
     copies = hooks.count / hooks.added_per_step
     steps_since = len(evidence.recording.unprofiled_us or ()) / 2 + evidence.step_count + evidence.detailed.step_count
-    earlier = max(copies - steps_since, 1) if evidence.overhead.is_measured else copies
+    earlier = max(copies - steps_since, 1) if evidence.overhead.has_baseline else copies
     each = share / copies
     recoverable = each * (earlier - 1) / (1 - share + each * earlier)
     return recoverable * evidence.step_us if recoverable >= 0.05 else None

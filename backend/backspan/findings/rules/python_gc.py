@@ -43,7 +43,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     true_us, step_us = line_python.true_us(evidence, each_us), evidence.step_us
     # A full collection comes only every few steps, so it shows in the mean step and not in the median.
     mean_us = statistics.fmean(steps.unprofiled_us or [step_us])
-    if mean_us >= _UNEVEN * step_us and not steps.traced:
+    if mean_us >= _UNEVEN * step_us and not (steps.traced or steps.disturbed):
         true_us, step_us = min(each_us.mean() / steps.mean_us * mean_us, true_us + mean_us - step_us), mean_us
     if true_us < _LISTED_SHARE * step_us:
         return
@@ -53,4 +53,4 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     if main.table_us < 0.9 * table_us:
         facts.append(f"{main.table_us / table_us:.0%} of that is at {evidence.place(main.site)}.")
     advice = AUTOMATIC if main.cause and main.cause.name == COLLECTION else CALLED
-    yield Candidate(advice, true_us, facts, main.site, None, _ALARM_SHARE, step_us=step_us)
+    yield Candidate(advice, true_us, facts, main.site, None, _ALARM_SHARE, step_us=step_us, timed_by="host")

@@ -94,7 +94,7 @@ def _candidate(evidence: Evidence, parts: list[Part]) -> Iterator[Candidate]:
     if _table_us(main) < _MOSTLY * _table_us(parts):
         cure = f"Several kinds of work add up to this, so start with the largest. {advice.cure}"
         advice = replace(advice, title=UNKNOWN.title, cure=cure)
-    yield Candidate(advice, true_us, facts, site, None, _alarm_share(evidence), caveats)
+    yield Candidate(advice, true_us, facts, site, None, _alarm_share(evidence), caveats, timed_by="host")
 
 
 def _table_us(parts: list[Part]) -> float:
@@ -134,7 +134,9 @@ def _advice(evidence: Evidence, main: list[Part]) -> Advice:
 
 def _alarm_share(evidence: Evidence) -> float:
     """The only step of a script holds its set-up, which is meant to be Python."""
-    is_all = evidence.recording.origin.is_own_capture and evidence.step_count == 1 and not evidence.overhead.is_measured
+    is_all = (
+        evidence.recording.origin.is_own_capture and evidence.step_count == 1 and not evidence.overhead.has_baseline
+    )
     return NEVER if is_all else _ALARM_SHARE
 
 
@@ -149,4 +151,4 @@ def _pauses(evidence: Evidence) -> Iterator[Candidate]:
         f"{evidence.part(float(host_gaps.lasting_us(evidence, found).mean()))}. "
         f"The longest lasts {duration(int((found.end_ns - found.start_ns).max()) / 1e3)}."
     ]
-    yield Candidate(UNKNOWN, cost_us, facts, NONE, FIRST_STEP, _PAUSES_ALARM_SHARE)
+    yield Candidate(UNKNOWN, cost_us, facts, NONE, FIRST_STEP, _PAUSES_ALARM_SHARE, timed_by="host")

@@ -33,6 +33,7 @@ def find(evidence: RankEvidence) -> Iterator[Candidate]:
     # Fixing this rank saves only its lag behind the second latest rank.
     runner_up_us = max((row.late_us or 0 for row in report.ranks if row is not late), default=0)
     caveats = ("With one step, this can also be a late start of that rank's profiler.",) * (late.steps == 1)
+    caveats += ("The run was disturbed, so other load may have made it late.",) * bool(report.steps.disturbed)
     recoverable_us = found.late_us - max(runner_up_us, 0)
     name = next((row.name for row in report.kernels if row.kind == KernelKind.COMMUNICATION.value), None)
     advice = _advice(late, [row for row in report.ranks if row is not late], found.late_us)

@@ -64,7 +64,9 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     site = commonest(detailed.site_at(detailed.events.start_ns[begins]))
     is_foreach = bool((ops & evidence.recording.of_kind(OpKind.MULTI_TENSOR)).any())
     advice = _advice(optimizer, evidence.count(ops), evidence.on_device, is_foreach)
-    yield Candidate(advice, true_us / 2, facts, site, name, (_DEVICE_ALARM if evidence.on_device else _HOST_ALARM) / 2)
+    alarm_share = (_DEVICE_ALARM if evidence.on_device else _HOST_ALARM) / 2
+    # Nearly every optimizer is unfused, and on a device the estimate includes the waits for the host.
+    yield Candidate(advice, true_us / 2, facts, site, name, alarm_share, timed_by="host")
 
 
 def _advice(optimizer: str, ops: float, on_device: bool, is_foreach: bool) -> Advice:

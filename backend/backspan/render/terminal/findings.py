@@ -17,6 +17,7 @@ def findings(report: Report) -> Iterator[Text | Table]:
     """Yield the diagnosis, the first few findings in full, and a short table of the others."""
     if report.diagnosis:
         yield Text(report.diagnosis.summary, "green" if report.diagnosis.verdict == "healthy" else "bold")
+    yield from (Text(plain(one.text), "yellow") for one in report.notices if one.code == "disturbed")
     in_full = [one for one in report.findings if one.severity != "info"][:_MAX_IN_FULL]
     for one in in_full:
         table = _table()

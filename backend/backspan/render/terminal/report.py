@@ -36,7 +36,7 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool, choice: Tabl
             console.print(block)
             console.print()
         _print_written_files(console, report.provenance.written_files)
-        print_warnings(console, report.warnings)
+        print_warnings(console, [one.text for one in report.notices if one.code != "disturbed"])
 
 
 def _print_written_files(console: Console, paths: list[str] | None) -> None:
@@ -54,6 +54,8 @@ def _headline(report: Report) -> Text:
         text = Text.assemble("Step: ", (profiled, "bold"), "; not measured without the profiler")
     else:
         text = Text.assemble("Step: ", (duration(steps.unprofiled_median_us), "bold"), f" with no profiler, {profiled}")
+    if steps.disturbed:
+        text.append(", disturbed by other load", "yellow")
     if steps.by_process:
         text.append(f", over {len(steps.by_process)} processes")
     if report.ranks:
