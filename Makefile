@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GENERATED := backend/backspan/static frontend/src/api/schema.gen.ts
 
-.PHONY: install demo test test-quick test-frontend chromium servers lint lint-python lint-frontend format frontend check-frontend
+.PHONY: install demo test test-quick test-frontend chromium servers lint lint-python lint-frontend lint-action format frontend check-frontend
 
 install: .venv/installed
 
@@ -44,7 +44,7 @@ frontend/node_modules/installed: frontend/package-lock.json
 test-frontend: frontend/node_modules/installed
 	cd frontend && npm test --silent
 
-lint: lint-python lint-frontend
+lint: lint-python lint-frontend lint-action
 
 lint-python: install
 	$(BIN)/ruff check .
@@ -54,6 +54,13 @@ lint-python: install
 
 lint-frontend: frontend/node_modules/installed
 	cd frontend && npm run --silent lint && npm run --silent typecheck
+
+# This needs micromamba.
+.venv/lint-tools/bin/actionlint: | .venv/installed
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/lint-tools --channel conda-forge actionlint shellcheck
+
+lint-action: .venv/lint-tools/bin/actionlint
+	PATH="$(CURDIR)/.venv/lint-tools/bin:$$PATH" ci/lint.sh
 
 format: install frontend/node_modules/installed
 	$(BIN)/ruff check --fix-only --quiet .
