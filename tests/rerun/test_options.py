@@ -12,7 +12,7 @@ import pytest
 from backspan.capture.options import COMPILED_LINES_VARIABLES, Options
 from backspan.cli.commands.submit import submit
 from backspan.remote.worker_protocol import Capture, Claim
-from backspan.server.jobs.schemas import NewJob
+from backspan.server.jobs.schemas import CODE_FIELDS, NewJob
 from support.commands import backspan
 from support.jobs import claim_job
 
@@ -88,7 +88,7 @@ def test_a_rerun_and_its_rerun_keep_every_option(service, run_file, tmp_path):
 
 def test_every_field_of_a_request_reaches_the_worker_or_describes_the_run():
     described = {"project", "name", "tags", "notes", "git_commit", "git_branch"}
-    assert NewJob.model_fields.keys() - Claim.model_fields.keys() == {"script", "archive", "pool", *described}
+    assert NewJob.model_fields.keys() - Claim.model_fields.keys() == {*CODE_FIELDS, "pool", *described}
 
 
 @pytest.mark.slow

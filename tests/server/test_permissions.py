@@ -19,7 +19,7 @@ OPENED_BY = {
         "get_span search_spans summarise_range export_timeline "
         "compare_runs get_noise get_series get_project list_jobs get_metrics get_bench",
         "push": "upload_run",
-        "submit": "submit_job cancel_job delete_job",
+        "submit": "submit_job cancel_job delete_job plan_bisect submit_bisect",
         "read submit": "get_job get_log get_examples list_workers",
         "read push submit": "get_run",
         "worker": "list_queue claim_job get_code get_edits heartbeat upload_result finish_attempt put_worker "
@@ -52,10 +52,11 @@ def walk(service):
     values = {"run_id": run, "base": run, "new": run, "job_id": job, "user_id": user, "token_id": token}
     values |= {"project": "ours", "name": SECRET, "hardware": SECRET, "user": "insider", "path": "a.py"}
     values |= {"table": "ops", "level": 8, "index": 0, "token": "none", "worker_id": "0" * 16}
-    values |= {"span_id": 0, "q": "mul", "from_ns": 0, "to_ns": 100}
+    values |= {"span_id": 0, "q": "mul", "from_ns": 0, "to_ns": 100, "good_run_id": run}
     bodies = {
         "submit_job": {"script": "pass", "project": "ours"},
         "submit_rerun": {"files": {}},
+        "submit_bisect": {"good_run_id": run},
         "set_member": {"user": "insider", "role": "viewer"},
         "add_token": {"name": "t", "scopes": ["read"], "project": "ours"},
         "change_password": {"current": "wrong", "new": "long enough now"},
@@ -105,6 +106,8 @@ def test_a_scope_opens_its_own_routes_and_no_other(service, walk, scope):
     opened = walk(client, lambda name: scope in OPENED_BY[name] and name != "delete_job")
     allowed = by_status(opened)
     assert allowed.pop(404, set()) <= {"get_source", "get_bench"}
+    # The run came from no repository.
+    assert allowed.pop(400, set()) <= {"submit_bisect"}
     assert allowed.keys() <= ({200, 204, 409, 422} if scope == "worker" else {200, 202})
 
 

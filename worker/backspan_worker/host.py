@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import json
+import logging
 import os
 import re
 import secrets
@@ -23,6 +24,7 @@ from backspan.masking.commands import secrets_in
 from backspan.remote.worker_protocol import DEFAULT_POOL, Device, WorkerFacts
 from backspan.version import __version__
 
+_log = logging.getLogger(__name__)
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 # Jobs get these variables, which programs, drivers and numerical libraries need to run as they do in a shell.
 _PASSED = """
@@ -68,6 +70,8 @@ class WorkerHost:
         except (IndexError, ValueError) as error:
             cause = done.stderr.strip().rpartition("\n")[2] or "it printed nothing"
             raise InputError(f"{python} could not list its torch and its GPUs: {cause}") from error
+        for warning in found.get("warnings", []):
+            _log.warning("%s", warning)
         self.gpus = [Gpu(**device) for device in found["devices"]]
         self.versions = found["versions"] | self._julia()
 

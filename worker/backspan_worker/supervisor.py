@@ -94,6 +94,8 @@ class _Attempt:
     def carry_out(self) -> None:
         """Run the job and upload what it produced. Raise AttemptOver unless it succeeds."""
         claim = self._claim
+        if claim.gate or claim.bisect:
+            raise InputError("This worker cannot compare revisions.")
         if claim.bench is None:
             self._profile()
         else:

@@ -17,7 +17,20 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def no_option(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError("cannot start with '-'")
+    return text
+
+
+def _revision(text: str) -> str:
+    if any(character in text for character in " :*") or text.startswith(("+", "^")):
+        raise ValueError("must be a branch, a tag or a commit")
+    return no_option(text)
+
+
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(_one_line)]
+Revision = Annotated[Name, AfterValidator(_revision)]
 Text = Annotated[str, StringConstraints(max_length=100_000), AfterValidator(_without_nul)]
 
 

@@ -58,9 +58,9 @@ class WorkerClient:
     def heartbeat(self, attempt: str, heartbeat: Heartbeat) -> HeartbeatReply:
         return self._parse(HeartbeatReply, self._send("POST", f"/attempts/{attempt}/heartbeat", heartbeat))
 
-    def code(self, attempt: str) -> bytes:
+    def code(self, attempt: str, *, is_base: bool = False) -> bytes:
         """Return the job's code as a zip archive."""
-        return self._client.request("GET", f"/attempts/{attempt}/code").content
+        return self._client.request("GET", f"/attempts/{attempt}/code", params={"base": is_base}).content
 
     def edits(self, attempt: str) -> Edits:
         return self._parse(Edits, self._client.request("GET", f"/attempts/{attempt}/edits"))

@@ -18,6 +18,7 @@ from backspan.errors import InputError
 from backspan.launch.repeats import MAX_REPEATS
 from backspan.remote.fields import Input, Name, Text
 from backspan.remote.job_progress import JobProgress
+from backspan.remote.revision_jobs import Bisection, BisectSettings, Decision, GateSettings
 
 DEFAULT_POOL = "default"
 AttemptStatus = Literal["succeeded", "failed", "cancelled", "timed_out", "lost", "returned"]
@@ -120,6 +121,8 @@ class Claim(BaseModel):
     timeout_s: float
     capture: Capture
     bench: BenchSettings | None
+    gate: GateSettings | None
+    bisect: BisectSettings | None
     is_rerun: bool = Field(description="Whether the job runs the two variants of `/attempts/{token}/edits` in turns.")
     gpus: int | None
     devices: list[int] = Field(description="The job's GPUs, as indexes into the worker's `devices`.")
@@ -135,6 +138,7 @@ class Heartbeat(Input):
     log_offset: NonNegativeInt = Field(0, lt=2**30, description="Characters of the log that come before `log`.")
     log: str = ""
     progress: JobProgress | None = None
+    bisection: Bisection | None = None
 
 
 class HeartbeatReply(BaseModel):
@@ -148,6 +152,7 @@ class Result(Input):
     error: str | None = None
     traceback: str | None = None
     out_of_memory: bool = False
+    decision: Decision | None = None
 
 
 class RunState(BaseModel):

@@ -9,6 +9,7 @@ import { TokenForm } from "../shell/TokenForm";
 import { Dialog } from "../ui/Dialog";
 import { counted, dateTime } from "../ui/format";
 import { Loaded, ErrorNotice, Status, Title } from "../ui/states";
+import { Bisection } from "./Bisection";
 import { commandOf, runTimeOf, statusOf } from "./command";
 import { Log } from "./Log";
 import { Progress } from "./Progress";
@@ -101,6 +102,8 @@ export function JobPage() {
               {job.traceback && <pre>{job.traceback}</pre>}
             </div>
           )}
+          {job.decision && !job.error && <p className="notice">{job.decision.message}</p>}
+          {job.bisection && <Bisection bisection={job.bisection} />}
           <Log text={text} placeholder={EMPTY_LOG_TEXT[job.status] ?? "The script printed nothing."} />
         </>
       )}
@@ -111,6 +114,9 @@ export function JobPage() {
 function details(job: Schemas["Job"]): string[] {
   return [
     job.git_url ? `${job.git_revision ?? "HEAD"} of ${job.git_url}` : "",
+    job.gate ? `against ${job.gate.against_rev}` : "",
+    typeof job.gate?.fail_slower === "number" ? `limit ${job.gate.fail_slower}%` : "",
+    job.bisect ? `bisect since ${job.bisect.good}` : "",
     `submitted ${dateTime(job.created_at)}${job.submitted_by ? ` by ${job.submitted_by}` : ""}`,
     job.worker && job.status !== "queued" ? `on ${job.worker}` : "",
     job.pool === "default" ? "" : `pool ${job.pool}`,

@@ -85,7 +85,7 @@ function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
                 <code>{commandOf(job)}</code>
               </td>
               <td className="clip wide muted" title={noteOf(job) ?? undefined}>
-                {!job.error && job.run_id && job.base_run_id && (
+                {(!job.error || job.decision) && job.run_id && job.base_run_id && (
                   <>
                     <Link to="/compare" search={{ runs: `${job.base_run_id},${job.run_id}` }}>
                       Open comparison

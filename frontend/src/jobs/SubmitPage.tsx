@@ -12,6 +12,7 @@ import { Form } from "../ui/Form";
 import { Empty, Loaded, ErrorNotice, Title } from "../ui/states";
 import { type Draft, emptiedLabels, firstDraft, jobOf, keepDraft, type TextField, withExample } from "./draft";
 import { Editor } from "./Editor";
+import { GateFields } from "./GateFields";
 
 export function SubmitPage() {
   const { me, maySomewhere } = usePermissions();
@@ -130,6 +131,7 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
               <Field label="Interpreter on the worker" placeholder="the worker's" {...bind("python")} />
             </div>
           </details>
+          {draft.gitUrl.trim() && !isBench && <GateFields draft={draft} change={change} />}
           <details hidden={isBench}>
             <summary>Steps and lines</summary>
             <div className="pair">

@@ -11,4 +11,7 @@ export function runTimeOf({ started_at, finished_at }: Schemas["Job"]): string {
   return started_at && finished_at ? duration((Date.parse(finished_at) - Date.parse(started_at)) * 1e3) : "";
 }
 
-export const statusOf = (job: Schemas["Job"]) => (job.out_of_memory ? "out_of_memory" : job.status);
+export function statusOf(job: Schemas["Job"]): string {
+  if (job.decision?.result === "undecided") return "undecided";
+  return job.out_of_memory ? "out_of_memory" : job.status;
+}

@@ -32,6 +32,11 @@ const BLANK = {
   python: "",
   gitUrl: "",
   revision: "",
+  againstRev: "",
+  failSlower: "",
+  timeBudget: "",
+  failGradients: false,
+  allowUndecided: false,
   kind: "profile",
   sweep: "",
   skip: "",
@@ -69,12 +74,23 @@ export const emptiedLabels = (draft: Draft) => draft.emptied.filter((key) => !dr
 
 export function jobOf(draft: Draft, project: string): Schemas["NewJob"] {
   const job = { ...profileOf(draft), project };
-  if (draft.kind !== "bench") return job;
+  if (draft.kind !== "bench") return { ...job, gate: gateOf(draft) };
   const bench = { sweep: draft.sweep.trim() || undefined, skip: commaList(draft.skip), budget_s: number(draft.budget) };
   return { ...job, tags: undefined, capture: undefined, bench };
 }
 
 const number = (text: string) => (text ? Number(text) : undefined);
+
+function gateOf(draft: Draft): Schemas["GateSettings"] | undefined {
+  if (!draft.gitUrl.trim() || !draft.againstRev.trim()) return undefined;
+  return {
+    against_rev: draft.againstRev.trim(),
+    fail_slower: number(draft.failSlower),
+    fail_gradients: draft.failGradients,
+    allow_undecided: draft.allowUndecided,
+    time_budget_s: number(draft.timeBudget),
+  } satisfies Record<keyof Schemas["GateSettings"], unknown>;
+}
 
 function profileOf(draft: Draft): Schemas["NewJob"] {
   return {

@@ -4,25 +4,18 @@ import { useEffect, useState } from "react";
 import { join } from "shlex";
 import { api, ApiError, dataOf } from "../api/client";
 import { isActive, jobQuery, queryClient, runQuery, workersQuery } from "../api/queries";
-import { variablesOf } from "../jobs/draft";
 import { useRun } from "../report/RunContext";
 import { Facts } from "../ui/Facts";
-import { exactTextOf, Field, textOf } from "../ui/Field";
+import { Field, textOf } from "../ui/Field";
 import { Form } from "../ui/Form";
 import { counted } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { ErrorNotice } from "../ui/states";
 import type { Draft } from "./draft";
+import { Environment, variablesIn } from "./Environment";
 import { comparedRuns, JobProgress } from "./JobProgress";
 import type { Plan } from "./offer";
 import { Secrets, secretsIn } from "./Secrets";
-
-function variablesIn(form: FormData, erased: string[]): Record<string, string> {
-  const variables = variablesOf(exactTextOf(form, "env"));
-  const lacking = erased.find((name) => variables[name] === "");
-  if (lacking) throw new Error(`Environment: give the value of ${lacking} again, or remove its line.`);
-  return variables;
-}
 
 export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; onJob: (id: string) => void }) {
   const { run } = useRun();
@@ -74,7 +67,7 @@ export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; on
           />
           {plan.code_from === "run_file" && (
             <p className="notice">
-              A run file holds only the source files that its lines point to, and no data, variables or step options. If
+              A run file holds only the source files that its lines point to, and no data, variables or step counts. If
               the script needs more, send its folder with <code>backspan submit --folder</code> and edit that run.
             </p>
           )}
@@ -126,20 +119,4 @@ function useLastDefined(value: string | undefined): string | undefined {
 function codeOf({ code_from, git_commit, files }: Plan): string {
   if (code_from === "git") return `commit ${git_commit?.slice(0, 8)} of the job's repository`;
   return code_from === "job" ? "the files of the run's job" : `${counted(files.length, "file")} from the run file`;
-}
-
-function Environment({ erased }: { erased: string[] }) {
-  return (
-    <label className="field">
-      {erased.length ? "Environment. Its values were erased when the job ended" : "Environment"}
-      <textarea
-        name="env"
-        rows={Math.min(Math.max(erased.length, 2), 6)}
-        placeholder="OMP_NUM_THREADS=1"
-        autoComplete="off"
-        spellCheck={false}
-        defaultValue={erased.map((name) => `${name}=`).join("\n")}
-      />
-    </label>
-  );
 }

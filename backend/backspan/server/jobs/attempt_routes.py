@@ -27,8 +27,9 @@ def claim_job(services: ServicesDep, job_id: str, claim: ClaimRequest) -> Claim:
 
 
 @router.get("/attempts/{token}/code", response_class=Response, openapi_extra=needs("work"))
-def get_code(services: ServicesDep, token: str) -> Response:
-    return Response(attempts.read_code(services, token), media_type="application/zip")
+def get_code(services: ServicesDep, token: str, base: bool = False) -> Response:
+    """Return the job's archive, or with `base` that of its gate's base."""
+    return Response(attempts.read_code(services, token, base), media_type="application/zip")
 
 
 @router.post("/attempts/{token}/heartbeat", openapi_extra=needs("work") | takes(16 << 20))

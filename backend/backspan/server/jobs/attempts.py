@@ -10,7 +10,7 @@ from backspan.remote.worker_protocol import Claim, Heartbeat, Result
 from backspan.server.errors import ConflictError, GoneError
 from backspan.server.jobs import lifecycle
 from backspan.server.jobs.placement import WorkerLoad, worker_loads
-from backspan.server.jobs.secrets import mask_output
+from backspan.server.jobs.secrets import mask_output, masked_bisection
 from backspan.server.jobs.tables import AttemptRecord, JobRecord, LogChunkRecord
 from backspan.server.services import Services
 from backspan.server.settings import Settings
@@ -67,9 +67,10 @@ def job_of(services: Services, token: str) -> JobRecord:
         return find_live_attempt(session, token).job
 
 
-def read_code(services: Services, token: str) -> bytes:
+def read_code(services: Services, token: str, is_base: bool) -> bytes:
+    code_id = lifecycle.code_id(job_of(services, token).id, is_base=is_base)
     try:
-        with services.blobs.open(services.blobs.job_code(job_of(services, token).id)) as code:
+        with services.blobs.open(services.blobs.job_code(code_id)) as code:
             return code.read()
     except FileNotFoundError:
         raise GoneError("The server does not have the job's code.") from None
@@ -79,6 +80,8 @@ def beat(session: Session, settings: Settings, attempt: AttemptRecord, heartbeat
     """Renew the attempt's lease, note the job's progress, and append the heartbeat's new text to its log."""
     attempt.lease_until = _lease_end(settings)
     attempt.job.progress = heartbeat.progress.model_dump() if heartbeat.progress else None
+    if heartbeat.bisection and attempt.job.bisect:
+        attempt.job.bisection = masked_bisection(attempt.job, heartbeat.bisection)
     # A heartbeat whose reply was lost is sent again, and its text must not appear twice.
     if text := heartbeat.log[max(attempt.log_length - heartbeat.log_offset, 0) :]:
         session.add(LogChunkRecord(job_id=attempt.job_id, text=mask_output(attempt.job, text)))
@@ -91,6 +94,8 @@ def finish(session: Session, settings: Settings, attempt: AttemptRecord, result:
     attempt.lease_until, job.progress = None, None
     if result.status != "lost" and result.status != "returned":
         job.traceback, job.out_of_memory = result.traceback, result.out_of_memory
+        if decision := result.decision:
+            job.decision = decision.model_dump() | {"message": mask_output(job, decision.message)}
         lifecycle.end(job, result.status, result.error)
     elif job.cancel_requested:
         lifecycle.end(job, "cancelled")

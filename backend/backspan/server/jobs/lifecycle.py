@@ -13,7 +13,7 @@ from backspan.remote import job_code
 from backspan.remote.worker_protocol import Capture
 from backspan.server.errors import ConflictError, NotFoundError
 from backspan.server.jobs import secrets
-from backspan.server.jobs.schemas import NewJob
+from backspan.server.jobs.schemas import CODE_FIELDS, NewJob
 from backspan.server.jobs.tables import JobRecord, JobStatus
 from backspan.server.projects.lookup import ensure_project
 from backspan.server.services import Services
@@ -27,6 +27,11 @@ def find_job(session: Session, job_id: str) -> JobRecord:
     return job
 
 
+def code_id(job_id: str, *, is_base: bool) -> str:
+    """Return the name under which the job's archive, or that of its gate's base, is stored."""
+    return f"{job_id}.base" if is_base else job_id
+
+
 def submit(services: Services, new: NewJob, submitted_by: str | None = None) -> JobRecord:
     target = Target.parse(new.target, new.args, is_module=new.is_module)
     if new.bench is not None:
@@ -38,10 +43,16 @@ def submit(services: Services, new: NewJob, submitted_by: str | None = None) -> 
         raise InputError("Give either `script` or `archive`, or else `git_url`.")
     if new.git_url is None and new.git_revision is not None:
         raise InputError("A revision needs its repository's URL.")
+    _check_revisions(new)
     if new.git_url is None:
+        codes = {job_id: _checked_code(new, target)}
+        if new.base_archive is not None:
+            job_code.list_files(new.base_archive)
+            codes[code_id(job_id, is_base=True)] = new.base_archive
         with services.blobs.scratch() as folder:
-            (folder / "code").write_bytes(_checked_code(new, target))
-            services.blobs.keep(folder / "code", services.blobs.job_code(job_id))
+            for name, content in codes.items():
+                (folder / "code").write_bytes(content)
+                services.blobs.keep(folder / "code", services.blobs.job_code(name))
     else:
         job_code.check_inside(target.source)
         if new.capture.against is not None:
@@ -53,7 +64,7 @@ def submit(services: Services, new: NewJob, submitted_by: str | None = None) -> 
             name=new.name or target.default_name or new.target,
             status="queued",
             submitted_by=submitted_by,
-            **new.model_dump(exclude={"project", "name", "script", "archive"}),
+            **new.model_dump(exclude={"project", "name", *CODE_FIELDS}),
         )
         session.add(job)
     services.jobs_changed.set()
@@ -81,6 +92,7 @@ def delete(services: Services, job_id: str) -> None:
         # Any file that cannot be deleted now is removed later as an orphan.
         with contextlib.suppress(OSError):
             services.blobs.delete(services.blobs.job_code(job.id))
+            services.blobs.delete(services.blobs.job_code(code_id(job.id, is_base=True)))
             services.blobs.delete(services.blobs.job_edits(job.id))
 
 
@@ -90,6 +102,21 @@ def end(job: JobRecord, status: JobStatus, error: str | None = None) -> None:
     job.error = "The job was cancelled." if status == "cancelled" else error
     secrets.erase(job)
     mark_erasing(Session.object_session(job))
+
+
+def _check_revisions(new: NewJob) -> None:
+    kinds = {"gate": new.gate, "bisect": new.bisect, "bench": new.bench, "capture.against": new.capture.against}
+    if len(given := [name for name, value in kinds.items() if value is not None]) > 1:
+        raise InputError(f"Give `{given[0]}` or `{given[1]}`, not both.")
+    if new.bisect and new.git_url is None:
+        raise InputError("A bisect needs a repository's URL.")
+    if new.base_archive is not None and not (new.gate and new.archive):
+        raise InputError("`base_archive` needs a `gate` and an `archive`.")
+    if new.gate and new.git_url is None and new.base_archive is None:
+        raise InputError("A revision to run against needs its repository's URL, or its files in `base_archive`.")
+    settings = new.gate or new.bisect
+    if settings and settings.time_budget_s and settings.time_budget_s >= new.timeout_s:
+        raise InputError(f"The time budget must be less than the job's timeout, which is {new.timeout_s:g} s.")
 
 
 def _checked_code(new: NewJob, target: Target) -> bytes:

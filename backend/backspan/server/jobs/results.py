@@ -31,17 +31,22 @@ async def store_run(services: Services, request: Request, token: str, is_base: b
         setattr(attempts.find_live_attempt(session, token).job, "base_run_id" if is_base else "run_id", run.id)
 
     job = await run_in_threadpool(attempts.job_of, services, token)
+    commit, branch = job.git_commit, job.git_branch
+    if is_base and (job.gate or job.bisect):
+        # A checkout's run knows its own commit.
+        commit, branch = job.gate["against_rev"] if job.gate and not job.git_url else None, None
     new = NewRun(
         project=job.project.name,
         # The base is other code, so it gets its own name and stays out of the job's series.
         name=f"{job.name[:190]} (base)" if is_base else job.name,
         tag=job.tags,
         notes=job.notes,
-        git_commit=job.git_commit,
-        git_branch=job.git_branch,
+        git_commit=commit,
+        git_branch=branch,
     )
     # Two variants can be compared only if one attempt ran them in turns, so each attempt has its own keys.
-    attempt = f":{job.attempts}" if (job.capture.get("against") or job.is_rerun) and job.attempts > 1 else ""
+    has_variants = job.capture.get("against") or job.is_rerun or job.gate or job.bisect
+    attempt = f":{job.attempts}" if has_variants and job.attempts > 1 else ""
     return await receive_run(services, request, new, f"job:{job.id}{':base' * is_base}{attempt}", attach)
 
 

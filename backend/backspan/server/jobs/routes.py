@@ -7,9 +7,10 @@ from fastapi import Query
 from backspan.bench.schema import Bench
 from backspan.packaged.examples import Example, list_examples
 from backspan.remote.job_code import MAX_CODE_BYTES
-from backspan.server.auth.access import CallerDep, needs, router_for
-from backspan.server.jobs import lifecycle, queries, results, schemas
+from backspan.server.auth.access import CallerDep, check_owned, needs, router_for
+from backspan.server.jobs import bisects, lifecycle, queries, results, schemas
 from backspan.server.jobs.tables import JobStatus
+from backspan.server.runs.tables import RunRecord
 from backspan.server.web.bodies import takes
 from backspan.server.web.dependencies import ServicesDep
 from backspan.server.web.fields import Limit, Offset, Page
@@ -23,6 +24,22 @@ def submit_job(services: ServicesDep, caller: CallerDep, new: schemas.NewJob) ->
     """Queue a script for a worker. This runs code, so it always needs a token or a login."""
     caller.require("submit", new.project)
     job = lifecycle.submit(services, new, caller.name)
+    with services.database.read() as session:
+        return queries.describe_jobs(session, [job])[0]
+
+
+@router.get("/runs/{run_id}/bisect", openapi_extra=needs("submit"))
+def plan_bisect(services: ServicesDep, caller: CallerDep, run_id: str, good_run_id: str) -> bisects.BisectOffer:
+    """Return what a bisect between a fast run and this slow one needs, or why there can be none."""
+    check_owned(services, caller, RunRecord, good_run_id, "submit")
+    return bisects.make_offer(services, caller, good_run_id, run_id)
+
+
+@router.post("/runs/{run_id}/bisect", status_code=202, openapi_extra=needs("submit"))
+def submit_bisect(services: ServicesDep, caller: CallerDep, run_id: str, new: bisects.NewBisect) -> schemas.Job:
+    """Queue a job that finds the first slow commit, with the repository and the options of this run's job."""
+    check_owned(services, caller, RunRecord, new.good_run_id, "submit")
+    job = bisects.submit(services, caller, run_id, new)
     with services.database.read() as session:
         return queries.describe_jobs(session, [job])[0]
 

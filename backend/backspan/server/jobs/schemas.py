@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Base64Bytes, BaseModel, Field
 
 from backspan.masking.commands import mask_command, mask_word
-from backspan.remote.fields import Input, Name, Text
+from backspan.remote.fields import Input, Name, Revision, Text, no_option
 from backspan.remote.job_progress import JobProgress
+from backspan.remote.revision_jobs import Bisection, BisectSettings, Decision, GateSettings
 from backspan.remote.worker_protocol import DEFAULT_POOL, BenchSettings, Capture
 from backspan.server.jobs import secrets, tables
 from backspan.server.jobs.secrets import mask_output
@@ -22,14 +23,8 @@ def _variable_name(name: str) -> str:
     return name
 
 
-def _no_option(text: str) -> str:
-    if text.startswith("-"):
-        raise ValueError("cannot start with '-'")
-    return text
-
-
 def _git_url(url: str) -> str:
-    address = urlsplit(_no_option(url))
+    address = urlsplit(no_option(url))
     if address.password or (address.username and address.scheme in ("http", "https")):
         raise ValueError("holds credentials; give them to the worker's git instead")
     if not url.isprintable():
@@ -37,12 +32,8 @@ def _git_url(url: str) -> str:
     return url
 
 
-def _revision(text: str) -> str:
-    if any(character in text for character in " :*") or text.startswith(("+", "^")):
-        raise ValueError("must be a branch, a tag or a commit")
-    return _no_option(text)
-
-
+# These fields of a request are stored as files, and not in the job's row.
+CODE_FIELDS = {"script", "archive", "base_archive"}
 LONGEST_TIMEOUT_S = 7 * 86_400
 Variables = Annotated[dict[Annotated[Name, AfterValidator(_variable_name)], Text], Field(max_length=200)]
 
@@ -54,10 +45,11 @@ class NewJob(Input):
         default=None, max_length=5_000_000, description="The target file's text. Give this, `archive` or `git_url`."
     )
     archive: Base64Bytes | None = Field(default=None, description="A folder, as a zip file in base64.")
+    base_archive: Base64Bytes | None = Field(default=None, description="For a `gate`, that folder at its base.")
     git_url: Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_git_url)] | None = Field(
         default=None, description="A repository that the worker can clone."
     )
-    git_revision: Annotated[Name, AfterValidator(_revision)] | None = Field(
+    git_revision: Revision | None = Field(
         default=None, description="A branch, tag or commit. By default the repository's HEAD."
     )
     pool: Name = DEFAULT_POOL
@@ -68,6 +60,8 @@ class NewJob(Input):
     timeout_s: float = Field(default=600, gt=0, le=LONGEST_TIMEOUT_S)
     capture: Capture = Field(default_factory=Capture)
     bench: BenchSettings | None = Field(default=None, description="Time the strategies of FILE:FUNCTION; make no run.")
+    gate: GateSettings | None = Field(default=None, description="Run in turns with another revision, and judge.")
+    bisect: BisectSettings | None = Field(default=None, description="Find the first slow commit of `git_url`.")
     project: Name = "default"
     name: Name | None = None
     tags: Tags = Field(default_factory=list)
@@ -81,7 +75,7 @@ class NewJob(Input):
 
         Whatever runs a job again starts from this, so that it keeps every option that it does not replace.
         """
-        names = cls.model_fields.keys() - {"script", "archive"}
+        names = cls.model_fields.keys() - CODE_FIELDS
         stored = {name: getattr(job, name) for name in names} | secrets.without_secrets(secrets.row_of(job))
         # A masked URL would not pass as a request's, and the other values were checked when they were stored.
         checked = cls.model_validate(stored | {"project": job.project.name, "env": {}, "git_url": None})
@@ -97,6 +91,10 @@ class Job(BaseModel):
     args: list[str]
     env_names: list[str]
     bench: BenchSettings | None
+    gate: GateSettings | None
+    bisect: BisectSettings | None
+    bisection: Bisection | None = Field(description="What a bisect has found so far.")
+    decision: Decision | None = Field(description="What a gate or a bisect came to.")
     timeout_s: float
     pool: str
     gpus: int | None

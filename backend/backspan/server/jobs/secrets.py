@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from backspan.masking.commands import mask_command, mask_command_line, mask_word, secrets_in, split_line
-from backspan.masking.text import mask_log
+from backspan.masking.text import mask_log, mask_source
+from backspan.remote.revision_jobs import Bisection
 from backspan.server.jobs.tables import JobRecord
 
 # These columns may hold secrets. So may `error` and `traceback`, which quote the script's output.
@@ -34,6 +35,16 @@ def row_of(job: JobRecord) -> dict[str, Any]:
 
 def mask_output(job: JobRecord, text: str) -> str:
     return mask_log(text, values_in(row_of(job))) if text else text
+
+
+def masked_bisection(job: JobRecord, bisection: Bisection) -> dict[str, Any]:
+    """Return the column's value. A skipped commit's reason quotes the script's error."""
+    fields = bisection.model_dump()
+    for tried in fields["tried"]:
+        tried["reason"] = tried["reason"] and mask_output(job, tried["reason"])
+    if (line := fields["line"]) and line["source"]:
+        line["source"] = mask_source(line["source"]) if job.capture.get("keep_source", True) else None
+    return fields
 
 
 def erase(job: JobRecord) -> None:

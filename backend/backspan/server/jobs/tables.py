@@ -31,6 +31,11 @@ class JobRecord(Base):
     capture: Mapped[dict[str, Any]] = mapped_column(JSON)
     # The options of a bench. Null for a job that profiles.
     bench: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    # These hold the types of `remote/revision_jobs.py`, and are null for other jobs.
+    gate: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    bisect: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    bisection: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    decision: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     # A rerun runs an edit of the code in turns with the original.
     is_rerun: Mapped[bool] = mapped_column(default=False, server_default=false())
     timeout_s: Mapped[float] = mapped_column(Double)

@@ -15,6 +15,7 @@ from backspan.masking.blanks import Blanks
 from backspan.masking.commands import mask_command
 from backspan.remote.worker_protocol import Capture
 from backspan.server.auth.rights import Caller
+from backspan.server.jobs import lifecycle
 from backspan.server.jobs.schemas import NewJob
 from backspan.server.jobs.tables import JobRecord
 from backspan.server.rerun import stored
@@ -39,7 +40,8 @@ class Original:
     repeats: int
     # The editable files' texts by path. A text is None if it must be read from the job's archive.
     files: dict[str, str | None]
-    job_id: str | None = None
+    # Names the stored archive of the run's job.
+    code_id: str | None = None
     env_names: list[str] = field(default_factory=list)
     # What earlier reruns changed in the job's code.
     edits: dict[str, str] = field(default_factory=dict)
@@ -52,8 +54,8 @@ class Original:
         """Return a file's stored text. A job's code is kept as it was sent, so this may hold secrets."""
         if (text := self.files[path]) is not None:
             return text
-        assert self.job_id is not None
-        return stored.read_source(blobs, self.job_id, path)
+        assert self.code_id is not None
+        return stored.read_source(blobs, self.code_id, path)
 
     def filled(self, blobs: Blobs, blanks: Blanks) -> tuple[NewJob, dict[str, str]]:
         """Return the job and the texts of the masked files, with their secrets put back from `blanks`.
@@ -63,8 +65,8 @@ class Original:
         job = self.job.model_copy(update={"args": blanks.in_command(self.job.args)})
         job.git_url = job.git_url and blanks.in_word(job.git_url)
         masked = {path: text for path, text in self.files.items() if text and MASK in text}
-        if self.code_from == "job" and self.job_id:
-            for path, text in stored.masked_texts(blobs, self.job_id).items():
+        if self.code_from == "job" and self.code_id:
+            for path, text in stored.masked_texts(blobs, self.code_id).items():
                 if self.files.get(path) is None:
                     masked[path] = self.text_of(blobs, path) if path in self.files else text
         return job, {path: blanks.in_source(path, masked[path]) for path in sorted(masked)}
@@ -107,8 +109,9 @@ def _of_job(
         edits = both.base if is_base else both.new
     if job.git_url and not provenance["git_commit"]:
         raise InputError("The run does not say which commit of its repository it ran.")
+    code_id = lifecycle.code_id(job.id, is_base=is_base and job.gate is not None)
     files: dict[str, str | None] = (
-        {**sources} if job.git_url else dict.fromkeys(stored.python_files(services.blobs, job.id, target.source))
+        {**sources} if job.git_url else dict.fromkeys(stored.python_files(services.blobs, code_id, target.source))
     )
     variants = 2 if against or job.is_rerun else 1
     repeats = job.capture.get("repeats") or (DEFAULT_REPEATS if variants == 2 else 1)
@@ -118,12 +121,14 @@ def _of_job(
             **{name: getattr(own, name) for name in own.model_fields_set},
             # Use the run's commit, since its branch may have moved on.
             "git_revision": provenance["git_commit"] if job.git_url else None,
+            "gate": None,
+            "bisect": None,
             "timeout_s": job.timeout_s / (variants * repeats),
             "capture": Capture.model_validate(job.capture | {"against": None}),
         }
     )
     repeats = repeats if job.is_rerun else max(repeats, _REPEATS)
-    return Original("git" if job.git_url else "job", again, repeats, files | edits, job.id, sorted(job.env), edits)
+    return Original("git" if job.git_url else "job", again, repeats, files | edits, code_id, sorted(job.env), edits)
 
 
 def _of_run_file(run: RunRecord, provenance: dict[str, Any], sources: dict[str, str]) -> Original:

@@ -11,7 +11,7 @@ from backspan.masking.text import mask_source
 from backspan.remote import job_code
 from backspan.remote.edits import Edits, encode_source
 from backspan.server.errors import ConflictError, GoneError
-from backspan.server.jobs.schemas import LONGEST_TIMEOUT_S
+from backspan.server.jobs.schemas import CODE_FIELDS, LONGEST_TIMEOUT_S
 from backspan.server.jobs.tables import JobRecord
 from backspan.server.projects.lookup import ensure_project
 from backspan.server.rerun import stored
@@ -46,7 +46,7 @@ def submit(services: Services, original: Original, new: NewRerun, submitted_by: 
         for blob, content in contents.items():
             (folder / "blob").write_bytes(content)
             blobs.keep(folder / "blob", blob)
-    fields = job.model_dump(exclude={"project", "script", "archive"})
+    fields = job.model_dump(exclude={"project", *CODE_FIELDS})
     fields |= new.model_dump(include={"env", "name", "pool"}, exclude_none=True)
     fields["capture"]["repeats"] = repeats
     fields["timeout_s"] = min(max(round(job.timeout_s * 2 * repeats), 1), LONGEST_TIMEOUT_S)
@@ -69,8 +69,8 @@ def edits_of(services: Services, job: JobRecord) -> Edits:
 
 def _archive(blobs: Blobs, original: Original, replaced: dict[str, str]) -> bytes:
     """Return the original's code as an archive, with the texts in `replaced` in place of those files of its job."""
-    if original.job_id:
-        with blobs.open(blobs.job_code(original.job_id)) as file:
+    if original.code_id:
+        with blobs.open(blobs.job_code(original.code_id)) as file:
             content = file.read()
         new = {path: text.encode(errors="surrogateescape") for path, text in replaced.items()}
         return job_code.rewritten(content, new.get) if new else content
