@@ -9,6 +9,7 @@ import numpy as np
 from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.attribution.charges import REST_NAMES, Rest
 from backspan.analysis.attribution.ranges import Ranges
+from backspan.analysis.attribution.redispatch import last_dispatch
 from backspan.analysis.attribution.roles import roles_by_op_name
 from backspan.analysis.limits.remainders import UNLINKED_SUFFIX
 from backspan.analysis.sections.line_contexts import calling_sites, submodule_rows
@@ -50,6 +51,8 @@ def build_tables(attribution: Attribution, row_format: RowFormat, sources: dict[
     owner = pick(attribution.structure.links.owner, charges.op)
     site, module = pick(labels.line, charges.labelled), pick(labels.module, charges.op)
     op_name = pick(recording.events.name, owner)
+    # The levels of one call count once, with the shapes that it really ran on.
+    owner = pick(last_dispatch(attribution.structure), owner)
 
     roles = roles_by_op_name(recording, attribution.structure.links, attribution.structure.roles)
     ops = [
