@@ -178,6 +178,19 @@ def test_work_on_the_weights_alone_is_found_unless_the_batch_has_their_shape():
     assert kinds(own_report(training(lambda z: F.linear(square, weight).sum()))) == []
 
 
+def test_a_covariance_of_the_batch_that_has_a_weights_shape_is_no_weight():
+    project = nn.Linear(64, 192)
+
+    def whitening(z):
+        features = project(z)
+        covariance = features.T @ features
+        for _ in range(4):
+            covariance = covariance @ covariance / 100
+        return covariance.sum()
+
+    assert "weight_only_work" not in kinds(own_report(training(whitening)))
+
+
 def test_a_parametrization_that_each_call_computes_again():
     layer = nn.Linear(96, 96, bias=False)
     nn.utils.parametrize.register_parametrization(layer, "weight", _Squared())
@@ -222,6 +235,21 @@ def test_a_flattened_batch_that_has_a_weights_shape_is_no_weight():
 def test_similarities_that_are_all_used_are_no_temporary():
     codes = leaf(1024, 8)
     assert "large_temporary" not in kinds(own_report(training(lambda z: (codes @ codes.T).logsumexp(1).mean())))
+
+
+def _masked_info_nce(codes):
+    scores = (codes @ codes.T / 0.1).masked_fill(torch.eye(len(codes), dtype=torch.bool), -torch.inf)
+    return F.cross_entropy(scores, torch.arange(len(codes)).roll(1))
+
+
+def _written_out_info_nce(codes):
+    scores = (codes @ codes.T / 100).exp() * (1 - torch.eye(len(codes)))
+    return -(scores.diagonal(1) / scores.sum(1)[1:]).log().mean()
+
+
+@pytest.mark.parametrize("loss", [_masked_info_nce, _written_out_info_nce])
+def test_a_contrastive_loss_is_no_needless_pass_over_memory(loss):
+    assert alarms(own_report(training(lambda z: loss(z.view(1024, 8))))) == []
 
 
 def test_a_sort_is_blamed_only_if_a_part_of_it_is_kept():

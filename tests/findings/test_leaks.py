@@ -12,7 +12,7 @@ from torch import nn
 import backspan
 from support.blame import alarm_at, marked_line
 from support.modelled import own_recording, own_report, report_of, stock_report
-from support.reports import alarms, kinds
+from support.reports import alarms, kinds, row
 
 LEAKS = {"piled_hooks", "kept_graph", "growing_work", "growing_graph", "growing_memory"}
 
@@ -204,6 +204,44 @@ def test_a_loop_over_a_history_is_growing_work(run):
     found = alarm_at(own_report(step, steps=4), "growing_work")
     assert found.evidence[1] == "`aten::add` grows the most."
     assert "growing_work" in alarms(stock_report(step, steps=4))
+
+
+def test_a_model_that_is_unrolled_further_in_each_step_is_only_noted():
+    weight, lengths = torch.eye(8, requires_grad=True), itertools.count(1)
+
+    def step():
+        functools.reduce(torch.mm, [weight] * (1 + next(lengths))).sum().backward()
+
+    found = row(own_report(step, steps=4).findings, kind="growing_work")
+    assert (found.severity, "may be meant" in found.evidence[-1]) == ("info", True)
+
+
+def test_growth_that_is_slight_beside_the_step_is_only_noted(run):
+    history = []
+
+    def step():
+        history.append(run.step().detach())
+        sum(history)
+
+    report = own_report(step, steps=4, extra_us={"aten::tanh": 100_000})
+    assert row(report.findings, kind="growing_work").severity == "info"
+
+
+@pytest.mark.parametrize(("most_items", "severity"), [(50, "info"), (100_000, "medium")])
+def test_a_window_that_is_still_filling_is_judged_by_its_full_size(run, most_items, severity):
+    recent = collections.deque(maxlen=most_items)
+
+    def step():
+        score = run.model(torch.ones(32768, 8)).exp()
+        run.step()
+        recent.append(score)
+
+    recording = own_recording(step)
+    recording.observed.state.graphs.keepers[0].most_items = most_items
+    (found,) = (one for one in report_of(recording).findings if one.kind in LEAKS)
+    assert (found.kind, found.severity) == ("kept_graph", severity)
+    assert f"at {most_items:,} items" in found.evidence[0]
+    assert "The full window holds at most" in found.evidence[1]
 
 
 def test_steps_that_happen_to_get_longer_are_not_growing_work(run):

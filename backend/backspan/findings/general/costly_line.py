@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from backspan.analysis.bounds.formulas.table import Family
 from backspan.findings.candidate import Advice
+from backspan.findings.general.similarities import on_similarities
 from backspan.findings.general.step_work import StepWork, op_names, split, total_us
 from backspan.findings.general.suspect import Suspect
 from backspan.model.units import size
@@ -27,7 +28,9 @@ _LEAST_KEPT = 0.25
 def find(work: StepWork) -> Iterator[Suspect]:
     if not (work.has_lines and work.has_model and work.has_true_rates):
         return
-    for site, groups in split([one for one in work.groups if not one.is_layer], lambda one: one.site).items():
+    needed = on_similarities(work)
+    own = [one for one in work.groups if not one.is_layer and one not in needed]
+    for site, groups in split(own, lambda one: one.site).items():
         if work.share(groups) < _LISTED:
             return
         row, time_us = work.line(site), total_us(groups)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from backspan.analysis.bounds.account import Spending
 from backspan.analysis.bounds.formulas.table import Family
 from backspan.findings.candidate import Advice
+from backspan.findings.general.similarities import on_similarities
 from backspan.findings.general.step_work import StepWork, costliest_site, op_names, split, total_us
 from backspan.findings.general.suspect import Suspect
 from backspan.model.columns import NONE
@@ -37,7 +38,8 @@ def find(work: StepWork) -> Iterator[Suspect]:
     if not (work.has_lines and work.has_model):
         return
     passes = [one for one in work.groups if one.work in (Spending.MEMORY, Spending.COPY) and one.site != NONE]
-    own = [one for one in passes if not one.is_layer and one.family not in _AS_THEY_ARE]
+    needed = on_similarities(work)
+    own = [one for one in passes if not one.is_layer and one.family not in _AS_THEY_ARE and one not in needed]
     for groups in split(own, work.function_of).values():
         if work.share(groups) < _LISTED:
             return

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from backspan.analysis.sums import group_by
 from backspan.findings import calls
 from backspan.findings.candidate import Advice
 from backspan.findings.evidence import Evidence
@@ -22,7 +23,7 @@ _ADVICE = Advice(
     "the optimizer's `weight_decay`. If it builds a weight from factors, apply those to the batch one after another.",
     "out = x @ (w + a @ b)",
     "out = x @ w + (x @ a) @ b",
-    ("A tensor is taken to be a weight by its shape alone.",),
+    ("A tensor is taken to be a weight if it has a weight's shape, and no op on the batch gives that shape.",),
 )
 _REPEATED = replace(
     _ADVICE,
@@ -82,6 +83,7 @@ def _takes_only_weights(detailed: Evidence, batch_sizes: set[int]) -> Mask:
     others = {dims for shape in shapes for dims in detailed.shapes.tensors[shape]} - weights
     sizes = {prod(dims) for dims in others if len(dims) > 1 and dims[0] != 1}
     weights = {dims for dims in weights if len(dims) == 1 or prod(dims) not in sizes}
+    weights -= _made_from_batch(detailed, weights, batch_sizes)
 
     def is_weight(dims: Dims) -> bool:
         return dims in weights or (dims[0] == 1 and dims[1:] in weights)
@@ -89,6 +91,20 @@ def _takes_only_weights(detailed: Evidence, batch_sizes: set[int]) -> Mask:
     return np.array(
         [any(len(dims) > 1 for dims in tensors) and all(map(is_weight, tensors)) for tensors in detailed.shapes.tensors]
     )
+
+
+def _made_from_batch(detailed: Evidence, weights: set[Dims], batch_sizes: set[int]) -> set[Dims]:
+    """Return the shapes of the results of ops on the batch, such as its covariance, and of ops on those results.
+
+    An op's result has the shape of the gradient that its node receives.
+    """
+    nodes, tensors = detailed.nodes, detailed.shapes.tensors
+    ops = [(tensors[inputs], tensors[result]) for inputs, result in group_by([nodes.op_shape, nodes.gradient_shape])[1]]
+    made = {dims for inputs, _ in ops for dims in inputs if dims not in weights and batch_sizes.intersection(dims)}
+    # A vector is left out, since a bias has the shape of any mean over the batch.
+    while more := {dims for inputs, result in ops if made.intersection(inputs) for dims in result if dims[1:]} - made:
+        made |= more
+    return made
 
 
 def _repeats(detailed: Evidence, ops: Ints) -> float:

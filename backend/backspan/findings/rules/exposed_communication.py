@@ -110,7 +110,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         f"A step makes {round(calls_a_step, 1):,g} {kind} calls{f' of up to {size(most)}' if most else ''}. "
         f"{advice.cure}"
     )
-    yield Candidate(replace(advice, cure=cure), recoverable_us, facts, name=name)
+    yield Candidate(replace(advice, cure=cure), recoverable_us, facts, name=name, timed_by="host")
 
 
 def _choose(evidence: Evidence, kind: str, calls: Ints) -> Advice:

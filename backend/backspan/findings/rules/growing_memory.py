@@ -49,9 +49,13 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     site = commonest(sites, kept.size_bytes)
     facts = [
         f"{pool.name} memory ends {'each of ' + str(len(growth)) + ' steps' if len(growth) > 1 else 'a step'} at least "
-        f"{size(least)} higher than it began. In 1,000 steps that is {size(1000 * least)}."
+        f"{size(least)} higher than it began. If that goes on, in 1,000 steps it is {size(1000 * least)}."
     ]
     facts += ["Most of what stays was allocated here."] * (site != NONE)
     name = detailed.commonest_name(op[op != NONE]) if site == NONE and (op != NONE).any() else None
     is_fast = least >= max(_ALARM_SHARE * pool.peak_bytes, 4 * _LEAST_BYTES)
-    yield Candidate(ADVICE, None, facts, site, name, alarm_share=0 if is_fast else NEVER)
+    # `kept_graph` judges a window of graphs by its size when it is full.
+    graphs = evidence.recording.observed.state.graphs
+    is_window = graphs and graphs.are_bounded and (graphs.saved_bytes_per_step or 0) >= least / 2
+    if not is_window:
+        yield Candidate(ADVICE, None, facts, site, name, alarm_share=0 if is_fast else NEVER)

@@ -1,10 +1,11 @@
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import NEVER, Advice, Candidate
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
-from backspan.model.observed.script_state import Keeper
+from backspan.model.observed.script_state import Keeper, KeptGraphs
 from backspan.model.units import size
 
 ADVICE = Advice(
@@ -23,7 +24,11 @@ _COLLECTED = replace(
     "Detach it first, or keep a number from `.item()`.",
     before="history.append(loss)",
     after="history.append(loss.detach())",
+    caveats=("A window that you trim yourself looks the same until it is full.", *ADVICE.caveats),
 )
+_WINDOW = replace(_COLLECTED, title="A window of recent steps keeps their graphs alive", caveats=ADVICE.caveats)
+# A window that holds this many items, or this many bytes when it is full, is as bad as a leak.
+_LONG_WINDOW, _LARGE_WINDOW_BYTES = 1000, 1 << 30
 _MOST_OTHER_LINES = 4
 _LEAST_BYTES = 1024
 
@@ -33,23 +38,37 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     graphs = evidence.recording.observed.state.graphs
     if not (graphs and graphs.keepers):
         return
+    # One finding for each cure, since the lines of a kind usually stand together.
+    alike = defaultdict[tuple[bool, bool], list[Keeper]](list)
+    for keeper in graphs.keepers:
+        alike[bool(keeper.collection), bool(keeper.most_items)].append(keeper)
+    for _, (first, *others) in sorted(alike.items()):
+        most_items = max(one.most_items or 0 for one in (first, *others))
+        advice = _WINDOW if most_items else _COLLECTED if first.collection else ADVICE
+        advice = replace(advice, cure=advice.cure.format(collection=f"`{first.collection}`"))
+        is_small = (
+            0 < most_items < _LONG_WINDOW and most_items * (graphs.saved_bytes_per_step or 0) < _LARGE_WINDOW_BYTES
+        )
+        facts = _facts(graphs, most_items) + _other_lines(others)
+        yield Candidate(advice, None, facts, alarm_share=NEVER if is_small else 0, at=first.site)
+
+
+def _facts(graphs: KeptGraphs, most_items: int) -> list[str]:
     facts = [
         f"{graphs.nodes:,} nodes of earlier steps were alive in the last traced step, and each step adds "
-        f"{graphs.nodes_per_step:,}."
+        f"{graphs.nodes_per_step:,}" + (f" until the window is full, at {most_items:,} items." if most_items else ".")
     ]
     saved = graphs.saved_bytes_per_step
     if saved is not None and saved >= _LEAST_BYTES:
-        facts += [f"One step's nodes hold {size(saved)} of saved tensors. In 1,000 steps that is {size(1000 * saved)}."]
+        later = (
+            f"The full window holds at most {size(most_items * saved)}."
+            if most_items
+            else f"If none are let go, in 1,000 steps that is {size(1000 * saved)}."
+        )
+        facts.append(f"One step's nodes hold {size(saved)} of saved tensors. {later}")
     elif saved is not None:
-        facts += ["They hold next to no saved tensors, but each node takes host memory."]
-    # One finding for each cure, since the lines of a kind usually stand together.
-    for is_collection in (False, True):
-        if keepers := [one for one in graphs.keepers if bool(one.collection) == is_collection]:
-            first = keepers[0]
-            advice = ADVICE
-            if first.collection:
-                advice = replace(_COLLECTED, cure=_COLLECTED.cure.format(collection=f"`{first.collection}`"))
-            yield Candidate(advice, None, facts + _other_lines(keepers[1:]), alarm_share=0, at=first.site)
+        facts.append("They hold next to no saved tensors, but each node takes host memory.")
+    return facts
 
 
 def _other_lines(keepers: list[Keeper]) -> list[str]:

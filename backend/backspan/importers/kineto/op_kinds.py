@@ -49,7 +49,11 @@ _DISPATCH_ONLY = (
 )
 
 TORCH_KINDS: KindTable = {
-    OpKind.PRODUCT: _starts(_op(r"mm|bmm|mv|dot|_scaled_mm|_int_mm|(addmm|baddbmm|addbmm|addmv)_?|_addmm_activation")),
+    OpKind.PRODUCT: _starts(
+        _op(
+            r"mm|bmm|mv|dot|_scaled_mm(_v2)?|(_scaled)?_grouped_mm(_v2)?|_int_mm|(addmm|baddbmm|addbmm|addmv)_?|_addmm_activation"
+        )
+    ),
     OpKind.CONVOLUTION: _starts(_op(r"\w*convolution\w*")),
     OpKind.ATTENTION: _starts(_op(r"_scaled_dot_product_\w+_attention\w*|_(flash|efficient)_attention_\w+")),
     OpKind.RECURRENT: _starts(_op(r"gru|lstm|rnn_tanh|rnn_relu|(mkldnn_rnn_layer|_cudnn_rnn|miopen_rnn)(_backward)?")),

@@ -38,6 +38,8 @@ class Keeper:
     collection: str | None
     # How many collections or tensors it does that with.
     count: int
+    # The most items that the collection can hold, as a `deque` with a `maxlen` says. None if no limit is known.
+    most_items: int | None = None
 
 
 @dataclass
@@ -51,6 +53,10 @@ class KeptGraphs:
     saved_bytes_per_step: int | None
     # The line that keeps the most comes first.
     keepers: list[Keeper]
+
+    @property
+    def are_bounded(self) -> bool:
+        return all(keeper.most_items for keeper in self.keepers)
 
 
 @dataclass
