@@ -28,8 +28,8 @@ _LEAST_KEPT = 0.25
 def find(work: StepWork) -> Iterator[Suspect]:
     if not (work.has_lines and work.has_model and work.has_true_rates):
         return
-    needed = on_similarities(work)
-    own = [one for one in work.groups if not one.is_layer and one not in needed]
+    similarities = on_similarities(work)
+    own = [one for one in work.groups if not one.is_layer and one not in similarities]
     for site, groups in split(own, lambda one: one.site).items():
         if work.share(groups) < _LISTED:
             return

@@ -38,8 +38,8 @@ def find(work: StepWork) -> Iterator[Suspect]:
     if not (work.has_lines and work.has_model):
         return
     passes = [one for one in work.groups if one.work in (Spending.MEMORY, Spending.COPY) and one.site != NONE]
-    needed = on_similarities(work)
-    own = [one for one in passes if not one.is_layer and one.family not in _AS_THEY_ARE and one not in needed]
+    similarities = on_similarities(work)
+    own = [one for one in passes if not one.is_layer and one.family not in _AS_THEY_ARE and one not in similarities]
     for groups in split(own, work.function_of).values():
         if work.share(groups) < _LISTED:
             return
