@@ -6,6 +6,7 @@ import { EditLink } from "../rerun/EditLink";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { duration } from "../ui/format";
 import { Sentence } from "../ui/Panel";
+import { Disturbance } from "./Disturbance";
 import { Rewrite } from "./Rewrite";
 
 type Finding = Schemas["Finding"];
@@ -22,6 +23,7 @@ export function Findings() {
         <span className="grow" />
         {findings.length > 1 && <span className="muted">Estimates can overlap, so they do not add up</span>}
       </header>
+      <Disturbance />
       {findings.map((finding, index) => (
         <details key={`${rank}.${index}`} open={index === 0 && finding.severity !== "info"}>
           <summary>

@@ -34,14 +34,18 @@ export function Figures() {
   const aboutPhases = included ? `, with ${included}` : nodes;
   return (
     <div className="figures">
-      <Figure label="Step, no profiler" value={duration(steps.unprofiled_median_us)}>
+      <Figure
+        label="Step, no profiler"
+        value={duration(steps.unprofiled_median_us)}
+        aside={steps.disturbed && steps.unprofiled_us.length ? "in a disturbed run" : undefined}
+      >
         {steps.unprofiled_us.length ? spread(steps.unprofiled_us) : "not measured in this run"}
       </Figure>
       <Figure
         label={steps.traced ? "Step, profiled and traced" : "Step, profiled"}
         value={duration(steps.median_us)}
         aside={
-          steps.unprofiled_median_us
+          steps.unprofiled_median_us && !steps.disturbed
             ? `${(steps.median_us / steps.unprofiled_median_us).toFixed(2)}× unprofiled`
             : undefined
         }

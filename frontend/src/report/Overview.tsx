@@ -26,7 +26,7 @@ export function Overview() {
   return (
     <>
       <Findings />
-      <Warnings warnings={report.warnings} />
+      <Warnings warnings={report.warnings.filter((_, index) => report.warning_codes[index] !== "disturbed")} />
       <WrittenFiles />
       <Verdict withLink />
       <GradientCost />
