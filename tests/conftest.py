@@ -39,6 +39,8 @@ def isolated(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("BACKSPAN_", "AWS_"))]:
             if name != "BACKSPAN_TRACES":
                 patch.delenv(name)
+        # Tests count steps, and run beside each other.
+        patch.setenv("BACKSPAN_RETAKE_SECONDS", "0")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 

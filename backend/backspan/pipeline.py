@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from backspan.analysis.attribution.build import Attribution, attribute
+from backspan.analysis.attribution.stalls import remove_stalls
 from backspan.analysis.limits.budget import limit_size
 from backspan.analysis.report import assemble_report
 from backspan.combine.ranks import RankResult, join_ranks
@@ -134,6 +135,7 @@ def _read_rank(
         from backspan.masking.runs import mask_recording
 
         mask_recording(recording)
+    remove_stalls(recording, recording.load)
     attribution = attribute(recording)
     progress((1 + _DECODING_SHARE) / 2)
     if on_rank:

@@ -88,7 +88,7 @@ def with_modelled_times(recording, extra_us=None):
         _retime(recording, _work_ns(recording))
     if recording.unprofiled_us:
         recording.unprofiled_us = ((recording.steps.end_ns - recording.steps.start_ns) / 1e3).tolist()
-    recording.page_fault_bytes = 0
+    recording.page_fault_bytes, recording.load = 0, []
     if recording.observed.roofs:
         recording.observed.roofs = CpuRoofs(dict.fromkeys(("fp64", "fp32", "bf16"), 1e9 / _FLOP_NS), _BYTES_PER_S, 1)
     recording.observed.python.timed = []

@@ -15,6 +15,7 @@ from backspan.analysis.sections.device_time import find_device_times
 from backspan.analysis.sections.flame import build_flame
 from backspan.analysis.sections.flops import find_flops
 from backspan.analysis.sections.kernels import kernel_rows, role_times
+from backspan.analysis.sections.load import add_load
 from backspan.analysis.sections.memory import find_memory
 from backspan.analysis.sections.sampled_timings import sampled_rows
 from backspan.analysis.sections.sampling import add_sampling
@@ -36,7 +37,8 @@ def assemble_report(recording: Recording, attribution: Attribution) -> Report:
         add_sampling(report, attribution, samples)
         return report
     report = _assemble(recording, attribution, traced_rows(attribution), find_gaps(attribution))
-    add_bounds(report, attribution)
+    if not recording.light:
+        add_bounds(report, attribution)
     return report
 
 
@@ -62,7 +64,9 @@ def _assemble(recording: Recording, attribution: Attribution, row_format: RowFor
         warnings=[],
         warning_codes=[],
     )
+    disturbance = add_load(summary.steps, recording.load)
     summary.notices = [
+        *disturbance,
         *notices("recording", attribution.warnings),
         *notices("page_faults", _page_faults(recording.page_fault_bytes)),
         *gaps,
@@ -93,13 +97,13 @@ def _page_faults(excess_bytes: int) -> list[str]:
         return []
     return [
         f"Under the profiler the steps took {excess_bytes / 2**30:.1f} GiB more fresh memory than without it, which "
-        "inflates ops that allocate large tensors and can cut the profiled steps short. glibc's allocator fragments "
-        "in this way; run with `LD_PRELOAD=libjemalloc.so.2` to avoid it."
+        "inflates ops that allocate large tensors and can cut the profiled steps short. The allocator has fragmented; "
+        "another one, as with `LD_PRELOAD=libjemalloc.so.2`, avoids that."
     ]
 
 
 def _overhead(steps: StepTimes) -> list[str]:
-    if not steps.unprofiled_median_us or steps.median_us < 2 * steps.unprofiled_median_us:
+    if steps.disturbed or not steps.unprofiled_median_us or steps.median_us < 2 * steps.unprofiled_median_us:
         return []
     return [
         f"The profiled steps took {steps.median_us / steps.unprofiled_median_us:.1f} times as long as the earlier, "

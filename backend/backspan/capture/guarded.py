@@ -45,4 +45,5 @@ class GuardedSession(Session):
         super().other_profiler(active)
 
     def _configure(self, schedule: Schedule, pattern: StepPattern) -> None:
-        """Leave out the loader stage, whose length can differ between ranks."""
+        """Leave out retakes and the loader stage, whose lengths can differ between ranks."""
+        schedule.retake_s = 0

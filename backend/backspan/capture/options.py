@@ -65,8 +65,6 @@ class Options:
     patience_s: float | None = None
     # How long to take further steps in place of those that other load spoiled. It is a setting of the machine.
     retake_s: float = field(default_factory=_retake_s)
-    # Whether to stop after the unprofiled steps.
-    times_only: bool = False
 
     def __post_init__(self) -> None:
         for name, least in (("warmup", 0), ("baseline", 0), ("steps", 1), ("detail", 1)):

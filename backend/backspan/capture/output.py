@@ -1,5 +1,6 @@
 """Collects what a capture found, and hands it to the run file's writer."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from backspan.capture.lines.label_table import label_table, tracing_warnings
 from backspan.capture.lines.labels import LabelRegistry
 from backspan.capture.lines.sources import NamedFile, find_sources
 from backspan.capture.lines.user_code import UserFiles
+from backspan.capture.options import COMPILED_LINES_VARIABLES
 from backspan.capture.provenance import Checkout, Subject, find_checkout
 from backspan.capture.steps.profiler_window import ProfilerWindow
 from backspan.capture.steps.selection import CaptureResult
@@ -51,10 +53,13 @@ def write_run_file(
         installed_sources=[source.name for source in sources.values() if source.file.installed_as],
         profiled=_trace(result.profiled),
         detail=_trace(detail),
+        light=detail.light.trace(detail.steps) if detail and detail.light else None,
         script_traces=result.script_traces,
         labels=label_table(labels, detail, sources),
         range_aliases=range_aliases,
         unprofiled_us=result.unprofiled_us,
+        load=result.load,
+        compiled_lines=all(os.environ.get(name) == value for name, value in COMPILED_LINES_VARIABLES.items()),
         sequences=result.sequences,
         passes=result.passes,
         loading=result.loading,
@@ -87,4 +92,4 @@ def _source_root(home: Path, checkout: Checkout | None) -> Path:
 
 
 def _trace(window: ProfilerWindow | None) -> MarkedTrace | None:
-    return MarkedTrace(window.export, window.steps) if window else None
+    return MarkedTrace(window.export, window.steps) if window and not window.light else None

@@ -175,6 +175,14 @@ class ProcessRunner:
     def steps_found(self) -> None:
         note_lasting_files(self._journal, self._pid)
 
+    def may_be_stopped(self) -> bool:
+        """Return whether the script can be stopped between steps now. Ranks have deadlines of their own."""
+        return not (self._stopped or self._has_ranks or self._gate.has_recent_save)
+
+    @property
+    def _has_ranks(self) -> bool:
+        return False
+
     def stop_begins(self) -> None:
         """Keep timers, watchdogs and signal handlers from saving while the run file is written."""
         if self._unwinder is None:

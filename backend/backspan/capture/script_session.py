@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 import traceback
@@ -11,20 +12,21 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Protocol
 
-from backspan.capture.hooks.cuda_start import when_work_begins, would_start_cuda_early
 from backspan.capture.hooks.script_profiler import ScriptProfiler
 from backspan.capture.hooks.torch_internals import never_compiled
-from backspan.capture.lines.tracer import Tracer
 from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
 from backspan.capture.processes.barrier import RankBarrier
 from backspan.capture.processes.turns import TurnTaker
+from backspan.capture.progress import Progress
 from backspan.capture.provenance import Subject
 from backspan.capture.session import Session
 from backspan.capture.steps.discovery import StepPattern
 from backspan.capture.steps.function_timing import PassTimer
+from backspan.capture.steps.load import LoadMeter
 from backspan.capture.steps.schedule import Schedule
-from backspan.capture.steps.selection import CaptureResult, with_script_traces
+from backspan.capture.steps.selection import NO_STEP, CaptureResult, with_script_traces
 from backspan.capture.stopping.step_notifier import StepNotifier
+from backspan.errors import InputError
 
 # A loop with no backward pass may be an evaluation before training, so the script gets this long to start training.
 _WAIT_FOR_TRAINING_S = 10.0
@@ -39,6 +41,7 @@ class ScriptController(Protocol):
 
     def report_progress(self, progress: str) -> None: ...
     def steps_found(self) -> None: ...
+    def may_be_stopped(self) -> bool: ...
     def stop_begins(self) -> None: ...
     def stop_script(self) -> None: ...
 
@@ -69,7 +72,11 @@ class ScriptSession(Session):
         self._awaits_script_profiler = False
         # The capture restarts when the script's profiler finishes its schedule, and again when it stops.
         self._results: deque[CaptureResult] = deque(maxlen=3)
-        self._delays_profiler = would_start_cuda_early()
+        self._scratch = scratch
+        self._progress = Progress("starting")
+        # A rank's siblings are a part of the program.
+        self._meter = LoadMeter(os.getppid() if barrier else os.getpid(), companions=int(turns is not None))
+        self._is_giving_up = False
         self._training_deadline_s: float | None = None
         # The thread that closed the capture at a step's end, until it has stopped the script.
         self._stopping_thread: int | None = None
@@ -79,8 +86,6 @@ class ScriptSession(Session):
         super().start()
         with self._guard:
             self._script_profiler.install(self._hooks.patches)
-            if self._delays_profiler:
-                when_work_begins(self._guard.proxy(self).work_begins, self._hooks.patches)
         self._stop_if_due()
 
     def notify_of_steps(self, on_step: Callable[[], None]) -> None:
@@ -97,16 +102,6 @@ class ScriptSession(Session):
             self._notifier.signal(kind, key)
         super().signal(kind, key, graph)
         self._stop_if_due()
-
-    def backward_begins(self) -> None:
-        self._delays_profiler = False
-        super().backward_begins()
-
-    def work_begins(self) -> None:
-        with self._lock:
-            was_delayed, self._delays_profiler = self._delays_profiler, False
-            if was_delayed and not self._closed:
-                self._loop.warmup.resume()
 
     def other_profiler(self, active: bool) -> None:
         if active and self._script_profiler.has_schedule:
@@ -131,8 +126,34 @@ class ScriptSession(Session):
                 self._restart()
         self._stop_if_due()
 
-    def _begin_warmup_window(self) -> Tracer | None:
-        return None if self._delays_profiler else super()._begin_warmup_window()
+    def _check_deadlines(self, passed_s: float) -> None:
+        super()._check_deadlines(passed_s)
+        self._show(self._current_progress())
+        if self._deadlines.should_stop(self._loop) and not self._is_giving_up and self._controller.may_be_stopped():
+            self._is_giving_up = True
+            threading.Thread(target=self._give_up, daemon=True).start()
+
+    def _give_up(self) -> None:
+        """Stop a script whose steps have ceased. Its own thread may never come back to the capture."""
+        self._controller.stop_begins()
+        self.close(f"{NO_STEP} {self._deadlines.stepless_s:.0f} s,")
+        self._stop_script()
+
+    def _pause_recording(self) -> None:
+        super()._pause_recording()
+        if self._barrier and self._loop.schedule:
+            self._barrier.abort()
+
+    def _current_progress(self) -> Progress:
+        if self._loop.schedule:
+            return self._loop.schedule.progress()
+        steps = self._loop.steps_so_far
+        return Progress("warm-up", steps + 1) if steps else self._progress
+
+    def _show(self, progress: Progress) -> None:
+        if progress != self._progress:
+            self._progress = progress
+            progress.write(self._scratch)
 
     def _begin_measuring(self, pattern: StepPattern) -> None:
         self._controller.report_progress(f"found the step (by {SIGNAL_NAMES[pattern.kind]}); measuring")
@@ -141,6 +162,7 @@ class ScriptSession(Session):
 
     def _configure(self, schedule: Schedule, pattern: StepPattern) -> None:
         self._controller.steps_found()
+        self._show(Progress("warm-up", len(schedule.sequences) + 1))
         schedule.time_passes, schedule.turns = self.time_passes, self._turns
         schedule.loaders = None if self._turns else self._hooks.loaders
         schedule.profiles = not self._script_profiler.has_scheduled_recording
@@ -186,7 +208,8 @@ class ScriptSession(Session):
 
     def _report_failure(self, error: Exception) -> None:
         super()._report_failure(error)
-        self._controller.report_progress("".join(traceback.format_exception(error)).rstrip())
+        if not isinstance(error, InputError):
+            self._controller.report_progress("".join(traceback.format_exception(error)).rstrip())
 
     def _finish_loop(self, ending: str) -> CaptureResult | None:
         if result := super()._finish_loop(ending):
@@ -203,4 +226,5 @@ class ScriptSession(Session):
         if not result.script_traces and self._barrier and self._barrier.is_broken:
             result.warnings.append(_OUT_OF_STEP)
         self._controller.report_progress("writing the run file")
+        self._show(Progress("writing"))
         return result

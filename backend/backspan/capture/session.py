@@ -2,39 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any, ClassVar
 
 import torch
 
 from backspan.capture.autograd.inspector import GraphInspector, detail_window
 from backspan.capture.hooks import threads
+from backspan.capture.hooks.accelerator import may_have_accelerator
 from backspan.capture.hooks.guard import FailureGuard
 from backspan.capture.hooks.listener import LoopListener
-from backspan.capture.hooks.suspend import capturing_cuda_graph
+from backspan.capture.hooks.suspend import capturing_cuda_graph, profiler_suspended
 from backspan.capture.hooks.torch_hooks import TorchHooks
 from backspan.capture.hooks.torch_internals import enable_recording, never_compiled, profiler_enabled, sequence_number
+from backspan.capture.light.recorder import LightRecorder
 from backspan.capture.lines.labels import LabelRegistry
 from backspan.capture.lines.trace_slot import close_this_threads_slot
-from backspan.capture.lines.tracer import Tracer
+from backspan.capture.lines.tracer import LineTracer, Tracer
 from backspan.capture.lines.user_code import UserFiles
+from backspan.capture.lines.worker_threads import WorkerThreads
 from backspan.capture.observers.base import CaptureParts
 from backspan.capture.observers.group import Observers
 from backspan.capture.options import Options, SignalKind
 from backspan.capture.output import write_run_file
 from backspan.capture.provenance import Subject
-from backspan.capture.steps import heap
+from backspan.capture.steps import allocator, heap
+from backspan.capture.steps.deadlines import Deadlines, is_in_own_work
 from backspan.capture.steps.discovery import Signal, StepPattern
+from backspan.capture.steps.load import LoadMeter
 from backspan.capture.steps.loop import LoopCapture
 from backspan.capture.steps.profiler_window import ProfilerWindow, stop_this_threads_profiler
-from backspan.capture.steps.schedule import Schedule
+from backspan.capture.steps.schedule import Schedule, Tracers
 from backspan.capture.steps.selection import CaptureResult, explain_no_result
+from backspan.capture.steps.torch_profiler import release_cupti
 from backspan.capture.steps.training_thread import TrainingThread
 from backspan.capture.steps.warmup import Warmup
+from backspan.capture.steps.watchdog import MainThreadCall, Watchdog
+from backspan.errors import InputError
 
 
 class Session(LoopListener):
@@ -71,7 +81,11 @@ class Session(LoopListener):
         self._other_profiler_is_on = self._saw_other_profiler = False
         # The result of an earlier loop, which is reported if the current one gives none.
         self._earlier_result: CaptureResult | None = None
-        self._loop = self._new_loop()
+        self._loop = LoopCapture(options, self._hooks, self._labels, self._new_warmup())
+        self._meter = LoadMeter(os.getpid())
+        self._deadlines = Deadlines(options.patience_s)
+        self._watchdog = Watchdog(self._guard.proxy(self)._look)
+        self._pause = MainThreadCall(self._guard.proxy(self)._pause_if_due)
 
     @property
     def failure(self) -> Exception | None:
@@ -90,6 +104,7 @@ class Session(LoopListener):
             self._hooks.install()
             self._observers.install()
             self._other_profiler_is_on = self._saw_other_profiler = profiler_enabled()
+            self._watchdog.start()
             self._loop.warmup.resume()
 
     @never_compiled
@@ -105,6 +120,8 @@ class Session(LoopListener):
                     stop_this_threads_profiler(self._hooks.ranges)
                     if was_open and self._is_embedded:
                         self._drop_recordings()
+                        with self._hooks.ranges.reopened(recording=False):
+                            release_cupti()
             if self.failure is not None:
                 self.abandon()
 
@@ -142,16 +159,35 @@ class Session(LoopListener):
             if self._loop.pattern is None and self._training_thread.is_this_thread:
                 self._hooks.optimizers.backward_begins()
                 self._loop.warmup.resume()
+                self._loop.warmup.lighten_if_huge()
 
     def graph_is_complete(self, roots: Sequence[Any]) -> None:
-        if not self.is_over:
+        if self.is_over:
+            return
+        with self._own_work():
             self._inspector.before_pass(self._loop, roots)
             if detail_window(self._loop):
                 self._observers.graph_is_complete(roots)
+            elif self._loop.pattern is None:
+                self._loop.threads.graph_is_complete(roots)
+            if light := self._light():
+                with profiler_suspended(is_traced=False):
+                    light.hook(roots)
+
+    def engine_starts(self, name: str) -> None:
+        if light := self._light():
+            light.pass_begins(name)
+
+    def engine_stops(self, name: str, keeps_graph: bool) -> None:
+        if light := self._light():
+            light.pass_ends(name)
+            with self._own_work(), profiler_suspended(is_traced=False):
+                light.collect(keeps_graph=keeps_graph)
 
     def gradients_are_complete(self, roots: Sequence[Any], returned: list[tuple[Any, Any]]) -> None:
         if not self.is_over:
-            self._inspector.after_pass(self._loop, roots, returned)
+            with self._own_work():
+                self._inspector.after_pass(self._loop, roots, returned)
 
     def followed_module_begins(self) -> None:
         """Restart when gradients come on in an inference loop, in time to trace training's first forward pass."""
@@ -165,8 +201,7 @@ class Session(LoopListener):
                 self._loop.warmup.resume()
 
     def fetching(self, active: bool) -> None:
-        tracer = self._loop.tracer
-        if tracer and tracer.window.thread == threading.get_ident():
+        if tracer := self._this_threads_tracer():
             tracer.muted = active
 
     def other_profiler(self, active: bool) -> None:
@@ -177,6 +212,7 @@ class Session(LoopListener):
     def thread_starts(self) -> None:
         """Suspend the warm-up. The new thread may be the one that trains, and it cannot stop this thread's profiler."""
         with self._lock:
+            self._loop.threads.thread_starts()
             tracer = self._loop.warmup.tracer
             if tracer and not tracer.in_module and not self._hooks.nested:
                 self._loop.warmup.suspend()
@@ -190,11 +226,21 @@ class Session(LoopListener):
         if kind == "step":
             self._inspector.step_ended()
         elif kind == "optimizer":
-            self._inspector.optimizer_stepped(self._loop)
-        if self._loop.ignores(kind) or self._hooks.nested or capturing_cuda_graph():
+            with self._own_work():
+                self._inspector.optimizer_stepped(self._loop)
+        self._deadlines.note_signal(is_weaker=self._loop.ignores(kind))
+        if (self._loop.ignores(kind) and kind != "replay") or self._hooks.nested:
+            return
+        if capturing_cuda_graph():
+            if kind == "optimizer":
+                self._loop.note_graphed_optimizer()
             return
         with self._lock:
             if self._closed or not (kind == "step" or self._training_thread.is_this_thread):
+                return
+            if self._loop.gives_way_to_replays(kind, key):
+                self._restart()
+            if self._loop.ignores(kind):
                 return
             signal = Signal(kind, key, sequence_number(), graph)
             if self._loop.is_lost or self._loop.is_outranked_by(kind):
@@ -213,28 +259,74 @@ class Session(LoopListener):
         self._loop.warmup.finish()
         self._loop.warmup.spill_large_windows(self._out.parent)
         self._inspector.step_ended()
-        schedule = self._loop.plan(pattern, self._make_detail_tracer)
+        schedule = self._loop.plan(pattern, Tracers(self._make_detail_tracer, self._follow_workers), self._meter)
         self._configure(schedule, pattern)
         schedule.advance()
 
     def _configure(self, schedule: Schedule, pattern: StepPattern) -> None:
         """Choose the schedule's optional stages before it begins."""
         schedule.loaders = self._hooks.loaders
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            # The ranks cannot agree on further steps here.
+            schedule.retake_s = 0
+
+    def _look(self, passed_s: float) -> None:
+        """This runs on the watchdog's thread. The lock is held while the capture works or waits."""
+        if not self._lock.acquire(blocking=False):
+            self._deadlines.note_signal(is_weaker=False)
+            return
+        try:
+            if not self.is_over:
+                self._check_deadlines(passed_s)
+        finally:
+            self._lock.release()
+
+    def _check_deadlines(self, passed_s: float) -> None:
+        self._deadlines.pass_time(passed_s, self._loop.thread)
+        if self._deadlines.should_pause(self._loop) and self._loop.thread == threading.main_thread().ident:
+            self._pause.request()
+
+    def _pause_if_due(self, interrupted: FrameType | None) -> None:
+        """Switch the profiler off in the middle of a step. The watchdog asks again if this is no time for that."""
+        if self.is_over or self._hooks.nested or is_in_own_work(interrupted) or capturing_cuda_graph():
+            return
+        with self._lock:
+            if self._deadlines.should_pause(self._loop):
+                self._pause_recording()
+
+    def _pause_recording(self) -> None:
+        self._loop.warmup.cut_off()
+        self._loop.stop_recording_this_thread()
+
+    def _this_threads_tracer(self) -> Tracer | None:
+        tracer = self._loop.tracer
+        return tracer if tracer and tracer.window.thread == threading.get_ident() else None
+
+    def _light(self) -> LightRecorder | None:
+        tracer = self._this_threads_tracer()
+        return tracer.window.light if tracer else None
+
+    def _own_work(self) -> contextlib.AbstractContextManager[None]:
+        tracer = self._this_threads_tracer()
+        return tracer.own_work() if tracer and tracer.window.light else contextlib.nullcontext()
 
     def _schedule_is_done(self, pattern: StepPattern) -> None:
         self.close("The loop ended")
 
-    def _new_loop(self) -> LoopCapture:
-        warmup = Warmup(
-            self._begin_warmup_window, self._module_returned, self._hooks.modules, step_begins_at_once=self._is_embedded
+    def _new_warmup(self) -> Warmup:
+        return Warmup(
+            self._begin_warmup_window,
+            self._module_returned,
+            self._hooks.modules,
+            step_begins_at_once=self._is_embedded,
+            may_lighten=self._options.recording == "auto",
         )
-        return LoopCapture(self._options, self._hooks, self._labels, warmup)
 
     def _restart(self) -> None:
         """Look for a step afresh, because the loop so far was not the training loop, or is over."""
         self._earlier_result = self._finish_loop("The loop that was measured ended") or self._earlier_result
         self._hooks.modules.follow([])
-        self._loop = self._new_loop()
+        self._loop = self._loop.successor(self._new_warmup())
         self._loop.warmup.resume()
 
     def _finish_loop(self, ending: str) -> CaptureResult | None:
@@ -268,20 +360,26 @@ class Session(LoopListener):
             self.problem = f"Could not write {self._out}: {error.strerror or error}."
 
     def _make_tracer(self, window: ProfilerWindow) -> Tracer:
-        return Tracer(window, self._labels, self._files, self._guard)
+        return LineTracer(window, self._labels, self._files, self._guard)
 
     def _make_detail_tracer(self, window: ProfilerWindow) -> Tracer:
         tracer = self._make_tracer(window)
         self._observers.attach(tracer)
         return tracer
 
+    def _follow_workers(self, main: Tracer) -> WorkerThreads:
+        return WorkerThreads(main, lambda sink: LineTracer(sink, self._labels, self._files, self._guard), self._guard)
+
     def _begin_warmup_window(self) -> Tracer | None:
         if self.is_over or self._other_profiler_is_on or self._hooks.nested or not self._training_thread.is_this_thread:
             return None
         # Shapes are not recorded: their many small allocations fragment the heap, which slows the profiled steps.
         window = ProfilerWindow(self._hooks.ranges)
+        tracer = self._make_tracer(window)
+        if self._options.recording == "light" or may_have_accelerator():
+            window.lighten(tracer.mark_now)
         window.start()
-        return self._make_tracer(window)
+        return tracer
 
     def _module_returned(self, module: torch.nn.Module, graph: weakref.ref[object] | None) -> None:
         self._hooks.look_for_transforms()
@@ -290,17 +388,20 @@ class Session(LoopListener):
 
     def _report_failure(self, error: Exception) -> None:
         if self.written is None:
-            self.problem = f"The capture failed with {type(error).__name__}: {error}"
+            is_refusal = isinstance(error, InputError)
+            self.problem = str(error) if is_refusal else f"The capture failed with {type(error).__name__}: {error}"
 
     def _drop_recordings(self) -> None:
         self._loop.discard()
         self._observers.discard()
-        self._earlier_result, self._loop = None, self._new_loop()
+        self._earlier_result, self._loop = None, self._loop.successor(self._new_warmup())
         heap.reclaim()
 
     def _detach(self) -> None:
         if not self._closed:
             self._closed, Session.running = True, None
+            self._watchdog.stop()
+            allocator.restore()
             self._hooks.uninstall()
 
 

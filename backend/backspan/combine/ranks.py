@@ -9,11 +9,12 @@ from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.attribution.collectives import Collectives
 from backspan.analysis.attribution.device_usage import DevicePart
 from backspan.analysis.sections.device_time import part_us
+from backspan.analysis.sections.load import any_disturbed
 from backspan.analysis.sections.totals import add_totals, numbered_backward_us
 from backspan.analysis.sums import ns_to_us
 from backspan.combine.findings import add_rank_findings
 from backspan.combine.straggler import Lateness, compare_ranks, time_in
-from backspan.model.notices import first_warnings, notices
+from backspan.model.notices import Notice, first_warnings, notices
 from backspan.model.recording import Recording
 from backspan.model.report import NamedTime, RankRow, Report, Straggler
 from backspan.model.text import shortened
@@ -64,6 +65,14 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
     shared += notices("ranks", [*_missing(list(results), world_size), *unmatched])
     totals = add_totals([(result.report.totals, result.numbered_backward_us) for result in results.values()])
     straggler = _straggler(rows, lateness)
+    # Ranks wait for each other, so load on one lengthens the steps of all.
+    disturbed = any_disturbed([result.report.steps for result in results.values()])
+    disturbances = [
+        Notice("disturbed", f"Rank {rank}: {notice.text}")
+        for rank, result in results.items()
+        for notice in result.report.notices
+        if notice.code == "disturbed"
+    ]
     reports = []
     for rank, result in results.items():
         report = replace(
@@ -71,6 +80,8 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
         )
         of_others = [text for warning, text in damage if warning not in result.damage]
         report.notices = [*shared, *notices("recording", of_others), *report.notices]
+        if not report.steps.disturbed:
+            report.steps.disturbed, report.notices = disturbed, disturbances[:1] + report.notices
         add_rank_findings(report)
         reports.append(report)
     return reports

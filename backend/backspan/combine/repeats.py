@@ -9,6 +9,7 @@ from backspan.analysis.limits.budget import limit_size
 from backspan.analysis.limits.refusals import check_steps
 from backspan.analysis.sections.backward_ratio import backward_ratio
 from backspan.analysis.sections.flame_tree import pool_flames
+from backspan.analysis.sections.load import any_disturbed
 from backspan.analysis.sections.totals import add_totals
 from backspan.combine.findings import pool_findings
 from backspan.combine.rows import mean_row, pool_rows
@@ -76,6 +77,8 @@ def _steps(all_steps: list[StepTimes]) -> StepTimes:
         traced=any(steps.traced for steps in all_steps),
         by_process=[steps.count for steps in all_steps],
         unprofiled_by_process=[len(steps.unprofiled_us) for steps in all_steps],
+        disturbed=any_disturbed(all_steps),
+        load=[load for steps in all_steps for load in steps.load],
     )
 
 

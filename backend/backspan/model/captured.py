@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from backspan.model.columns import Columns, Ints, Mask, no_ints
+from backspan.model.columns import NONE, Columns, Ints, Mask, distinct, no_ints
 from backspan.model.locations import ModuleName, Site
 
 
@@ -47,6 +47,39 @@ class Loading:
     steps: int
     step_us: float
     wait_us: float
+
+
+@dataclass
+class Light:
+    """Marks a light recording.
+
+    Its ops are those that made a node, each has an even share of its line's time, and its shapes are those of the
+    tensors that need gradients. A node's time includes the engine's, up to the next node.
+    """
+
+    # Whether the ops ran on a GPU, so that their times are those of launching them.
+    on_device: bool
+    # For each event, whether it is a node whose gradient the engine added to another.
+    adds: Mask
+
+
+@dataclass
+class WorkerMarks(Columns):
+    """Like `Marks`, whose sites and modules they share, for other threads. They are sorted by lane and then time."""
+
+    lane: Ints
+    time_ns: Ints
+    site: Ints
+    module: Ints
+
+    def at(self, lane: Ints, time_ns: Ints) -> Ints:
+        """Return the index of the mark that applies on each lane at each time, or -1."""
+        found = np.full(len(lane), NONE)
+        for one in distinct(lane).tolist():
+            first, last = np.searchsorted(self.lane, [one, one + 1])
+            before = np.searchsorted(self.time_ns[first:last], time_ns[lane == one], "right")
+            found[lane == one] = np.where(before > 0, first + before - 1, NONE)
+        return found
 
 
 @dataclass

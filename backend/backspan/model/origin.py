@@ -34,6 +34,7 @@ class Origin:
     installed_sources: list[str] = field(default_factory=list)
     written_files: list[str] | None = None
     flaw: Flaw | None = None
+    compiled_lines: bool = False
 
     @property
     def is_own_capture(self) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from backspan.model.captured import Loading, Marks, Passes, Saved, Unused
+from backspan.model.captured import Light, Loading, Marks, Passes, Saved, Unused, WorkerMarks
 from backspan.model.columns import NONE, Columns, Ints, Mask, no_ints, pick
 from backspan.model.fingerprint import Fingerprint
 from backspan.model.given_peaks import GivenPeaks
@@ -23,6 +23,7 @@ from backspan.model.op_kinds import KindIndex, NameKind
 from backspan.model.origin import Origin
 from backspan.model.samples import Samples
 from backspan.model.shapes import Shape
+from backspan.model.step_load import StepLoad
 
 
 class Kind(IntEnum):
@@ -194,6 +195,10 @@ class Recording:
     processes: int = 1
     # The peaks that the user supplied. They take the place of a data sheet or of a measurement.
     given_peaks: GivenPeaks | None = None
+    # These three come only from Backspan's own capture.
+    load: list[StepLoad] = field(default_factory=list)
+    worker_marks: WorkerMarks | None = None
+    light: Light | None = None
     # Holds the importer's table of op kinds. Query it through `of_kind`.
     kind_index: KindIndex = field(default_factory=KindIndex, compare=False)
     # What the timeline calls the track of `frames`.

@@ -86,6 +86,8 @@ class LineRow(Timing):
     python_causes: list[PythonCause] = field(default_factory=list)
     # For a line of an installed package, the user's own line that led to most of its time.
     called_from: Site | None = None
+    # The backward nodes that its ops made and that ran. None where the recording has no nodes.
+    node_calls: float | None = None
 
 
 @dataclass
@@ -242,6 +244,7 @@ class Provenance:
     # The files that the script wrote while it ran. None where that was not watched.
     written_files: list[str] | None = None
     flaw: Flaw | None = None
+    compiled_lines: bool = False
 
     @property
     def is_own_capture(self) -> bool:
@@ -267,6 +270,7 @@ class Summary:
 
     @notices.setter
     def notices(self, notices: list[Notice]) -> None:
+        notices = sorted(notices, key=lambda one: one.code != "disturbed")
         self.warnings, self.warning_codes = [one.text for one in notices], [one.code for one in notices]
 
 

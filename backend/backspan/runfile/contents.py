@@ -3,12 +3,14 @@
 The fields of the first six classes are JSON keys in the file. `torch_reader` has the limits on their values.
 """
 
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from backspan.model.fingerprint import Fingerprint
 from backspan.model.observed.all import Observed
+from backspan.model.step_load import StepLoad
 
 # Writes a Chrome trace to the given path.
 Export = Callable[[Path], None]
@@ -86,6 +88,8 @@ class LabelTable:
     # For each mark, the time until the next that the tracer itself took, and how many events it handled.
     tracing_ns: list[int] = field(default_factory=list)
     trace_events: list[int] = field(default_factory=list)
+    # For each other thread that was traced, the same as `marks`.
+    thread_marks: list[list[int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,40 @@ class MarkedTrace:
     export: Export
     # The first and last mark of each step.
     steps: list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class LightNodes:
+    """The backward nodes of a light recording, in the order in which they ran."""
+
+    start_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    # It is -1 for the node of a leaf.
+    sequence: "array[int]" = field(default_factory=lambda: array("q"))
+    # Indexes into the names, and into the shapes or -1.
+    name: "array[int]" = field(default_factory=lambda: array("i"))
+    gradient_shape: "array[int]" = field(default_factory=lambda: array("i"))
+    input_shape: "array[int]" = field(default_factory=lambda: array("i"))
+    # It is 1 if the engine added one of the node's gradients to that of an earlier node.
+    adds: "array[int]" = field(default_factory=lambda: array("b"))
+
+
+@dataclass(frozen=True)
+class LightTrace:
+    """A recording that takes the place of the detail trace. Its times leave out the capture's own work."""
+
+    # The first and last mark of each step.
+    steps: list[tuple[int, int]]
+    # The time and the thread's sequence number at each mark.
+    mark_ns: Sequence[int]
+    mark_sequence: Sequence[int]
+    # The name and the first and last mark of each range and backward pass.
+    ranges: list[tuple[str, int, int]]
+    nodes: LightNodes
+    names: list[str]
+    # Each shape has the sizes of a few tensors.
+    shapes: list[tuple[tuple[int, ...], ...]]
+    # Whether the ops ran on a GPU, so that their times are those of launching them.
+    on_device: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,12 +150,15 @@ class RunContents:
     installed_sources: list[str]
     profiled: MarkedTrace | None
     detail: MarkedTrace | None
+    light: LightTrace | None
     # The traces of a profiler that the script ran itself.
     script_traces: list[Export]
     labels: LabelTable
     # Maps the name of a `record_function` range to the alias that it has in the traces.
     range_aliases: dict[str, str]
     unprofiled_us: list[float]
+    load: list[StepLoad]
+    compiled_lines: bool
     # The autograd sequence number at the end of each step.
     sequences: list[int]
     passes: PassTimes | None

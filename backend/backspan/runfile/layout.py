@@ -1,15 +1,18 @@
 """The names of a run file's members, and of the profiler ranges that a capture puts into its traces."""
 
 FORMAT = "backspan-run"
-# A PyTorch capture writes VERSION, and Julia's recorder writes NEWEST_VERSION.
+# A file has the lowest version that can hold it. Julia's samples need 2, and a light recording needs 3.
 VERSION = 1
-NEWEST_VERSION = 2
+LIGHT_VERSION = NEWEST_VERSION = 3
 
 MANIFEST = "manifest.json"
 PROFILED_TRACE = "rank0/profiled.json"
 DETAIL_TRACE = "rank0/detail.json"
 LABELS = "rank0/labels.json"
 OBSERVED = "rank0/observed.json"
+LIGHT = "rank0/light.json"
+# This takes the name of a column.
+LIGHT_COLUMN = "rank0/light/{}.json"
 # These take a number.
 SCRIPT_TRACE = "rank0/own{}.json"
 SOURCE = "sources/{}.txt"
@@ -19,6 +22,8 @@ PART_PREFIX = "backspan-rank-"
 RANK = PART_PREFIX + "{}.backspan"
 
 MARK_PREFIX = "backspan:mark:"
+# This is followed by the number of a thread, a colon and the number of its mark.
+THREAD_MARK_PREFIX = "backspan:thread:"
 RANGE_PREFIX = "backspan:range:"
 BACKWARD_PASS = "backspan:backward"
 # Covers the capture's own work within a traced step.

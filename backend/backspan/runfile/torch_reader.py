@@ -10,6 +10,7 @@ from backspan.files.source import Source
 from backspan.model.locations import Site
 from backspan.model.observed.all import Observed
 from backspan.model.observed.leaves import map_leaves
+from backspan.model.step_load import StepLoad
 from backspan.model.text import shortened
 from backspan.runfile import layout
 from backspan.runfile.contents import UNKNOWN_BYTES, ModulePath
@@ -56,6 +57,7 @@ class _StoredRank(msgspec.Struct):
     passes: _StoredPasses | None = None
     loading: _StoredLoading | None = None
     own: list[str] = []
+    load: Annotated[list[StepLoad], msgspec.Meta(max_length=1_000_000)] = []
 
 
 class _TorchManifest(Manifest, kw_only=True):
@@ -88,6 +90,7 @@ class StoredLabels(msgspec.Struct):
     unused: _StoredUnused | None = None
     tracing_ns: list[Annotated[int, msgspec.Meta(ge=0, lt=2**50)]] = []
     trace_events: list[Annotated[int, msgspec.Meta(ge=0, lt=2**40)]] = []
+    thread_marks: list[list[Annotated[int, msgspec.Meta(ge=-1, lt=2**62)]]] = []
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,9 @@ def read_torch_run(members: Members, max_script_traces: int) -> TorchRun:
     labels = read_member(members, rank.labels, StoredLabels)
     if max(len(labels.labels), len(labels.modules)) > _MAX_LABELS:
         raise LimitError(f"The run file is over the limit of {_MAX_LABELS:,} labels or modules.")
+    times_us = (us for load in rank.load for us in vars(load).values() if isinstance(us, float))
+    if not all(0 <= us < 1e15 for us in times_us):
+        raise InputError("The run file's manifest is damaged: a step's load has an impossible time.")
     observed = read_member(members, layout.OBSERVED, Observed) if layout.OBSERVED in members else Observed()
     return TorchRun(manifest, rank, labels, script_traces, map_leaves(observed, _checked_leaf))
 

@@ -5,13 +5,14 @@ import json
 import zipfile
 from dataclasses import replace
 from datetime import datetime, timezone
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 from backspan.model.locations import Site
 from backspan.model.observed.leaves import map_leaves
 from backspan.runfile import layout
-from backspan.runfile.contents import Export, LabelLine, MarkedTrace, RunContents
+from backspan.runfile.contents import Export, LabelLine, LightTrace, MarkedTrace, RunContents
 from backspan.runfile.replaceable import is_replaceable, replace_durably, scratch_beside
 
 
@@ -34,6 +35,8 @@ def write(out: Path, run: RunContents, *, compress: bool) -> None:
                 export(exported)
                 archive.write(exported, member)
                 exported.unlink()
+            if run.light:
+                _write_light(archive, run.light)
             archive.writestr(layout.LABELS, json.dumps(_labels(run), default=vars))
             archive.writestr(layout.OBSERVED, json.dumps(map_leaves(run.observed, _valid_leaf), default=vars))
             for name, member in sources.items():
@@ -41,6 +44,22 @@ def write(out: Path, run: RunContents, *, compress: bool) -> None:
             manifest = _manifest(run, list(script_traces), sources)
             archive.writestr(layout.MANIFEST, json.dumps(manifest, indent=1, default=vars))
         replace_durably(partial, out)
+
+
+def _write_light(archive: zipfile.ZipFile, light: LightTrace) -> None:
+    """Each column is a member of its own and holds differences, which are short and compress well."""
+    columns = {"mark_ns": light.mark_ns, "mark_sequence": light.mark_sequence, **vars(light.nodes)}
+    for name, column in columns.items():
+        differences = [late - early for early, late in pairwise(chain([0], column))]
+        archive.writestr(layout.LIGHT_COLUMN.format(name), json.dumps(differences, separators=(",", ":")))
+    tables = {
+        "steps": light.steps,
+        "ranges": [(_valid_unicode(name), first, last) for name, first, last in light.ranges],
+        "names": light.names,
+        "shapes": light.shapes,
+        "on_device": light.on_device,
+    }
+    archive.writestr(layout.LIGHT, json.dumps(tables))
 
 
 def _manifest(run: RunContents, script_traces: list[str], sources: dict[str, str]) -> dict[str, Any]:
@@ -51,6 +70,7 @@ def _manifest(run: RunContents, script_traces: list[str], sources: dict[str, str
         "own": script_traces,
         "labels": layout.LABELS,
         "unprofiled_us": run.unprofiled_us,
+        "load": run.load,
         "sequences": run.sequences,
         "passes": run.passes,
         "loading": run.loading,
@@ -59,7 +79,7 @@ def _manifest(run: RunContents, script_traces: list[str], sources: dict[str, str
     fingerprint = run.fingerprint and {key: it for key, it in vars(run.fingerprint).items() if key != "is_repeatable"}
     return {
         "format": layout.FORMAT,
-        "version": layout.VERSION,
+        "version": layout.LIGHT_VERSION if run.light else layout.VERSION,
         "created": datetime.now(timezone.utc).isoformat(),
         "name": _valid_unicode(run.name),
         "command": [_valid_unicode(word) for word in run.command],
@@ -71,6 +91,7 @@ def _manifest(run: RunContents, script_traces: list[str], sources: dict[str, str
         "seed": run.seed,
         "fingerprint": fingerprint,
         "page_fault_bytes": run.page_fault_bytes,
+        "compiled_lines": run.compiled_lines,
         "script_failed": run.script_failed,
         "ranks": [rank],
         "sources": sources,
@@ -96,6 +117,7 @@ def _labels(run: RunContents) -> dict[str, Any]:
         "marks": run.labels.marks,
         "tracing_ns": run.labels.tracing_ns,
         "trace_events": run.labels.trace_events,
+        "thread_marks": run.labels.thread_marks,
         "ranges": {alias: _valid_unicode(name) for name, alias in run.range_aliases.items()},
         "saved": run.saved,
         "unused": run.unused,

@@ -12,7 +12,7 @@ from backspan.analysis.attribution.device_usage import DeviceUsage, find_device_
 from backspan.analysis.attribution.device_work import DeviceWork, find_device_work
 from backspan.analysis.attribution.gap_lines import GapLines, carried_lines, marked_lines
 from backspan.analysis.attribution.gaps import Gaps, charged_gaps, gaps_between_ops
-from backspan.analysis.attribution.labels import Labels, carried_labels, own_labels
+from backspan.analysis.attribution.labels import Labels, carried_labels, labels_by_node, own_labels
 from backspan.analysis.attribution.phases import PhaseLine, find_phases
 from backspan.analysis.attribution.sampled import sampled_labels, sampled_phases, sampled_structure
 from backspan.analysis.attribution.structure import Structure, find_structure
@@ -87,6 +87,11 @@ class Attribution:
         """The attribution of the steps that recorded shapes and memory."""
         return self._of_detail or self
 
+    @property
+    def with_memory(self) -> "Attribution":
+        """The attribution of the steps that recorded memory. They may be those of the script's own profiler."""
+        return self if self.detailed.structure.recording.allocations is None else self.detailed
+
     @cached_property
     def _of_detail(self) -> "Attribution | None":
         if self.detail is None or self.detail is self.structure:
@@ -105,6 +110,8 @@ def attribute(recording: Recording) -> Attribution:
     detail = find_structure(recording.detail) if recording.detail else structure if recording.marks else None
     for one in (structure, detail or structure):
         _check_size(one.recording, recording.processes)
+    if detail and detail is not structure and detail.recording.light:
+        return _charged(structure, None, labels_by_node(structure, detail), warnings)
     labels = carried_labels(structure, detail) if detail and detail is not structure else own_labels(structure)
     if labels is None and not len(recording.step_sequences):
         detail, labels = None, own_labels(structure)
@@ -125,7 +132,7 @@ def _check_size(recording: Recording, processes: int) -> None:
 
 def _charged(structure: Structure, detail: Structure | None, labels: Labels, warnings: list[str]) -> Attribution:
     in_module = labels.module != NONE if detail else None
-    phases = find_phases(structure.recording, structure.links, structure.activities, in_module)
+    phases = find_phases(structure.recording, structure.links, structure.activities, in_module, structure.is_worker)
     if structure.recording.events.on_device.any():
         return Attribution(structure, detail, labels, phases, "device", charge_device(structure, phases), warnings)
     return Attribution(structure, detail, labels, phases, "host", charge_host(structure, phases), warnings)

@@ -3,6 +3,7 @@
 Traced steps have marks that tell these. Profiled steps take them from the traced steps, by aligning their ops.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
@@ -13,6 +14,7 @@ from backspan.analysis.attribution.stacks import read_stacks
 from backspan.analysis.attribution.structure import Structure
 from backspan.model.captured import Marks
 from backspan.model.columns import NONE, Ints, all_unknown, pick, unset
+from backspan.model.event_names import NODE_WRAPPER_PREFIX
 from backspan.model.locations import ModuleName, Site
 from backspan.model.op_kinds import FrameworkKind
 from backspan.model.shapes import Shape
@@ -63,6 +65,10 @@ def own_labels(structure: Structure) -> Labels:
     mark = marks.at(events.start_ns)
     traced = structure.is_unit & (events.lane == recording.steps.lane)
     site, module = (np.where(traced, pick(column, mark), NONE) for column in (marks.site, marks.module))
+    if workers := recording.worker_marks:
+        rows = np.flatnonzero(structure.is_unit & structure.is_worker[events.lane])
+        found = workers.at(events.lane[rows], events.start_ns[rows])
+        site[rows], module[rows] = pick(workers.site, found), pick(workers.module, found)
 
     # An op inside a node is marked with the line that called backward, unless the user's own code ran it. That line is
     # right for a node made by create_graph, but wrong for a checkpoint's recomputation or a compiled kernel.
@@ -140,8 +146,36 @@ def carried_labels(profiled: Structure, detail: Structure) -> Labels | None:
         elif index > 0:
             return None
     columns = (pick(site, source), pick(module, source), pick(shape, source))
+    # The ops of other threads come in no fixed order, so they cannot anchor the gaps of the steps' thread.
+    in_all &= ~detail.is_worker[detail.recording.events.lane[model]]
     alignment = Alignment(*(np.where(pick(in_all, place, False), place, NONE) for place in (source, detail_place)))
     return _spread(profiled, Labels(*columns, known.sites, known.modules, known.shapes, alignment=alignment))
+
+
+def labels_by_node(profiled: Structure, light: Structure) -> Labels:
+    """Copy labels from a light recording's last step to the ops of the profiled steps that ran the same nodes."""
+    known, labels = own_labels(light), own_labels(profiled)
+    *_, (model, model_names) = _nodes_by_step(light)
+    site, module = unset(len(profiled.recording.events)), unset(len(profiled.recording.events))
+    for nodes, names in _nodes_by_step(profiled):
+        if names == model_names:
+            ops, sources = profiled.links.origin[nodes], light.links.origin[model]
+            for column, source in ((site, known.site), (module, known.module)):
+                column[ops[ops != NONE]] = pick(source, sources[ops != NONE])
+    if (site == NONE).all():
+        return labels
+    return _spread(profiled, Labels(site, module, labels.shape, known.sites, known.modules, labels.shapes))
+
+
+def _nodes_by_step(structure: Structure) -> Iterator[tuple[Ints, list[str]]]:
+    """Yield each step's outermost nodes, in the order in which they were made, and their names."""
+    recording, links = structure.recording, structure.links
+    events = recording.events
+    rows = np.flatnonzero(links.is_node & (events.sequence != NONE) & (pick(links.node, links.ops.parent) == NONE))
+    rows = rows[np.argsort(events.sequence[rows], kind="stable")]
+    step = recording.steps.containing(events.start_ns[rows])
+    for nodes in (rows[step == index] for index in range(len(recording.steps))):
+        yield nodes, [recording.names[name].removeprefix(NODE_WRAPPER_PREFIX) for name in events.name[nodes]]
 
 
 def align(these: Ints, those: Ints) -> Ints:
@@ -174,7 +208,16 @@ def _units_by_step(structure: Structure, start_ns: Ints, end_ns: Ints) -> list[I
     rows = np.flatnonzero(structure.is_unit)
     rows = rows[np.argsort(events.start_ns[rows], kind="stable")]
     bounds = zip(*(np.searchsorted(events.start_ns[rows], edge) for edge in (start_ns, end_ns)), strict=True)
-    return [rows[first:last] for first, last in bounds]
+    return [_thread_by_thread(structure, rows[first:last]) for first, last in bounds]
+
+
+def _thread_by_thread(structure: Structure, rows: Ints) -> Ints:
+    """Put the ops of the workers last, a thread at a time, since their threads interleave differently in each step."""
+    if not structure.is_worker.any():
+        return rows
+    lane = structure.recording.events.lane[rows]
+    _, first, thread = np.unique(lane, return_index=True, return_inverse=True)
+    return rows[np.argsort(np.where(structure.is_worker[lane], first[thread], NONE), kind="stable")]
 
 
 def _same_graph(ours: Structure, rows: Ints, counterparts: Ints, theirs: Structure, their_rows: Ints) -> bool:

@@ -103,11 +103,16 @@ def _with_seeds(recording: Recording, links: Links, passes: Intervals) -> Interv
     return Intervals.union(np.where(is_seed, seed_ns, passes.start_ns), passes.end_ns)
 
 
-def find_phases(recording: Recording, links: Links, activities: Activities, in_module: Mask | None) -> PhaseLine:
-    """Return the host's phase over time. `in_module` marks the ops that ran inside a module, if that is known."""
+def find_phases(
+    recording: Recording, links: Links, activities: Activities, in_module: Mask | None, is_worker: Mask
+) -> PhaseLine:
+    """Return the host's phase over time.
+
+    `in_module` marks the ops that ran inside a module, if that is known, and `is_worker` the workers' lanes.
+    """
     layers = [
         (Phase.OPTIMIZER, activities.closures),
-        (Phase.FORWARD, _forward_passes(recording, links, activities, in_module)),
+        (Phase.FORWARD, _forward_passes(recording, links, activities, in_module, is_worker)),
         (Phase.OPTIMIZER, activities.optimizer),
         (Phase.DATA, activities.data),
         (Phase.BACKWARD, activities.backward),
@@ -120,20 +125,23 @@ def find_phases(recording: Recording, links: Links, activities: Activities, in_m
     return PhaseLine(start_ns[changes], phase[changes])
 
 
-def _forward_passes(recording: Recording, links: Links, activities: Activities, in_module: Mask | None) -> Intervals:
+def _forward_passes(
+    recording: Recording, links: Links, activities: Activities, in_module: Mask | None, is_worker: Mask
+) -> Intervals:
     """Return the forward passes.
 
     Each runs from the model's first op to the next backward pass in the same step, or else to the model's last op.
     """
     events, steps, backward = recording.events, recording.steps, activities.backward
-    is_op = (events.kind == Kind.OP) & (links.node == NONE) & (events.lane == steps.lane)
+    is_op = (events.kind == Kind.OP) & (links.node == NONE) & ((events.lane == steps.lane) | is_worker[events.lane])
     for taken in (activities.data, activities.optimizer, backward):
         is_op &= ~taken.cover(events.start_ns)
     is_model = is_op & (links.is_maker if in_module is None else links.is_maker | in_module)
     if not is_model.any():
         is_model = is_op
     rows = links.ops.outermost(is_op)[is_model]
-    rows = np.sort(rows[np.diff(rows, prepend=NONE) != 0])
+    rows = rows[np.diff(rows, prepend=NONE) != 0]
+    rows = rows[np.argsort(events.start_ns[rows], kind="stable")]
     if not len(rows):
         return Intervals(rows, rows)
     start_ns = events.start_ns[rows]

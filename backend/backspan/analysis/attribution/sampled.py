@@ -27,7 +27,9 @@ def sampled_structure(recording: Recording, samples: Samples) -> Structure:
     links = Links(ops, is_node, ops.nearest(is_node), origin, nothing, owner, nothing, unset(count))
     never = Intervals(no_ints(), no_ints())
     activities = Activities(never, Intervals.of(recording.events, is_node), never, never)
-    return Structure(recording, links, activities, everything, find_roles(recording, links))
+    return Structure(
+        recording, links, activities, everything, find_roles(recording, links), np.zeros(len(recording.lanes), np.bool_)
+    )
 
 
 def sampled_labels(samples: Samples) -> Labels:

@@ -21,6 +21,8 @@ class Structure:
     # The ops that carry a label of their own: those that Python or a compiled graph called, or that made a node.
     is_unit: Mask
     roles: Roles
+    # For each lane, whether the steps' thread hands it a part of the forward pass, as under nn.DataParallel.
+    is_worker: Mask
 
 
 def find_structure(recording: Recording) -> Structure:
@@ -36,4 +38,18 @@ def find_structure(recording: Recording) -> Structure:
     is_unit &= np.where(links.node == NONE, ~activities.backward.cover(events.start_ns), links.is_recomputed)
     is_unit &= ~(activities.data.cover(events.start_ns) | activities.optimizer.cover(events.start_ns))
     roles = find_roles(recording, links)
-    return Structure(recording, links, activities, is_unit | links.is_maker | roles.is_graph_part, roles)
+    is_worker = _workers(recording, links, roles)
+    if len(recording.step_sequences):
+        # A thread that prepares batches runs its ops at any time, so they would keep the steps from aligning.
+        is_unit &= (links.node != NONE) | is_worker[events.lane] | (events.lane == recording.steps.lane)
+    return Structure(recording, links, activities, is_unit | links.is_maker | roles.is_graph_part, roles, is_worker)
+
+
+def _workers(recording: Recording, links: Links, roles: Roles) -> Mask:
+    """Only Backspan's own capture knows that the steps' thread waits for such threads."""
+    if not len(recording.step_sequences):
+        return np.zeros(len(recording.lanes), np.bool_)
+    is_forward = links.is_maker if links.is_node.any() else recording.of_kind(OpKind.BUILT_IN)
+    is_worker = recording.lanes_of(is_forward & (links.node == NONE)) & ~recording.lanes_of(roles.communicates)
+    is_worker[recording.steps.lane] = False
+    return is_worker

@@ -12,6 +12,12 @@ from backspan.model.recording import Kind
 from backspan.model.report import Level
 
 _OWN = "`backspan run` or `backspan.profile`"
+_LIGHT = (
+    "These steps were recorded lightly, without torch's profiler: Backspan timed each line and each backward node. A "
+    "line's forward time is split evenly among its ops that make a node, and that of other ops counts as Python. "
+    "Nested ops, FLOPs, memory, kernels, other threads and the shapes of tensors that need no gradient are left out, "
+    "with the findings that need them. `--recording full` records all that, at about 17 kB for each node of each step."
+)
 # A difference below this is the normal error in aligning the device's clock with the host's.
 _SKEW_NS = 100_000
 
@@ -21,13 +27,15 @@ def find_levels(attribution: Attribution) -> list[Level]:
     is_own = attribution.detail is not None
 
     def flag(name: str) -> str:
+        if recording.light:
+            return "`--recording full`"
         return "a run that lasts until its detail steps" if is_own else f"`{name}=True`"
 
     return [
         Level("ops", bool((recording.events.kind == Kind.OP).any()), "`ProfilerActivity.CPU`"),
         Level("kernels", attribution.clock == "device", "a GPU" if is_own else "`ProfilerActivity.CUDA`, on a GPU"),
-        Level("shapes and FLOPs", bool(recording.shapes), flag("record_shapes")),
-        Level("memory", recording.allocations is not None, flag("profile_memory")),
+        Level("shapes and FLOPs", bool(recording.shapes) and not recording.light, flag("record_shapes")),
+        Level("memory", attribution.with_memory.structure.recording.allocations is not None, flag("profile_memory")),
         Level("functions", attribution.level != "op", "`with_stack=True`"),
         Level("modules", is_own or bool(attribution.labels.modules), "`with_stack=True`, from torch 1.11 on"),
         Level("lines", attribution.level == "line", _OWN),
@@ -41,6 +49,8 @@ def lacks_its_device(attribution: Attribution) -> bool:
     events = recording.events
     if attribution.clock == "device":
         return False
+    if recording.light:
+        return recording.light.on_device
     # The autograd engine has threads of its own only when there is a device.
     on_engine = recording.lanes_of(links.is_node) & ~recording.lanes_of((events.kind == Kind.OP) & (links.node == NONE))
     return bool(
@@ -71,6 +81,8 @@ def _missing_levels(attribution: Attribution) -> list[Notice]:
     if not (recording.events.kind == Kind.OP).any():
         text = "No host ops were recorded, so nothing is linked to an op or phase. Add ProfilerActivity.CPU."
         return [Notice("missing_events", text)]
+    if recording.light:
+        return [Notice("light_recording", _LIGHT)]
     if attribution.detail is not None:
         return []
     gaps = {
@@ -114,7 +126,7 @@ def _missing_device_work(attribution: Attribution) -> list[str]:
     if lacks_its_device(attribution):
         gaps.append(
             "The ops ran on a GPU, but none of its work is in the trace, so these are only the times of launching it. "
-            "Record with ProfilerActivity.CUDA."
+            + ("Let it run until its profiled steps." if recording.light else "Record with ProfilerActivity.CUDA.")
         )
     if lost := np.count_nonzero(links.lost_launches(recording)):
         launched = np.count_nonzero(launches_kernel(recording))

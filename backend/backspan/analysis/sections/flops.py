@@ -21,7 +21,7 @@ def find_flops(attribution: Attribution) -> tuple[Flops | None, list[FlopRow]]:
     structure, labels = attribution.structure, attribution.labels
     recording = structure.recording
     events, steps = recording.events, recording.steps
-    if not recording.shapes:
+    if not recording.shapes or recording.light:
         return None, []
     found_calls = find_calls(attribution)
     is_matrix = found_calls.of_family(*MATRIX_FAMILIES)

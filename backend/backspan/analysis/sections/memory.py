@@ -26,7 +26,7 @@ _Holder = tuple[str, str | None, int | None]
 def find_memory(attribution: Attribution) -> list[MemoryPool]:
     """Return a pool for each device, followed by the host's."""
     saved = saved_on_clock(attribution)
-    attribution = attribution.detailed
+    attribution = attribution.with_memory
     allocations = attribution.structure.recording.allocations
     if allocations is None:
         return []

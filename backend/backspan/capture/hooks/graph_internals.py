@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 # A loss is followed only by a few sums and scalings.
 _MOST_NODES_AFTER_LOSS = 32
+_SHAPE = operator.attrgetter("shape")
 
 
 def node_sequence_number(node: Any) -> int:
@@ -17,6 +19,14 @@ def node_sequence_number(node: Any) -> int:
 
 def node_input_dtypes(node: Any) -> list[torch.dtype]:
     return [metadata.dtype for metadata in getattr(node, "_input_metadata", ())]
+
+
+def node_gradient_shapes(node: Any) -> tuple[tuple[int, ...], ...]:
+    """Return the shapes of the gradients that a node takes in, or none if they are not plain numbers."""
+    try:
+        return tuple(map(tuple, map(_SHAPE, node._input_metadata)))
+    except (AttributeError, RuntimeError, TypeError):
+        return ()
 
 
 def tensor_version(tensor: torch.Tensor) -> int:

@@ -18,6 +18,12 @@ class LoopListener:
     def graph_is_complete(self, roots: Sequence[Any]) -> None:
         """Handle a graph just before its backward pass runs."""
 
+    def engine_starts(self, name: str) -> None:
+        """Handle the last moment before the engine runs. `name` is that of the pass's range."""
+
+    def engine_stops(self, name: str, keeps_graph: bool) -> None:
+        """Handle the first moment after the engine has run or failed."""
+
     def gradients_are_complete(self, roots: Sequence[Any], returned: list[tuple[Any, Any]]) -> None:
         """Handle the end of a backward pass. `returned` pairs the inputs of `autograd.grad` with its results."""
 

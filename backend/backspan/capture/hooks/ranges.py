@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 from torch.autograd.profiler import record_function
 
@@ -16,6 +16,13 @@ from backspan.runfile.layout import RANGE_PREFIX
 
 _enter: Callable[..., object] = record_function.__enter__
 _exit: Callable[..., object] = record_function.__exit__
+
+
+class RangeSink(Protocol):
+    """Takes one thread's ranges while no profiler records them."""
+
+    def range_begins(self, name: str) -> None: ...
+    def range_ends(self, name: str) -> None: ...
 
 
 class _OpenRanges(threading.local):
@@ -41,6 +48,7 @@ class RangeHooks:
         self.switching = False
         self._recording = False
         self._open = _OpenRanges()
+        self._sinks: dict[int, RangeSink] = {}
 
         @functools.wraps(_enter)
         @never_compiled
@@ -49,12 +57,16 @@ class RangeHooks:
                 on_enter(span.name, sys._getframe(1))
             self._begin(span)
             self._open.ranges.append(span)
+            if sink := self._sinks.get(threading.get_ident()):
+                sink.range_begins(span.name)
             return span
 
         @functools.wraps(_exit)
         @never_compiled
         def leave(span: record_function, kind: Any, error: Any, traceback: Any) -> None:
             _exit(span, kind, error, traceback)
+            if sink := self._sinks.get(threading.get_ident()):
+                sink.range_ends(span.name)
             if span in self._open.ranges:
                 self._open.ranges.remove(span)
             if span.name.startswith(prefixes):
@@ -65,6 +77,15 @@ class RangeHooks:
     def install(self, patches: Patches) -> None:
         for name, replacement in self._replacements.items():
             patches.replace(record_function, name, replacement)
+
+    def report_to(self, sink: RangeSink) -> None:
+        """Pass on this thread's ranges, beginning with those that are open."""
+        self._sinks[threading.get_ident()] = sink
+        for span in self._open.ranges:
+            sink.range_begins(span.name)
+
+    def stop_reporting(self, sink: RangeSink) -> None:
+        self._sinks = {thread: other for thread, other in self._sinks.items() if other is not sink}
 
     @contextlib.contextmanager
     def reopened(self, *, recording: bool) -> Iterator[None]:

@@ -68,6 +68,7 @@ class TorchHooks:
         self.patches.wrap(torch.autograd.profiler.profile, "__exit__", self._exit_profiler)
         self.patches.wrap(torch.optim.Optimizer, "__init__", self._init_optimizer)
         self.patches.wrap(torch.amp.GradScaler, "step", self._scaler_step)
+        self.patches.wrap(torch.cuda.CUDAGraph, "replay", self._replay)
         self.ranges.install(self.patches)
         self.patches.on_undo(threads.subscribe(self._listener.thread_starts, self._listener.thread_ends))
 
@@ -90,10 +91,12 @@ class TorchHooks:
         self._listener.graph_is_complete(roots)
         name = GRAPH_MAKING_BACKWARD_PASS if create_graph else BACKWARD_PASS
         self._thread.backward += 1
+        self._listener.engine_starts(name)
         try:
             with contextlib.nullcontext() if self._other_profiler_is_on else fast_range(name):
                 result = run(*args, **kwargs)
         finally:
+            self._listener.engine_stops(name, bool(args[2] if len(args) > 2 else kwargs.get("keep_graph")))
             self._thread.backward -= 1
         inputs = args[4] if len(args) > 4 else kwargs.get("inputs")
         self.returns_gradients = bool(result)
@@ -126,6 +129,11 @@ class TorchHooks:
             self.optimizers.skipped += torch_internals.found_overflow(scaler, optimizer)
             self._listener.signal("optimizer", self.optimizers.stepped(optimizer))
         return result
+
+    @not_compiled
+    def _replay(self, replay: Callable[[Any], None], graph: Any) -> None:
+        replay(graph)
+        self._listener.signal("replay", id(graph))
 
     def _prepare_profiler(self, prepare: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if not self.ranges.switching:

@@ -38,7 +38,8 @@ graph_task_id: Callable[[], int] = _private("_C._current_graph_task_id")
 transforms_are_active: Callable[[], bool] = _private("_C._are_functorch_transforms_active")
 # Returns None unless torch.compile is tracing, in which it runs backward passes of its own on fake tensors.
 compiler_is_tracing: Callable[[], object] = _private("_guards.TracingContext.try_get")
-call_when_cuda_starts: Callable[[Callable[[], None]], None] = _private("cuda._lazy_call")
+# The backward node that this thread is running.
+current_node: Callable[[], object] = _private("_C._current_autograd_node")
 MODULE_CALL: CodeType = _private("nn.Module._call_impl").__code__
 
 # The owner and name of each function that capture wraps.

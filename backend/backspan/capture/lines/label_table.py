@@ -1,5 +1,6 @@
 """Turns the tracer's labels into the run file's table, and warns of lines that the tracer could not see."""
 
+from array import array
 from itertools import pairwise
 
 from backspan.capture.lines.labels import LOST_LABEL, NO_LABEL, CodeLine, LabelRegistry
@@ -16,18 +17,27 @@ def label_table(labels: LabelRegistry, window: ProfilerWindow | None, sources: d
         source = sources.get(site.filename) if site else None
         return LabelLine(source.name, site.line, site.function, named(caller)) if site and source else None
 
-    marks, *totals = (window.marks, window.tracing_ns, window.events) if window else ([], [], [])
+    if window is None:
+        return LabelTable([], [], [])
     paths = labels.module_names()
     module_index = {path: index for index, path in enumerate(dict.fromkeys(paths.values()))}
-    used = set(marks)
+    used = set(window.marks).union(*window.thread_marks)
     rows: list[tuple[LabelLine | None, int | None]] = []
     renumbered: dict[int, int] = {}
-    for (site, module_id, caller), label in labels.ids.items():
+    for (site, module_id, caller), label in list(labels.ids.items()):
         if label in used:
             renumbered[label] = len(rows)
             rows.append((named(site, caller), module_index[paths[module_id]] if module_id in paths else None))
-    tracing_ns, events = ([max(late - early, 0) for early, late in pairwise(one + one[-1:])] for one in totals)
-    return LabelTable(rows, list(module_index), [renumbered.get(at, NO_LABEL) for at in marks], tracing_ns, events)
+    marks, *thread_marks = (
+        [renumbered.get(at, NO_LABEL) for at in one] for one in (window.marks, *window.thread_marks)
+    )
+    # A light recording's clock leaves the tracer's time out already.
+    tracing_ns = [0] * len(marks) if window.light else _increases(window.tracing_ns)
+    return LabelTable(rows, list(module_index), marks, tracing_ns, _increases(window.events), thread_marks)
+
+
+def _increases(totals: "array[int]") -> list[int]:
+    return [max(late - early, 0) for early, late in pairwise(totals + totals[-1:])]
 
 
 def tracing_warnings(

@@ -1,6 +1,7 @@
 """Numbers the labels. A label is a line of the user's code together with the module that was running."""
 
 import gc
+import itertools
 import re
 from collections import Counter
 from types import FrameType
@@ -13,6 +14,8 @@ from backspan.runfile.contents import ModulePath
 NO_LABEL = -1
 # From this mark on, another trace function had replaced the tracer.
 LOST_LABEL = -2
+# The attribute in which a replica of `nn.DataParallel` has a weak reference to the module that it stands for.
+ORIGINAL = "_backspan_original"
 # Matches the name that Dynamo gives to the rest of a function after a graph break.
 RESUMED_FUNCTION = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+$")
 
@@ -32,10 +35,13 @@ class LabelRegistry:
         self.had_other_tracer = False
         self.lacks_compiled_lines = False
         self._variables: dict[int, str] = {}
+        self._numbers = itertools.count()
 
     def id_of(self, site: CodeLine | None, module_id: int | None, caller: CodeLine | None) -> int:
         """`caller` is the program's own line that led to a site in an installed package."""
-        return self.ids.setdefault((site, module_id, caller), len(self.ids))
+        key = site, module_id, caller
+        # Several threads may be traced at once.
+        return self.ids[key] if key in self.ids else self.ids.setdefault(key, next(self._numbers))
 
     def note_module(self, module: Module, user_frame: FrameType | None) -> None:
         """Remember a module, and the variables that hold modules in the frame that calls an outermost one."""

@@ -18,7 +18,7 @@ class NamedFile:
 
 
 def marks_in_steps(window: ProfilerWindow) -> set[int]:
-    return set(window.marks[window.steps[0][0] : window.steps[-1][1]])
+    return set(window.marks[window.steps[0][0] : window.steps[-1][1]]).union(*window.thread_marks)
 
 
 def find_sources(
@@ -28,7 +28,9 @@ def find_sources(
 
     A package's files that ran only in set-up are left out, unless they are among the `named_files`.
     """
-    used, in_steps = (set(window.marks), marks_in_steps(window)) if window else (set(), set())
+    used, in_steps = (
+        (set(window.marks).union(*window.thread_marks), marks_in_steps(window)) if window else (set(), set())
+    )
     kept = {name: file for name in sorted(named_files) if (file := files[name])}
     for (site, _, caller), label in labels.ids.items():
         for line in filter(None, (site, caller)):

@@ -1,11 +1,12 @@
 """Follows one thread's Python execution, and marks each change of line or module in a profiler window."""
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from time import perf_counter_ns
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from torch.nn import Module
 
@@ -13,7 +14,7 @@ from backspan.capture.hooks.guard import FailureGuard
 from backspan.capture.hooks.suspend import suspension
 from backspan.capture.hooks.torch_internals import MODULE_CALL, never_compiled
 from backspan.capture.lines.compiled import KernelLineFinder, KernelLines
-from backspan.capture.lines.labels import LOST_LABEL, NO_LABEL, CodeLine, LabelRegistry, code_line_of
+from backspan.capture.lines.labels import LOST_LABEL, NO_LABEL, ORIGINAL, CodeLine, LabelRegistry, code_line_of
 from backspan.capture.lines.tight_loops import TightLoops
 from backspan.capture.lines.trace_slot import Trace, TraceSlot
 from backspan.capture.lines.user_code import API_FILE, UserFiles
@@ -41,13 +42,25 @@ class Companion(Protocol):
         """This is called only while the tracer is muted, and so makes no marks."""
 
 
-class Tracer:
+class MarkSink(Protocol):
+    marks: list[int]
+
+    @property
+    def light(self) -> object: ...
+
+    def mark(self, label: int, program_ns: int, events: int) -> int: ...
+
+
+_Sink = TypeVar("_Sink", bound=MarkSink)
+
+
+class LineTracer(Generic[_Sink]):
     """Python raises a trace function's exception in the traced code, so both trace functions catch their own.
 
     They use `try` and not the guard's `with`, which would add two calls to every line.
     """
 
-    def __init__(self, window: ProfilerWindow, labels: LabelRegistry, files: UserFiles, guard: FailureGuard) -> None:
+    def __init__(self, window: _Sink, labels: LabelRegistry, files: UserFiles, guard: FailureGuard) -> None:
         self.window = window
         self.label = NO_LABEL
         # Set while a loader fetches: that time has a row of its own, and datasets can run many lines.
@@ -62,6 +75,8 @@ class Tracer:
         self.on_boundary: Callable[[], None] | None = None
         self.companion: Companion | None = None
         self.site: CodeLine | None = None
+        # The line in force where none of the thread's frames is the program's.
+        self.outer_site: CodeLine | None = None
         # When the current trace function began, the time spent in all of them, and how many events they had.
         self.entered_ns = self.spent_ns = self.events = 0
         self._labels = labels
@@ -112,9 +127,29 @@ class Tracer:
             self.start()
         if self.companion:
             self.companion.step_ended()
+        return self.mark_now()
+
+    def mark_now(self) -> int:
+        """Add a mark that ends no step."""
         self._end_thinning()
         self.entered_ns = perf_counter_ns()
         return self._mark(self.label)
+
+    @contextlib.contextmanager
+    def own_work(self) -> Iterator[None]:
+        """Stop the clock of a light recording. In a profiler's trace a range marks such work."""
+        began_ns, spent_ns, events = perf_counter_ns(), self.spent_ns, self.events
+        # A traced thread runs Python at half the speed.
+        trace = sys.gettrace() if self.window.light and not self._slot.other_trace else None
+        if trace:
+            sys.settrace(None)
+        try:
+            yield
+        finally:
+            if self.window.light:
+                self.spent_ns, self.events = spent_ns + perf_counter_ns() - began_ns, events
+            if trace and self.is_tracing:
+                sys.settrace(trace)
 
     def _end_thinning(self) -> None:
         """Give the last mark the current label. Of the lines since that mark, only this one can have run an op."""
@@ -174,12 +209,16 @@ class Tracer:
         if code is MODULE_CALL or code.co_name == "forward":
             module = frame.f_locals.get("self")
             if isinstance(module, Module):
+                if original := module.__dict__.get(ORIGINAL):
+                    module = original()
                 self._labels.note_module(module, None if self._modules else self._files.innermost(frame.f_back))
                 if self.on_module_call and not self._modules:
-                    # The importer cuts this call out of the step, so it must not count as the tracer's time too.
-                    self.spent_ns += perf_counter_ns() - self.entered_ns
+                    began_ns = perf_counter_ns()
                     self.on_module_call(module, frame)
-                    self.entered_ns = perf_counter_ns()
+                    if not self.window.light:
+                        # The importer cuts this call out of the step, so it must not count as the tracer's time too.
+                        self.spent_ns += began_ns - self.entered_ns
+                        self.entered_ns = perf_counter_ns()
                 self._modules.append((frame, module))
                 if not (counts or self._slot.other_trace):
                     frame.f_trace_lines = False
@@ -243,7 +282,10 @@ class Tracer:
 
     def _move_to(self, frame: FrameType | None) -> None:
         frame = self._files.charged(frame)
-        self.site = code_line_of(frame) if frame else None
+        self.site = code_line_of(frame) if frame else self.outer_site
         file = self._files[frame.f_code.co_filename] if frame else None
         own = self._files.innermost(frame) if file and file.installed_as else None
         self._caller = code_line_of(own) if own else None
+
+
+Tracer = LineTracer[ProfilerWindow]

@@ -13,7 +13,7 @@ from backspan.capture.hooks.suspend import suspension
 from backspan.capture.hooks.torch_internals import never_compiled
 from backspan.capture.lines.callee_names import array_use, built_in_callee, python_callee
 from backspan.capture.lines.labels import CodeLine
-from backspan.capture.lines.tracer import Tracer
+from backspan.capture.lines.tracer import LineTracer, Tracer
 from backspan.capture.lines.user_code import UserFiles
 from backspan.capture.observers.base import Observer
 from backspan.model.locations import Site
@@ -198,4 +198,4 @@ def _is_in_tracer(frame: FrameType | None) -> bool:
     return False
 
 
-_TRACE_FUNCTIONS = {function.__code__ for function in (Tracer._on_call, Tracer._on_event, _CallTimer._on_event)}
+_TRACE_FUNCTIONS = {function.__code__ for function in (LineTracer._on_call, LineTracer._on_event, _CallTimer._on_event)}

@@ -66,6 +66,8 @@ class StepDetector:
 
     def __init__(self, step_on: SignalKind | None, optimizers: OptimizerTracker) -> None:
         self.signals: list[Signal] = []
+        # Whether an optimizer stepped while a CUDA graph was captured, so that replays step it unseen.
+        self.has_graphed_optimizer = False
         self._step_on = step_on
         self._optimizers = optimizers
         self._period: Period | None = None
@@ -137,6 +139,7 @@ class StepDetector:
             and self.signals[0].kind != "optimizer"
             and len(self.signals) < _MAX_SIGNALS_BEFORE_OPTIMIZER
             and self._optimizers.expects_step
+            and not (self.has_graphed_optimizer and self.signals[0].kind == "replay")
         )
 
     def _awaits_backward(self, signals_back: int) -> bool:

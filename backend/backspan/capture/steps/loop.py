@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Hashable
 
 import torch
 
@@ -12,10 +13,14 @@ from backspan.capture.lines.labels import LabelRegistry
 from backspan.capture.lines.tracer import Tracer
 from backspan.capture.options import Options, SignalKind
 from backspan.capture.steps.discovery import STRENGTH, Signal, StepDetector, StepPattern
-from backspan.capture.steps.profiler_window import ProfilerWindow
-from backspan.capture.steps.schedule import Schedule
+from backspan.capture.steps.load import LoadMeter
+from backspan.capture.steps.schedule import Schedule, Tracers
 from backspan.capture.steps.selection import CaptureResult, select_result
+from backspan.capture.steps.thread_use import ThreadUse
 from backspan.capture.steps.warmup import Warmup
+
+# A loop has given way to a CUDA graph once that is replayed this many more times in a row than in any earlier step.
+_MOST_EXTRA_REPLAYS = 16
 
 
 class LoopCapture:
@@ -31,6 +36,44 @@ class LoopCapture:
         self._labels = labels
         self._detector = StepDetector(options.step_on, hooks.optimizers)
         self._grad_was_enabled = True
+        self.threads = ThreadUse()
+        # Each graph's replays since the last stronger signal, and the most of one graph between two such signals.
+        self._replays: Counter[Hashable] = Counter()
+        self._usual_replays: int | None = None
+
+    @property
+    def is_recording(self) -> bool:
+        return (self.schedule.recording if self.schedule else self.warmup.tracer) is not None
+
+    @property
+    def thread(self) -> int:
+        """The thread that is recorded, or was last."""
+        tracer = self.warmup.tracer
+        return self.schedule.thread if self.schedule else tracer.window.thread if tracer else _main_thread()
+
+    @property
+    def steps_so_far(self) -> int:
+        return len(self._detector.step_ends())
+
+    def note_graphed_optimizer(self) -> None:
+        self._detector.has_graphed_optimizer = True
+
+    def gives_way_to_replays(self, kind: SignalKind, key: Hashable) -> bool:
+        """Count a signal, and say whether the eager steps were only the warm-up of a CUDA graph."""
+        if kind == "replay":
+            self._replays[key] += 1
+            usual = self._usual_replays
+            is_free = self._options.step_on is None
+            return is_free and usual is not None and self._replays[key] > _MOST_EXTRA_REPLAYS + 2 * usual
+        if STRENGTH[kind] > STRENGTH["replay"]:
+            self._usual_replays = max([self._usual_replays or 0, *self._replays.values()])
+            self._replays.clear()
+        return False
+
+    def successor(self, warmup: Warmup) -> LoopCapture:
+        loop = LoopCapture(self._options, self._hooks, self._labels, warmup)
+        loop._detector.has_graphed_optimizer = self._detector.has_graphed_optimizer
+        return loop
 
     @property
     def tracer(self) -> Tracer | None:
@@ -59,18 +102,21 @@ class LoopCapture:
         self.warmup.note(signal)
         if not self._detector.add(signal) or not can_record:
             return None
+        self.threads.signal()
         self.warmup.keep_to_budget()
         pattern = self._detector.pattern()
         # Wait for a second traced step. It is a far better fallback than the first, which pays for lazy initialisation.
         return pattern if pattern and len(self._detector.step_ends()) >= min(self._options.warmup, 2) else None
 
-    def plan(self, pattern: StepPattern, make_tracer: Callable[[ProfilerWindow], Tracer]) -> Schedule:
+    def plan(self, pattern: StepPattern, tracers: Tracers, meter: LoadMeter) -> Schedule:
         """Adopt the pattern, and return a schedule that has not begun yet."""
         hooks = self._hooks
         self.pattern, self._grad_was_enabled = pattern, torch.is_grad_enabled()
         hooks.modules.follow(self.signalling_modules())
         sequences = [end.sequence for end in self._detector.step_ends()]
-        self.schedule = schedule = Schedule(self._options, hooks.ranges, hooks.optimizers, make_tracer, sequences)
+        self.schedule = schedule = Schedule(self._options, hooks, tracers, meter, sequences)
+        schedule.all_threads = self.threads.is_shared(pattern.length)
+        schedule.events_per_node = self.warmup.events_per_node
         schedule.shapes = not hooks.saw_transforms
         # Such a step ends before the script frees the last step's gradients, whose allocation must be recorded too.
         schedule.detail_skip = int(pattern.kind == "backward" and hooks.returns_gradients)
@@ -100,3 +146,7 @@ class LoopCapture:
         # A generator that ran in the detail steps still holds their tracer, and through it their window.
         if self.schedule and self.schedule.detail:
             self.schedule.detail.window.discard()
+
+
+def _main_thread() -> int:
+    return threading.main_thread().ident or 0

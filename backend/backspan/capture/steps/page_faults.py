@@ -1,7 +1,6 @@
 """Notices when the profiler makes a step take far more fresh memory than it does alone.
 
-The profiler's small, lasting allocations can land between large tensors. glibc's allocator then cannot reuse
-those tensors' memory, and each new one is paid for in page faults: such a step can run many times slower.
+`allocator` prevents that where it knows the C library. Elsewhere the report warns of it.
 """
 
 import resource
@@ -9,8 +8,6 @@ import resource
 _NOTABLE_BYTES = 128 << 20
 # Generous room for the profiler's own records.
 _BYTES_PER_NODE = 8 << 10
-# Beyond this a window ends with the steps that it has, before the process runs out of memory.
-MAX_EXCESS_BYTES = 1 << 30
 
 
 class PageFaultCounter:
@@ -24,6 +21,10 @@ class PageFaultCounter:
     def step_ended(self) -> None:
         self._bytes = _touched_bytes() - self._start
         self._steps += 1
+
+    @property
+    def are_many(self) -> bool:
+        return self._bytes > self._steps * _NOTABLE_BYTES
 
     def excess_bytes(self, usual: "PageFaultCounter", nodes_per_step: int) -> int:
         """Return the memory that these steps touched beyond as many `usual` steps, or 0 if that is not notable."""

@@ -1,17 +1,19 @@
 """Chooses the profiler windows that go into the run file, however far the capture got, and warns of what is missing."""
 
-import multiprocessing
 from dataclasses import dataclass, field, replace
 
+from backspan.capture.hooks.accelerator import may_have_accelerator
 from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
-from backspan.capture.steps.alternating import AlternatingStage
 from backspan.capture.steps.discovery import StepDetector
 from backspan.capture.steps.profiler_window import ProfilerWindow
 from backspan.capture.steps.schedule import Schedule
+from backspan.capture.steps.torch_profiler import RECORDS_ALL_THREADS
 from backspan.capture.steps.warmup import Warmup
 from backspan.model.fingerprint import Fingerprint
+from backspan.model.step_load import StepLoad
 from backspan.runfile.contents import Export, LoaderWaits, PassTimes, UnusedLeaves
 
+NO_STEP = "The script was stopped, with no step for"
 _FROM_SCRIPT = "The times are from the script's own torch.profiler, and include the overhead of its options."
 _TOO_FEW = " Too few steps ran outside it: 10 more after it would give the step time with no profiler, {}."
 
@@ -24,6 +26,7 @@ class CaptureResult:
     detail: ProfilerWindow | None
     step_on: SignalKind | None
     unprofiled_us: list[float] = field(default_factory=list)
+    load: list[StepLoad] = field(default_factory=list)
     # The sequence number at the end of each step.
     sequences: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -45,7 +48,7 @@ def select_result(
     if schedule:
         result.profiled = schedule.profiled.usable if schedule.profiled else None
         result.detail = schedule.detail.usable if schedule.detail else None
-        result.unprofiled_us = schedule.unprofiled.steps_us if schedule.unprofiled else []
+        result.unprofiled_us, result.load = schedule.timed_steps()
         result.sequences, result.passes = schedule.sequences, schedule.passes
         result.page_fault_bytes = schedule.excess_bytes
         result.loading = schedule.loader_stage.result if schedule.loader_stage else None
@@ -54,7 +57,7 @@ def select_result(
         result.detail, is_first_step = fallback
     if result.profiled is None and result.detail is None:
         return None
-    if not (schedule and (schedule.done or schedule.loader_stage)):
+    if not (schedule and schedule.has_recorded):
         result.warnings.append(_ended_early(result, options, ending, is_first_step))
     if is_first_step and result.detail and result.detail.cut_short:
         result.warnings.append("The recording grew too large and was cut off: what ran after that is missing.")
@@ -72,9 +75,12 @@ def select_result(
             f"GradScaler skipped the optimizer in {schedule.skipped_steps} of the profiled steps, whose gradients "
             "overflowed, so its mean time is too low. Raise --warmup until the scale has settled."
         )
-    if schedule and isinstance(schedule.unprofiled, AlternatingStage) and multiprocessing.active_children():
+    if schedule and schedule.alternating:
+        result.warnings += schedule.alternating.warnings
+    if schedule and schedule.all_threads and not RECORDS_ALL_THREADS:
         result.warnings.append(
-            "Under --together a loader's workers fetch ahead during the other variant's turn, which hides slow loading."
+            "Other threads run a part of the step, as under nn.DataParallel, and this version of torch cannot record "
+            "them. Their ops have no times, and their backward nodes no lines. Upgrade torch, or run on one GPU."
         )
     if options.step_on is None and result.step_on in ("loader", "module"):
         result.warnings.append(
@@ -109,6 +115,11 @@ def explain_no_result(ending: str, *, saw_other_profiler: bool) -> str:
             "The program ran its own torch profiler during every step, and two profilers cannot nest. "
             "Switch it off, or open its trace with `backspan report`."
         )
+    if may_have_accelerator():
+        return (
+            f"{ending} before its first backward pass or its first profiled step. On a machine with a GPU, torch's "
+            "profiler starts only after the warm-up. Let it run longer, or set the warmup and baseline counts to 0."
+        )
     return (
         f"{ending} before it ran any PyTorch operation. Of child processes, only the ranks of "
         "torchrun and mp.spawn are profiled: in others, use backspan.profile."
@@ -127,8 +138,10 @@ def _ended_early(result: CaptureResult, options: Options, ending: str, is_first_
             "its first step, which includes one-off costs," if is_first_step else "warm-up steps,"
         )
         text += " recorded on the host only and slowed by line tracing."
-    if not (result.detail and result.detail.detailed):
+    if not (result.detail and (result.detail.detailed or result.detail.light)):
         text += " Shapes and memory were not recorded."
+    if ending.startswith(NO_STEP):
+        return f"{text} If it was only pausing between steps, raise --patience."
     if count > options.warmup + options.baseline and result.profiled is None:
         return f"{text} No steady step was found; name its end with --step-on."
     return f"{text} Let it run longer, or lower the warmup, baseline and steps counts."

@@ -1,12 +1,13 @@
 """Traces the first steps, so that a script that ends during them still gets a report.
 
-It records the host only: starting the device profiler here could slow the unprofiled steps that follow. Set-up code is
-traced too, since nothing announces the first step. So a budget ends a window that has grown large, and the next module
-call or backward pass begins another.
+It records the host only. Beside a GPU it records lightly, since any profiler would start the driver and attach a
+tracer that slows the unprofiled steps. Set-up code is traced too, since nothing announces the first step. So a budget
+ends a window that has grown large, and the next module call or backward pass begins another.
 """
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import threading
 import weakref
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from time import perf_counter_ns
 from typing import Any
 
 import torch
@@ -23,12 +25,16 @@ from backspan.capture.hooks.modules import ModuleHooks
 from backspan.capture.hooks.torch_internals import sequence_number
 from backspan.capture.lines.tracer import Tracer
 from backspan.capture.steps import heap
+from backspan.capture.steps.clock import synchronize
 from backspan.capture.steps.discovery import Signal
+from backspan.capture.steps.graph_size import GraphSize
 from backspan.capture.steps.profiler_window import ProfilerWindow
 
 _MARK_BUDGET = 200_000
 _NODE_BUDGET = 40_000
 _MANY_NODES = 5_000
+_EVENT_BUDGET = 5_000_000
+_NODES_PER_CHECK = 1000
 
 
 @dataclass
@@ -39,6 +45,11 @@ class _TracedWindow:
     # The mark at which the first step seems to begin: the line that first ran a module or made a node.
     first_step_mark: int | None = None
     has_backward: bool = False
+    # The mark of the latest signal that followed a backward pass, or of the window's start: a graph began there.
+    graph_mark: int = 0
+    has_whole_step: bool = False
+    checked_sequence: int = 0
+    largest: GraphSize = field(default=GraphSize(0, 0, 0))
     # The mark of each signal, by the signal's id. The signal is held to keep that id unique.
     marks: dict[int, tuple[Signal, int]] = field(default_factory=dict)
 
@@ -55,7 +66,9 @@ class Warmup:
         module_hooks: ModuleHooks,
         *,
         step_begins_at_once: bool,
+        may_lighten: bool,
     ) -> None:
+        self._may_lighten = may_lighten
         self._begin_window = begin_window
         self._on_module = on_module
         self._module_hooks = module_hooks
@@ -67,6 +80,18 @@ class Warmup:
     @property
     def tracer(self) -> Tracer | None:
         return self._current.tracer if self._current else None
+
+    @property
+    def is_over_budget(self) -> bool:
+        """Whether a loop has run long within one line, where the tracer's own checks do not see it."""
+        tracer = self.tracer
+        return tracer is not None and not tracer.window.light and tracer.events > _EVENT_BUDGET
+
+    @property
+    def events_per_node(self) -> float:
+        """The trace events for each node in the largest graph that was traced."""
+        size = max((traced.largest for traced in self._kept), key=lambda size: size.nodes, default=None)
+        return size.trace_events / size.nodes if size and size.nodes else 0
 
     def resume(self) -> None:
         """Trace this thread, unless it is traced already or the warm-up is over."""
@@ -98,7 +123,7 @@ class Warmup:
     def spill_large_windows(self, folder: Path) -> None:
         """Move large recordings to disk. In memory they fragment the heap, which slows the next steps by 3 to 6%."""
         large = [kept for kept in self._kept if kept.last_sequence - kept.first_sequence > _MANY_NODES]
-        for traced in large:
+        for traced in (kept for kept in large if not kept.tracer.window.light):
             # If the folder cannot be written, writing the run file reports that later.
             with contextlib.suppress(OSError):
                 traced.tracer.window.spill(folder)
@@ -115,8 +140,14 @@ class Warmup:
         traced = self._current
         if traced is None or traced.tracer.window.thread != signal.thread:
             return
+        if traced.tracer.window.light and signal.kind in ("optimizer", "step"):
+            # The step lasts until its work on the device is done.
+            synchronize()
         traced.marks[id(signal)] = signal, traced.tracer.mark()
         traced.last_sequence = signal.sequence
+        traced.has_whole_step |= traced.has_backward
+        if signal.kind == "backward":
+            traced.graph_mark = len(traced.tracer.window.marks) - 1
         traced.has_backward |= signal.kind == "backward"
         if signal.kind == "loader" and traced.first_step_mark is None:
             traced.first_step_mark = len(traced.tracer.window.marks) - 1
@@ -124,10 +155,29 @@ class Warmup:
     def keep_to_budget(self) -> None:
         """End the window if it has grown too large. Call this where a step may have ended."""
         traced = self._current
-        if traced and (
-            traced.tracer.effort > _MARK_BUDGET or traced.last_sequence - traced.first_sequence > _NODE_BUDGET
-        ):
+        if traced is None or (traced.tracer.window.light and traced.has_backward and not traced.has_whole_step):
+            return
+        if traced.tracer.effort > _MARK_BUDGET or traced.last_sequence - traced.first_sequence > _NODE_BUDGET:
             self._cut_off(traced)
+
+    def cut_off(self) -> None:
+        if self._current:
+            self._cut_off(self._current)
+
+    def lighten_if_huge(self) -> None:
+        """Go on without torch's profiler, if the graph that this thread is building has turned out to be huge."""
+        traced = self._current
+        if traced is None or not (window := traced.tracer.window).marks or window.thread != threading.get_ident():
+            return
+        # The time before the graph's first node may be that of the script's set-up.
+        first = max(bisect.bisect_right(window.sequences, window.sequences[traced.graph_mark]) - 1, traced.graph_mark)
+        tracer = traced.tracer
+        seconds = (perf_counter_ns() - tracer.spent_ns - window.times_ns[first]) / 1e9
+        size = GraphSize(sequence_number() - window.sequences[first], seconds, tracer.events - window.events[first])
+        traced.largest = max(traced.largest, size, key=lambda one: one.nodes)
+        if self._may_lighten and not window.light and size.is_huge:
+            with tracer.own_work():
+                window.lighten(tracer.mark_now)
 
     def _cut_off(self, traced: _TracedWindow) -> None:
         traced.tracer.window.cut_short = True
@@ -173,6 +223,9 @@ class Warmup:
         in_step = traced.tracer.in_module or sequence_number() != traced.last_sequence
         if in_step and traced.first_step_mark is None:
             traced.first_step_mark = max(len(traced.tracer.window.marks) - 1, 0)
+        if not traced.tracer.window.light and sequence_number() - traced.checked_sequence > _NODES_PER_CHECK:
+            traced.checked_sequence = sequence_number()
+            self.lighten_if_huge()
         # A step that is under way gets more room, but not without bound.
         if traced.tracer.effort > _MARK_BUDGET * (10 if in_step else 1):
             self._cut_off(traced)

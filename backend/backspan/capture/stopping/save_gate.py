@@ -34,6 +34,11 @@ class SaveGate:
         """Whether this is the main thread or, during a stop, the thread that carries it out."""
         return (os.getpid(), threading.get_ident()) == (self._pid, self._foreground)
 
+    @property
+    def has_recent_save(self) -> bool:
+        """Whether a save may be under way, as far as the changes of files show."""
+        return any(time.monotonic() - time_s < STALL_S for time_s in list(self._active_s.values()))
+
     def put_this_thread_in_front(self) -> None:
         self._pid, self._foreground = os.getpid(), threading.get_ident()
         self._older_threads = set(threading.enumerate())

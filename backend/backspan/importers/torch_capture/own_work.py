@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from backspan.model.captured import Marks
-from backspan.model.columns import NONE, Ints, no_ints, pick
-from backspan.model.recording import Recording
+from backspan.model.columns import NONE, Ints, Mask, distinct, no_ints, pick
+from backspan.model.recording import Events, Kind, Recording
 from backspan.runfile.layout import OVERHEAD_RANGE
 
 
@@ -17,12 +17,25 @@ def remove_own_work(recording: Recording) -> tuple[Ints, Ints]:
     """
     events, is_overhead = recording.events, recording.named(OVERHEAD_RANGE.__eq__)
     start_ns, end_ns = np.sort(events.start_ns[is_overhead]), np.sort(events.end_ns[is_overhead])
-    events.keep(~is_overhead)
+    events.keep(~is_overhead & ~_own_device_work(events, is_overhead))
     # A device keeps working during the overhead, so closing the gaps would change its durations.
     if not len(start_ns) or events.on_device.any():
         return start_ns, end_ns
     _close_gaps(recording, start_ns, end_ns)
     return no_ints(), no_ints()
+
+
+def _own_device_work(events: Events, is_overhead: Mask) -> Mask:
+    """Return the launches inside the overhead ranges, and their work. Pausing the profiler does not pause CUPTI."""
+    is_own = np.zeros(len(events), np.bool_)
+    for lane in distinct(events.lane[is_overhead]).tolist():
+        launches = np.flatnonzero((events.kind == Kind.LAUNCH) & (events.lane == lane))
+        here = is_overhead & (events.lane == lane)
+        latest_end_ns = np.maximum.accumulate(events.end_ns[here])
+        before = np.searchsorted(events.start_ns[here], events.start_ns[launches], "right") - 1
+        is_own[launches] = events.start_ns[launches] < pick(latest_end_ns, before)
+    ids = events.correlation[is_own]
+    return is_own | (events.on_device & np.isin(events.correlation, ids[ids != NONE]))
 
 
 def remove_tracing(recording: Recording, marks: Marks, own_work: tuple[Ints, Ints]) -> None:
@@ -33,7 +46,8 @@ def remove_tracing(recording: Recording, marks: Marks, own_work: tuple[Ints, Int
     events, (start_ns, end_ns) = recording.events, own_work
     mark = marks.at(start_ns)
     np.add.at(marks.tracing_ns, mark[mark != NONE], (end_ns - start_ns)[mark != NONE])
-    if events.on_device.any() or not len(marks.time_ns):
+    # Other threads run on while this one is traced.
+    if events.on_device.any() or recording.worker_marks is not None or not len(marks.time_ns):
         return
     cut_ns = np.clip(marks.tracing_ns, 0, np.maximum(np.diff(marks.time_ns, append=marks.time_ns[-1]) - 1, 0))
     busy = marks.at(np.concatenate([events.start_ns, events.end_ns]))

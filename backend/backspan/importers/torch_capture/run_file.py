@@ -1,26 +1,30 @@
 """Turns the run file of a PyTorch capture into a Recording."""
 
+import contextlib
+import re
+
 import numpy as np
 from msgspec.structs import astuple
 
 from backspan.errors import InputError
 from backspan.files.source import Progress, Source, no_progress, part_of
 from backspan.importers.kineto.trace import MAX_TRACES, read_process, read_trace
+from backspan.importers.torch_capture.light import PASS_NAMES, light_recording
 from backspan.importers.torch_capture.own_work import remove_own_work, remove_tracing
-from backspan.model.captured import Loading, Marks, Passes, Saved, Unused
+from backspan.model.captured import Loading, Marks, Passes, Saved, Unused, WorkerMarks
 from backspan.model.columns import NONE, Ints, pick
-from backspan.model.event_names import GRAPH_MAKING_PASS
 from backspan.model.locations import ModuleName, Site
 from backspan.model.recording import Kind, Recording, Steps
 from backspan.model.text import shortened
 from backspan.runfile import layout
+from backspan.runfile.light_reader import read_light
 from backspan.runfile.reader import Members, describe, member_source
 from backspan.runfile.torch_reader import StoredLabels, StoredTrace, read_torch_run
 
 # The traces come first in the archive, so they identify a run file that was cut off before its manifest.
-TRACES = {layout.PROFILED_TRACE, layout.DETAIL_TRACE}
+TRACES = {layout.PROFILED_TRACE, layout.DETAIL_TRACE, layout.LIGHT_COLUMN.format("mark_ns")}
 _ASSUMED_EVENTS = 10
-_PASS_NAMES = {layout.BACKWARD_PASS: "backward", layout.GRAPH_MAKING_BACKWARD_PASS: GRAPH_MAKING_PASS}
+_THREAD_MARK = re.compile(rf"{layout.THREAD_MARK_PREFIX}(\d{{1,9}}):(\d{{1,9}})")
 
 
 def read(members: Members, progress: Progress = no_progress) -> Recording:
@@ -37,6 +41,8 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
         for index, window in enumerate((rank.profiled, rank.detail))
         if window
     ]
+    if layout.LIGHT in members and not rank.detail:
+        recordings.append(_read_light(members, labels))
     for one in recordings:
         one.step_sequences = np.array(rank.sequences, np.int64)
     if run.script_traces:
@@ -48,12 +54,46 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
         one.observed = run.observed
     recording = recordings[0]
     recording.detail = recordings[1] if len(recordings) > 1 else None
-    recording.unprofiled_us = rank.unprofiled_us
+    recording.unprofiled_us, recording.load = rank.unprofiled_us, rank.load
     recording.passes = Passes(*astuple(rank.passes)) if rank.passes else None
     world_size = recording.origin.world_size
     describe(recording, run.manifest, members)
     recording.origin.world_size = world_size
     return recording
+
+
+def _read_light(members: Members, labels: StoredLabels) -> Recording:
+    light = read_light(members, len(labels.marks))
+    recording, time_ns = light_recording(light, _tracing(light.mark_ns, labels)[1])
+    _add_labels(recording, time_ns, labels)
+    return recording
+
+
+def _add_labels(recording: Recording, time_ns: Ints, labels: StoredLabels) -> None:
+    recording.marks, site, module = _marks(time_ns, labels)
+    recording.worker_marks = _worker_marks(recording, labels, site, module)
+    recording.unused = Unused(*astuple(labels.unused)) if labels.unused else None
+    if labels.saved is not None:
+        sequence, size_bytes, on_device = np.array(labels.saved, np.int64).reshape(-1, 3).T
+        recording.saved = Saved(sequence, size_bytes, on_device != 0)
+
+
+def _worker_marks(recording: Recording, labels: StoredLabels, site: Ints, module: Ints) -> WorkerMarks | None:
+    """`site` and `module` are those of each label."""
+    label = np.full(len(recording.names), NONE)
+    for index, name in enumerate(recording.names if labels.thread_marks else ()):
+        if found := _THREAD_MARK.fullmatch(name):
+            with contextlib.suppress(IndexError):
+                label[index] = labels.thread_marks[int(found[1])][int(found[2])]
+    label = np.where(label < len(site), label, NONE)
+    marks = recording.events.select(recording.named(_is_thread_mark))
+    if not len(marks):
+        return None
+    return WorkerMarks(marks.lane, marks.start_ns, pick(site, label[marks.name]), pick(module, label[marks.name]))
+
+
+def _is_thread_mark(name: str) -> bool:
+    return name.startswith(layout.THREAD_MARK_PREFIX)
 
 
 def _read_window(
@@ -78,25 +118,22 @@ def _read_window(
         raise InputError(f"The run file is damaged: the steps of {window.trace} are out of order.")
     recording.steps = Steps(time_ns[first], time_ns[last], int(marks.lane[0]))
     if traced:
-        recording.marks = _marks(time_ns[: len(labels.marks)], labels)
-        recording.unused = Unused(*astuple(labels.unused)) if labels.unused else None
-        if labels.saved is not None:
-            sequence, size_bytes, on_device = np.array(labels.saved, np.int64).reshape(-1, 3).T
-            recording.saved = Saved(sequence, size_bytes, on_device != 0)
-    events.kind[recording.named(_PASS_NAMES.__contains__)] = Kind.BACKWARD_PASS
-    events.keep(number < 0)
+        _add_labels(recording, time_ns[: len(labels.marks)], labels)
+    events.kind[recording.named(PASS_NAMES.__contains__)] = Kind.BACKWARD_PASS
+    events.keep((number < 0) & ~recording.named(_is_thread_mark))
     if not len(recording.events):
         raise InputError("No PyTorch operation ran in the recorded steps.")
     if recording.marks:
         remove_tracing(recording, recording.marks, own_work)
     is_used = np.bincount(events.name, minlength=len(recording.names)) > 0
     kept, events.name = np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.int32) - 1)[events.name]
-    real_names = {key: shortened(name) for key, name in labels.ranges.items()} | _PASS_NAMES
+    real_names = {key: shortened(name) for key, name in labels.ranges.items()} | PASS_NAMES
     recording.names = [real_names.get(recording.names[index], recording.names[index]) for index in kept]
     return recording
 
 
-def _marks(time_ns: Ints, labels: StoredLabels) -> Marks:
+def _marks(time_ns: Ints, labels: StoredLabels) -> tuple[Marks, Ints, Ints]:
+    """Return the marks, and the site and the module of each label."""
     # A line gets one site, even if a lambda on it counts as another function.
     sites: dict[tuple[str, int], Site] = {}
     for label in labels.labels:
@@ -116,7 +153,7 @@ def _marks(time_ns: Ints, labels: StoredLabels) -> Marks:
     modules = [ModuleName(*map(shortened, (one.root, one.path, one.type))) for one in labels.modules]
     caller = np.array([index[at.file, at.line] if at else NONE for at in callers], np.int64)
     places = pick(site, marks), pick(module, marks), list(sites.values()), modules
-    return Marks(time_ns, *places, *_tracing(time_ns, labels), caller=pick(caller, marks))
+    return Marks(time_ns, *places, *_tracing(time_ns, labels), caller=pick(caller, marks)), site, module
 
 
 def _tracing(time_ns: Ints, labels: StoredLabels) -> tuple[Ints, Ints]:
