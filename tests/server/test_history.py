@@ -93,4 +93,3 @@ def test_one_run_that_is_slower_than_the_baseline_is_a_regression_at_once(servic
     service.owner.put(f"/runs/{base}/baseline")
     (found,) = service.owner.get("/project?name=pinned").json()["regressions"]
     assert (found["cause"], found["new"]["run_id"]) == ("baseline", new)
-    assert not service.owner.patch(f"/runs/{base}", json={"name": "other"}).json()["is_baseline"]

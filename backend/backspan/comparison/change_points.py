@@ -20,6 +20,8 @@ _SHORTEST = 2
 _LEAST_CHANGE = 0.02
 # The significance level for a whole series, before the Bonferroni correction.
 _FALSE_ALARMS = 0.005
+# The significance level at which a later level still lies above the one before a rise.
+_STILL_HIGHER = 0.01
 _LEAST_SIGMA = 0.002
 _FEWEST_FOR_NOISE = 8
 
@@ -30,6 +32,33 @@ class ChangePoint:
     index: int
     before: float
     after: float
+
+
+@dataclass
+class Rise:
+    """A change point upwards that has lasted. `lowest` is the lowest level since, and `now` the latest."""
+
+    index: int
+    before: float
+    lowest: float
+    now: float
+
+
+def lasting_rises(values: list[float]) -> list[Rise]:
+    """Return the rises after which every level has stayed above the earlier one by more than the scatter explains."""
+    if not (found := find_change_points(values)):
+        return []
+    logs, _ = _cleaned_logs(values)
+    edges = [0, *(point.index for point in found), len(values)]
+    means = [float(logs[start:end].mean()) for start, end in pairwise(edges)]
+    return [
+        Rise(point.index, point.before, min(later.after for later in found[level:]), found[-1].after)
+        for level, point in enumerate(found)
+        if all(
+            means[later] > means[level] and _p_value(logs, edges, level, later) < _STILL_HIGHER
+            for later in range(level + 1, len(means))
+        )
+    ]
 
 
 def noise_of(values: list[float]) -> Noise | None:
@@ -50,7 +79,7 @@ def find_change_points(values: list[float]) -> list[ChangePoint]:
     logs, sigma = _cleaned_logs(values)
     edges = _partition(logs / sigma, 3 * math.log(len(logs)))
     while len(edges) > 2:
-        p_values = [_p_value(logs, edges, place) for place in range(1, len(edges) - 1)]
+        p_values = [_p_value(logs, edges, place - 1, place) for place in range(1, len(edges) - 1)]
         if max(p_values) < _FALSE_ALARMS / len(logs):
             break
         del edges[1 + p_values.index(max(p_values))]
@@ -91,9 +120,9 @@ def _partition(values: _Floats, penalty: float) -> list[int]:
     return edges
 
 
-def _p_value(logs: _Floats, edges: list[int], place: int) -> float:
-    """Return the p-value of the change at `edges[place]`, or 1 if it is too small to matter."""
-    before, after = logs[edges[place - 1] : edges[place]], logs[edges[place] : edges[place + 1]]
+def _p_value(logs: _Floats, edges: list[int], first: int, second: int) -> float:
+    """Return the p-value of the difference between two segments, or 1 if it is too small to matter."""
+    before, after = logs[edges[first] : edges[first + 1]], logs[edges[second] : edges[second + 1]]
     change = abs(float(after.mean() - before.mean()))
     if change < _LEAST_CHANGE:
         return 1

@@ -3,6 +3,7 @@ import { getRouteApi, Link } from "@tanstack/react-router";
 import { projectQuery } from "../api/queries";
 import type { Schemas } from "../api/schemas";
 import { percent } from "../compare/format";
+import { BisectButton } from "../jobs/BisectButton";
 import { count, duration, UNKNOWN } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { Loaded, Title } from "../ui/states";
@@ -26,7 +27,7 @@ export function ProjectPage() {
           <>
             <Panel
               title="Open regressions"
-              aside="One closes when the step time recovers, or a later run is pinned as the baseline"
+              aside="One closes when the step time recovers, or one of its slow runs is pinned as the baseline"
             >
               {project.regressions.length ? <Regressions project={project} /> : <p className="padded muted">None.</p>}
             </Panel>
@@ -74,7 +75,7 @@ function Regressions({ project }: { project: Schemas["ProjectHistory"] }) {
         </tr>
       </thead>
       <tbody>
-        {project.regressions.map(({ name, hardware, cause, base, new: next, ratio }) => (
+        {project.regressions.map(({ name, hardware, cause, base, last_good, new: next, ratio }) => (
           <tr key={next.run_id}>
             <SeriesCells project={project.name} name={name} hardware={hardware} />
             <td className="number strong slower">{percent(ratio)}</td>
@@ -85,7 +86,8 @@ function Regressions({ project }: { project: Schemas["ProjectHistory"] }) {
               <RunLink point={next} />
             </td>
             <td className="number">
-              <CompareLink base={base} next={next} />
+              <CompareLink base={last_good} next={next} />{" "}
+              <BisectButton project={project.name} goodRunId={last_good.run_id} badRunId={next.run_id} />
             </td>
           </tr>
         ))}
@@ -113,7 +115,10 @@ function AllSeries({ project }: { project: Schemas["ProjectHistory"] }) {
           <tr key={latest.run_id}>
             <SeriesCells project={project.name} name={name} hardware={hardware} />
             <td className="number">{count(runs)}</td>
-            <td className="number">{duration(latest.value)}</td>
+            <td className="number" title={latest.disturbance ?? undefined}>
+              {latest.disturbance && <span className="muted">disturbed </span>}
+              {duration(latest.value)}
+            </td>
             <td className="number">{baseline ? duration(baseline.value) : <span className="muted">none</span>}</td>
             <td>{recent_us.length > 1 && <Sparkline values={recent_us} />}</td>
             <td>

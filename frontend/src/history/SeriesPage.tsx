@@ -98,6 +98,8 @@ function History({ series, isBytes, byCommit }: { series: Schemas["Series"]; isB
   const format = isBytes ? bytes : duration;
   const known = series.points.filter(({ value }) => value !== null).length;
   const lacking = series.points.length - known;
+  const disturbed = series.points.filter(({ disturbance }) => disturbance);
+  const undisturbed = series.points.filter(({ value, disturbance }) => value !== null && !disturbance).length;
   return (
     <>
       <Panel
@@ -105,6 +107,7 @@ function History({ series, isBytes, byCommit }: { series: Schemas["Series"]; isB
         aside={[
           !isBytes && `Per ${series.basis} step`,
           lacking && `${lacking} do not have this figure`,
+          disturbed.length && "Hollow points are disturbed runs",
           "Click a run to open it",
         ]
           .filter(Boolean)
@@ -152,12 +155,40 @@ function History({ series, isBytes, byCommit }: { series: Schemas["Series"]; isB
           </table>
         ) : (
           <p className="padded muted">
-            {known < MIN_RUNS
-              ? `Finding one takes at least ${MIN_RUNS} runs.`
+            {undisturbed < MIN_RUNS
+              ? `Finding one takes at least ${MIN_RUNS} undisturbed runs.`
               : "None. A new level counts once two runs have shown it."}
           </p>
         )}
       </Panel>
+      {disturbed.length > 0 && <DisturbedRuns points={disturbed} />}
     </>
+  );
+}
+
+function DisturbedRuns({ points }: { points: Schemas["Point"][] }) {
+  return (
+    <Panel title="Disturbed runs" aside="They are left out of change points and regressions">
+      <table aria-label="Disturbed runs">
+        <thead>
+          <tr>
+            <th>Run</th>
+            <th className="number">Measured</th>
+            <th>Reason</th>
+          </tr>
+        </thead>
+        <tbody>
+          {points.toReversed().map((point) => (
+            <tr key={point.run_id}>
+              <td>
+                <RunLink point={point} />
+              </td>
+              <td className="number">{duration(point.value)}</td>
+              <td style={{ whiteSpace: "normal", width: "100%" }}>{point.disturbance}</td>
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </Panel>
   );
 }

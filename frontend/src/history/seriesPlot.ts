@@ -22,7 +22,7 @@ export function seriesPlot({ series, isBytes, byCommit }: SeriesPlotInput): Plot
   const local = (date: Date) => new Date(+date - 60_000 * date.getTimezoneOffset()).toISOString().slice(0, -1);
   const x = (point: Point) => (byCommit ? escapeLabel(commitOf(point)) : local(new Date(point.created_at)));
   const hoverText = (point: Point) =>
-    `${format(point.value)}<br>${escapeLabel(commitOf(point))} · ${dateTime(point.created_at)}`;
+    `${format(point.value)}${point.disturbance ? ", disturbed" : ""}<br>${escapeLabel(commitOf(point))} · ${dateTime(point.created_at)}`;
   const changePoints = series.change_points;
   const levels = changePoints.flatMap(({ last_before, first_after, before, after }, index) => [
     ...(index ? [] : [{ from: points[0]!, to: last_before, value: before }]),
@@ -45,7 +45,11 @@ export function seriesPlot({ series, isBytes, byCommit }: SeriesPlotInput): Plot
       customdata: points.map(({ run_id }) => run_id),
       hovertext: points.map(hoverText),
       hoverinfo: "text",
-      marker: { color: themeValue("compute"), size: 7 },
+      marker: {
+        color: points.map(({ disturbance }) => themeValue(disturbance ? "muted" : "compute")),
+        symbol: points.map(({ disturbance }) => (disturbance ? "circle-open" : "circle")),
+        size: 7,
+      },
     },
     {
       type: "scatter",

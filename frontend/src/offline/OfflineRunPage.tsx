@@ -34,6 +34,7 @@ function runOf(name: string, { provenance, steps, gradient }: Schemas["Report"])
     parts: 0,
     world_size: null,
     costliest: null,
+    disturbance: null,
   };
 }
 

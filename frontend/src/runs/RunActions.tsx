@@ -85,6 +85,12 @@ function EditDialog({ run, onClose }: DialogProps) {
     >
       <Field label="Name" name="name" defaultValue={run.name} required />
       <Field label="Project" name="project" defaultValue={run.project} required />
+      {run.is_baseline && (
+        <p className="notice">
+          This run is the baseline of <b>{run.name}</b>. Another name or project moves it, with its pin, to another
+          series, and leaves this series with no baseline.
+        </p>
+      )}
       <Field label="Tags, separated by commas" name="tags" defaultValue={run.tags.join(", ")} />
       <label className="field">
         Notes
@@ -110,6 +116,7 @@ function DeleteDialog({ run, onClose }: DialogProps) {
     <Dialog title="Delete this run?" onClose={onClose} onSubmit={() => remove.mutate()} action={action}>
       <p>
         <b>{run.name}</b>, its timings and its file will be gone for good.
+        {run.is_baseline && " It is the pinned baseline, so its series will have none."}
       </p>
       <ErrorNotice error={remove.error} />
     </Dialog>

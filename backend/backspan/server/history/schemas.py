@@ -15,6 +15,9 @@ class Point(BaseModel):
     git_commit: str | None
     value: float | None = Field(description="Microseconds or bytes; null where the run does not have it.")
     is_baseline: bool
+    disturbance: str | None = Field(
+        description="How other load spoiled this figure. Such a run is left out of change points and regressions."
+    )
 
 
 class Shift(BaseModel):
@@ -39,12 +42,17 @@ class Series(BaseModel):
     baseline: Point | None
 
 
+class RegressionRun(Point):
+    job_id: str | None = Field(description="The job that made the run, if one did.")
+
+
 class Regression(BaseModel):
     name: str
     hardware: str | None
     cause: Literal["change point", "baseline"]
-    base: Point
-    new: Point
+    base: Point = Field(description="What the step is measured against: the last good run, or the baseline.")
+    last_good: RegressionRun
+    new: RegressionRun = Field(description="The first slow run.")
     ratio: float = Field(description="The current step time divided by the earlier one.")
 
 

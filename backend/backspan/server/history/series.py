@@ -22,6 +22,7 @@ _COLUMNS = (
     RunRecord.git_commit,
     RunRecord.git_branch,
     RunRecord.is_baseline,
+    RunRecord.disturbance,
     RunRecord.processes,
     RunRecord.step_us,
     RunRecord.unprofiled_step_us,
@@ -96,14 +97,24 @@ def latest_runs(session: Session, key: SeriesKey, branch: str | None = None, lim
     return RecentRuns(list(runs[:limit][::-1]), len(runs) > limit, branch, branches, baseline)
 
 
-def point(run: Any, value: float | None) -> Point:
+def point(run: Any, value: float | None, *, is_time: bool = True) -> Point:
     return Point(
-        run_id=run.id, created_at=run.created_at, git_commit=run.git_commit, value=value, is_baseline=run.is_baseline
+        run_id=run.id,
+        created_at=run.created_at,
+        git_commit=run.git_commit,
+        value=value,
+        is_baseline=run.is_baseline,
+        disturbance=run.disturbance if is_time else None,
     )
 
 
+def usable(points: list[Point]) -> list[Point]:
+    """Return the points that say something about the code: those with a value that no other load spoiled."""
+    return [one for one in points if one.value and one.value > 0 and not one.disturbance]
+
+
 def shifts(points: list[Point]) -> list[Shift]:
-    known = [one for one in points if one.value and one.value > 0]
+    known = usable(points)
     return [
         Shift(
             last_before=known[found.index - 1], first_after=known[found.index], before=found.before, after=found.after
@@ -118,7 +129,7 @@ def series_noise(recent: RecentRuns, without: tuple[str | None, ...]) -> Noise |
     `without` names the runs being compared. They are left out, or a real change between them would count as noise.
     """
     alone = {run.id for run in recent.runs[-DEFAULT_RUNS:] if run.processes == 1}.difference(without)
-    return noise_of([one.value for one in recent.steps() if one.value and one.run_id in alone])
+    return noise_of([one.value for one in usable(recent.steps()) if one.value and one.run_id in alone])
 
 
 def pin_baseline(session: Session, run: RunRecord) -> None:

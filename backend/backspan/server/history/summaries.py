@@ -10,7 +10,7 @@ from backspan.server.errors import NotFoundError
 from backspan.server.history import schemas
 from backspan.server.history.metrics import row_values
 from backspan.server.history.regressions import open_regressions
-from backspan.server.history.series import RecentRuns, SeriesKey, latest_runs, point, shifts
+from backspan.server.history.series import RecentRuns, SeriesKey, latest_runs, point, shifts, usable
 from backspan.server.projects.lookup import find_project
 from backspan.server.runs.tables import RunRecord
 
@@ -36,7 +36,8 @@ def describe_series(
     if not recent.runs and not recent.branches:
         raise NotFoundError(f"The project has no run named {name!r} on {hardware or 'unknown hardware'}.")
     values = _values(session, recent, metric, key, part)
-    points = [point(run, values.get(run.id)) for run in recent.runs]
+    is_time = metric != "peak"
+    points = [point(run, values.get(run.id), is_time=is_time) for run in recent.runs]
     return schemas.Series(
         project=project,
         name=name,
@@ -47,7 +48,7 @@ def describe_series(
         points=points,
         has_older=recent.has_older,
         change_points=shifts(points),
-        baseline=recent.baseline and point(recent.baseline, values.get(recent.baseline.id)),
+        baseline=recent.baseline and point(recent.baseline, values.get(recent.baseline.id), is_time=is_time),
     )
 
 
@@ -86,7 +87,7 @@ def describe_project(session: Session, name: str) -> schemas.ProjectHistory:
                 hardware=hardware,
                 runs=count,
                 latest=points[-1],
-                recent_us=[one.value for one in points[-_SPARKLINE_RUNS:] if one.value],
+                recent_us=[one.value for one in usable(points)[-_SPARKLINE_RUNS:] if one.value],
                 baseline=recent.baseline and point(recent.baseline, recent.step_us(recent.baseline)),
             )
         )

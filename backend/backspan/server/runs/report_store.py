@@ -17,7 +17,7 @@ from backspan.server.runs.tables import RankRecord, RunRecord, SourceFileRecord,
 from backspan.server.storage.database import Base
 
 # Raise this when the analysis gains something, so that stored runs are analysed again.
-ANALYSIS_VERSION = 8
+ANALYSIS_VERSION = 9
 # This version marks a run whose stored events are damaged. It is analysed again before the others.
 TO_REBUILD = 0
 _BATCH_ROWS = 2000
@@ -66,6 +66,22 @@ def finish_run(session: Session, run: RunRecord, report: Report, ranks: list[int
     run.peak_bytes = report.memory[0].peak_bytes if report.memory else None
     run.processes = len(report.steps.by_process) or 1
     run.costliest = _costliest(report)
+    run.disturbance = _disturbance(session, run, len(ranks))
+
+
+def _disturbance(session: Session, run: RunRecord, ranks: int) -> str | None:
+    """Return the warning of the lowest disturbed rank. Ranks wait for each other, so one spoils the times of all."""
+    found = session.execute(
+        select(RankRecord.rank, RankRecord.summary)
+        .where(RankRecord.run_id == run.id, RankRecord.summary[("steps", "disturbed")].as_boolean())
+        .order_by(RankRecord.rank)
+        .limit(1)
+    ).first()
+    if found is None:
+        return None
+    warnings = dict(zip(found.summary["warning_codes"], found.summary["warnings"], strict=False))
+    reason: str = warnings.get("disturbed", "Other load on the machine spoiled the times of its steps.")
+    return f"Rank {found.rank}: {reason}" if ranks > 1 else reason
 
 
 def _of_all_ranks(report: Report) -> dict[str, Any]:

@@ -75,6 +75,7 @@ class Run(BaseModel):
     is_pruned: bool = Field(description="Retention has dropped its file and its timeline.")
     step_us: float | None = Field(description="The median profiled step.")
     unprofiled_step_us: float | None
+    disturbance: str | None = Field(description="How other load on the machine spoiled its times, if it did.")
     gradient_ratio: float | None = Field(description="The backward phase over the forward phase.")
     costliest: str | None = Field(description="The line, or else the op, with the most backward time.")
 

@@ -59,6 +59,8 @@ class RunRecord(Base):
     gradient_ratio: Mapped[float | None] = mapped_column(Double)
     costliest: Mapped[str | None]
     peak_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    # The warning that says how other load spoiled its times. Null if none did, or if that was not measured.
+    disturbance: Mapped[str | None]
     processes: Mapped[int] = mapped_column(server_default="1")
     # The share of the file that has been read, while ingest is under way.
     progress: Mapped[float | None] = mapped_column(Double)
