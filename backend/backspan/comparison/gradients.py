@@ -2,6 +2,7 @@
 
 import math
 
+from backspan.comparison.gradient_causes import other_cause
 from backspan.comparison.schema import GradientCheck, GradientDifference
 from backspan.model.fingerprint import Fingerprint, TensorPrint
 from backspan.model.report import Report
@@ -9,15 +10,17 @@ from backspan.model.report import Report
 # For the lowest precision in either graph: the error that a gradient may have relative to itself, and relative to a
 # typical gradient. The second is for gradients that are zero apart from rounding, as for a bias before a batch norm.
 _TOLERANCES = {"bfloat16": (6e-2, 2e-2), "float16": (1e-2, 3e-3), "float32": (2e-3, 3e-5), "float64": (1e-7, 1e-10)}
-_OTHER_LOSS = "The loss differs too, so the forward pass changed, or its batch or dropout did."
 _Pair = tuple[TensorPrint, TensorPrint]
 
 
 def compare_gradients(base: Report, new: Report) -> GradientCheck:
     ours, theirs = base.fingerprint, new.fingerprint
+    for side, fingerprint in (("BASE", ours), ("NEW", theirs)):
+        if fingerprint and fingerprint.problem:
+            return _unknown(f"{side} has no fingerprint, because {fingerprint.problem.rstrip('.')}.")
     if ours is None or theirs is None:
         lacking = "Neither run has a" if ours is theirs else f"{'BASE' if ours is None else 'NEW'} has no"
-        return _unknown(f"{lacking} fingerprint, which Backspan's own capture takes at the first backward pass.")
+        return _unknown(f"{lacking} fingerprint, which Backspan's own capture takes in the first step.")
     precision = next((name for name in _TOLERANCES if name in (ours.precision, theirs.precision)), "float32")
     tolerance = _TOLERANCES[precision][0]
     pairs = _pair(ours, theirs, tolerance)
@@ -28,17 +31,18 @@ def compare_gradients(base: Report, new: Report) -> GradientCheck:
     differing = _differing(pairs, *_TOLERANCES[precision])
     if not differing:
         return _agreement(ours, theirs, pairs, f"within {tolerance:g}, the tolerance for {precision}")
-    same_loss = (
-        ours.loss is not None
-        and theirs.loss is not None
-        and math.isclose(ours.loss, theirs.loss, rel_tol=tolerance / 100)
-    )
-    if other_cause := _other_cause(base, new, ours, theirs, pairs, same_loss, tolerance):
-        return _unknown(other_cause)
-    cause = "The loss is the same, so look at the backward pass." if same_loss else _OTHER_LOSS
+    if other := next((one for one, other in pairs if not _same_value(one, other, tolerance)), None):
+        return _unknown(
+            f"The runs start from different values of {other.name}. Seed both alike, or load the same weights."
+        )
+    is_seeded_alike = base.provenance.seed is not None and base.provenance.seed == new.provenance.seed
+    if cause := other_cause(ours, theirs, is_seeded_alike=is_seeded_alike):
+        return _unknown(cause)
     count = f"{len(differing)} of {len(pairs)} gradients of the first step differ"
     return GradientCheck(
-        "differ", f"{count} by more than {tolerance:g}, the tolerance for {precision}. {cause}", differing
+        "differ",
+        f"{count} by more than {tolerance:g}, the tolerance for {precision}. {_hint(ours, theirs, tolerance)}",
+        differing,
     )
 
 
@@ -48,6 +52,11 @@ def _agreement(ours: Fingerprint, theirs: Fingerprint, pairs: list[_Pair], withi
     gone, added = ([one.name for one in side.tensors if id(one) not in paired] for side in (ours, theirs))
     zero = [other.name for one, other in pairs if not one.norm and not other.norm]
     shown = len(pairs) - len(zero)
+    if unread := ours.left_out or theirs.left_out:
+        return _unknown(f"The gradients of {_listed(unread)} could not be read. The other gradients agree.")
+    # A fingerprint of an earlier release may have been taken before all of the step's gradients were there.
+    if (ours.read_at is None) != (theirs.read_at is None) and (missed := gone if ours.read_at else added):
+        return _unknown(f"The run of an earlier release has no gradient of {_listed(missed)}. Record it again.")
     if gone and added:
         return _unknown(f"BASE has {_listed(gone)} where NEW has {_listed(added)}. The other gradients agree.")
     if shown <= len(zero):
@@ -69,29 +78,12 @@ def _unknown(reason: str) -> GradientCheck:
     return GradientCheck("unknown", reason, [])
 
 
-def _other_cause(
-    base: Report,
-    new: Report,
-    ours: Fingerprint,
-    theirs: Fingerprint,
-    pairs: list[_Pair],
-    same_loss: bool,
-    tolerance: float,
-) -> str | None:
-    """Return a reason other than the code for which the gradients may differ, if there is one."""
-    if not (ours.is_repeatable and theirs.is_repeatable):
-        return "The repeats of one run already differ from each other, so something is random that is not seeded."
-    if other := next((one for one, other in pairs if not _same_value(one, other, tolerance)), None):
-        return f"The runs start from different values of {other.name}. Seed both alike, or load the same weights."
-    if (ours.scaled or theirs.scaled) and any(one.norm is None or other.norm is None for one, other in pairs):
-        return "The first step overflowed under the loss scale."
-    if same_loss:
-        return None
-    if ours.generators != theirs.generators:
-        return "The runs drew different random numbers from torch, so their batches or dropout differ."
-    if base.provenance.seed is None or base.provenance.seed != new.provenance.seed:
-        return "The losses differ and the runs were not seeded alike, so their batches may differ."
-    return None
+def _hint(ours: Fingerprint, theirs: Fingerprint, tolerance: float) -> str:
+    if ours.loss is None or theirs.loss is None:
+        return "Both runs had the same weights and data."
+    if math.isclose(ours.loss, theirs.loss, rel_tol=tolerance / 100):
+        return "The loss is the same, so look at the backward pass."
+    return "The loss differs too, so look at the forward pass."
 
 
 def _pair(base: Fingerprint, new: Fingerprint, tolerance: float) -> list[_Pair]:

@@ -1,183 +1,227 @@
-"""Takes the fingerprint of the first step's gradients. docs/formats.md describes it."""
+"""Takes the fingerprint of the first step's gradients. docs/gradients.md describes it."""
 
 import gc
-import hashlib
-import itertools
-import math
-from collections.abc import Callable, Sequence
-from types import FrameType
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from torch.optim import Optimizer
 
-from backspan.capture.autograd.graph import reachable_nodes
+from backspan.capture.autograd.gradient_reader import GradientReader, rounded
+from backspan.capture.autograd.graph_survey import GraphSurvey, is_readable
 from backspan.capture.autograd.sketch import sketch
-from backspan.capture.hooks.graph_internals import node_input_dtypes, node_sequence_number, tensor_version
-from backspan.capture.lines.labels import LabelRegistry, outermost_modules
-from backspan.model.fingerprint import SUMS, Fingerprint, TensorPrint
+from backspan.capture.autograd.step_inputs import StepInputs, generators
+from backspan.capture.autograd.tensor_names import TensorNames
+from backspan.capture.hooks.func_tensors import unwrapped, without_own_level
+from backspan.capture.hooks.graph_internals import tensor_version
+from backspan.capture.hooks.optimizers import OptimizerTracker
+from backspan.capture.lines.labels import LabelRegistry
+from backspan.model.fingerprint import Fingerprint, GraphConstants, TensorPrint
 
-_MAX_PASSES = 32
-_MAX_TENSORS = 5000
-_Gradients = dict[int, tuple[Tensor, Tensor | None]]
+_MOST_TENSORS = 5000
+_MOST_LEFT_OUT = 20
+# Until an optimizer steps, the gradients are read after each pass in case none ever does. These limit how often.
+_MOST_READINGS = 64
+_MOST_READINGS_WITH_OPTIMIZER = 16
 _PRECISIONS = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+
+# A tensor's name, the tensor, and its gradient.
+_Named = tuple[str, Tensor, Tensor | None]
+Returned = list[tuple[Any, Tensor | None]]
+
+
+def no_fingerprint(problem: str) -> Fingerprint:
+    return Fingerprint("float32", None, "", False, [], problem=problem)
+
+
+def is_inner(returned: Returned) -> bool:
+    """Return whether `autograd.grad` gave gradients that are worked on further: differentiated, or mapped over."""
+    plain = [without_own_level(gradient) for _, gradient in returned if gradient is not None]
+    return any(one is None or one.requires_grad for one in plain)
 
 
 class FingerprintRecorder:
-    """Each backward pass overwrites a tensor's entry, until the step ends or the tensor's optimizer has stepped."""
+    """Reads each optimizer's parameters at its first step. If none steps, it keeps what the backward passes left."""
 
-    def __init__(self, labels: LabelRegistry) -> None:
-        self.is_open = True
-        self.fingerprint: Fingerprint | None = None
-        self._labels = labels
-        self._passes = 0
-        self._dtypes: set[torch.dtype] = set()
-        self._leaves: dict[int, Tensor] = {}
-        self._rows: dict[int, tuple[Tensor, TensorPrint]] = {}
-        self._updated: set[int] = set()
-        self._optimizers = 0
-        # This is called when the next pass begins, and says whether that belongs to the same step.
-        self._continues: Callable[[], bool] = lambda: True
-
-    def finish(self) -> None:
-        self.is_open = False
-        self._leaves, self._rows, self._continues = {}, {}, lambda: False
-
-    def optimizer_stepped(self) -> None:
-        """Make the updated tensors' entries final. With several optimizers, as in a GAN, each has its own pass."""
-        if self._optimizers > 1:
-            self._updated |= {key for key, (tensor, row) in self._rows.items() if _value(tensor) != row.value}
-        if self._optimizers <= 1 or self._updated >= self._rows.keys():
-            self.finish()
-
-    def before_pass(self, roots: Sequence[Any]) -> None:
-        if self._passes == _MAX_PASSES or not self._continues():
-            self.finish()
-            return
-        self._leaves = {}
-        for node in sorted(reachable_nodes(roots), key=node_sequence_number):
-            self._dtypes.update(node_input_dtypes(node))
-            for following, _ in node.next_functions:
-                if isinstance(leaf := getattr(following, "variable", None), Tensor):
-                    self._leaves.setdefault(id(leaf), leaf)
-
-    def after_pass(
-        self, roots: Sequence[Any], returned: list[tuple[Any, Tensor | None]], frame: FrameType | None
+    def __init__(
+        self, labels: LabelRegistry, optimizers: OptimizerTracker, variables: Callable[[], dict[str, Any]]
     ) -> None:
-        """Record the gradients: those in `returned` after `autograd.grad`, and those in `.grad` after `backward`."""
-        self._passes += 1
-        if self._passes == 1:
-            # Collect garbage, so that a scaler or a model that earlier code dropped is not taken for this step's.
-            gc.collect()
-        everything = gc.get_objects()
-        parameters = [one for module in self._labels.modules.values() for one in module.parameters()]
-        optimizers = _optimized(everything, {*map(id, parameters), *self._leaves})
-        gradients = self._gradients(returned, list(itertools.chain(parameters, *optimizers)))
-        self._optimizers = len(optimizers)
-        self._continues = _continuation(gradients, bool(returned), len(optimizers))
-        names, scale = _names(everything, frame), _loss_scale(everything)
-        self._rows = {key: entry for key, entry in self._rows.items() if key in self._updated}
-        with torch.no_grad():
-            for key, (tensor, grad) in itertools.islice(gradients.items(), _MAX_TENSORS):
-                if type(tensor) in (Tensor, Parameter) and tensor.numel() and key not in self._updated:
-                    self._rows[key] = tensor, _row(names.get(key, f"tensor {len(self._rows)}"), tensor, grad, scale)
-            loss = sum(sketch(root, 1)[0] for root in roots if isinstance(root, Tensor)) / scale
-        self.fingerprint = Fingerprint(
-            precision=str(next((one for one in _PRECISIONS if one in self._dtypes), torch.float32)).split(".")[1],
-            loss=_number(loss),
-            generators=_generators(),
-            scaled=scale != 1,
-            tensors=[row for _, row in self._rows.values()],
-        )
+        self.fingerprint: Fingerprint | None = None
+        self.inputs = StepInputs()
+        self.reader = GradientReader()
+        # The factor by which a GradScaler multiplied the loss.
+        self._scale = 1.0
+        self._labels = labels
+        self._optimizers = optimizers
+        self._variables = variables
+        self._survey = GraphSurvey()
+        self._loss: float | None = None
+        self._trained: dict[int, Tensor] = {}
+        self._readings = 0
+        self._was_returned = False
+        # Says, when the next pass begins, whether it adds to the gradients that were read last.
+        self._accumulates: Callable[[], bool] = lambda: True
+        self._is_settled = False
 
-    def _gradients(self, returned: list[tuple[Any, Tensor | None]], parameters: list[Tensor]) -> _Gradients:
+    @property
+    def has_update(self) -> bool:
+        return bool(self._trained)
+
+    @property
+    def has_every_update(self) -> bool:
+        """Whether all optimizers have been read. If they were made before the capture, more may follow."""
+        made = self._optimizers.made_here()
+        return bool(made) and all(not self._trained.keys().isdisjoint(map(id, _held(one))) for one in made)
+
+    def step_ended(self) -> None:
+        """Keep the gradients that were read. Steps are timed from now on, so let go of what was kept to read more."""
+        self._is_settled |= self.fingerprint is not None
+        self.reader = GradientReader()
+
+    def loss_is_scaled(self, scaler: Any) -> None:
+        self._scale = float(scaler.get_scale())
+
+    def before_pass(self, roots: Sequence[Any], *, is_transformed: bool) -> None:
+        self.inputs.forward_ended()
+        self._is_settled = self._is_settled or not self._accumulates()
+        self.reader.pass_begins()
+        self._survey.add(roots, self._to_train(), reads_constants=not is_transformed)
+
+    def after_pass(self, roots: Sequence[Any], returned: Returned) -> None:
+        """`returned` pairs the inputs of `autograd.grad` with its results. It is empty after `backward`."""
+        losses = [unwrapped(root) for root in roots if isinstance(root, Tensor) and is_readable(root)]
+        self._loss = (self._loss or 0) + sum(map(_size, losses)) / self._scale
+        self.inputs.note_variables(self._variables())
+        # What `backward` leaves outranks an earlier `autograd.grad`, such as that of an adversarial attack.
+        if self._was_returned and not returned:
+            self._is_settled, self._readings = False, 0
+        if not (self._is_settled or self._trained):
+            self._read_pass(returned)
+        self._survey.leaves = []
+
+    def update_begins(self, optimizer: Optimizer) -> None:
+        new = [one for one in _held(optimizer) if id(one) not in self._trained]
+        if all(one.grad is None for one in new):
+            return
+        variables = self._variables()
+        self.inputs.forward_ended()
+        self.inputs.note_variables(variables)
+        names = TensorNames(variables, self._labels.modules.values())
+        named = [
+            (name, one, one.grad)
+            for name, one in names.of_parameters(optimizer)
+            if id(one) not in self._trained and (one.requires_grad or one.grad is not None)
+        ]
+        # A fused optimizer divides by the GradScaler's factor itself.
+        scale = getattr(optimizer, "grad_scale", None)
+        earlier = self.fingerprint if self._trained else None
+        self._trained |= {id(one): one for _, one, _ in named}
+        self._store(named, float(scale) if isinstance(scale, Tensor) else 1.0, "optimizer", names, earlier)
+
+    def _to_train(self) -> list[Tensor]:
+        return [one for optimizer in self._optimizers.made_here() for one in _held(optimizer)]
+
+    def _read_pass(self, returned: Returned) -> None:
+        trained = self._to_train()
+        self._was_returned = bool(returned)
+        self._readings += 1
+        if self._readings > (_MOST_READINGS_WITH_OPTIMIZER if trained else _MOST_READINGS):
+            self.fingerprint = no_fingerprint("gradients were still accumulating, and no optimizer was seen to step")
+            self._accumulates, self._is_settled = lambda: False, True
+            return
+        names = TensorNames(self._variables(), self._labels.modules.values())
+        named: list[_Named] = []
         if returned:
-            return {id(tensor): (tensor, grad) for tensor, grad in returned if isinstance(tensor, Tensor)}
-        # The graph's leaves are not enough: a reentrant checkpoint hides its parameters, and a detached one is not in
-        # the graph.
-        return {
-            id(tensor): (tensor, tensor.grad)
-            for tensor in (*parameters, *self._leaves.values())
-            # Skip a leaf of the graph that has no gradient: the pass left it out, or a hook has consumed the gradient.
-            if tensor.requires_grad and tensor.is_leaf and not (tensor.grad is None and id(tensor) in self._leaves)
-        }
+            for at, (given, gradient) in enumerate(returned):
+                if isinstance(given, Tensor):
+                    tensor = unwrapped(given)
+                    named.append(
+                        (
+                            names.of(tensor, f"inputs[{at}]"),
+                            tensor,
+                            gradient if gradient is None else unwrapped(gradient),
+                        )
+                    )
+            self._accumulates = lambda: False
+        else:
+            tensors = self._differentiated(trained, names)
+            # A leaf that is no parameter and has no name is an input, such as the point at which a PINN differentiates.
+            tensors = [one for one in tensors if isinstance(one, Parameter) or names.of(one, "")] or tensors
+            named = [(names.of(one, f"the unnamed leaf of shape {list(one.shape)}"), one, one.grad) for one in tensors]
+            before = _state(tensors)
+            self._accumulates = lambda: _state(tensors) == before
+        self._store(named, self._scale, "backward", names, None)
 
-
-def _optimized(everything: list[Any], in_step: set[int]) -> list[list[Tensor]]:
-    """Return the parameters of each optimizer that takes part in the step. A notebook may hold other optimizers."""
-    optimizers = (item for item in everything if issubclass(type(item), torch.optim.Optimizer))
-    held = ([one for group in getattr(it, "param_groups", ()) for one in group["params"]] for it in optimizers)
-    return [parameters for parameters in held if not in_step.isdisjoint(map(id, parameters))]
-
-
-def _continuation(gradients: _Gradients, were_returned: bool, optimizers: int) -> Callable[[], bool]:
-    """Return a function that says whether the next backward pass belongs to the same step.
-
-    Until an optimizer steps, a step goes on while its gradients are differentiated again or are left to accumulate.
-    """
-    if were_returned:
-        is_built_on = any(grad is not None and grad.requires_grad for _, grad in gradients.values())
-        versions = [(tensor, tensor_version(tensor)) for tensor, _ in gradients.values()]
-        return lambda: (
-            is_built_on or (optimizers > 0 and all(tensor_version(one) == version for one, version in versions))
-        )
-
-    def state() -> list[object]:
+    def _differentiated(self, trained: list[Tensor], names: TensorNames) -> list[Tensor]:
+        """Return the tensors whose gradients a `backward` was for, when no optimizer's step has said so."""
+        in_graph = set(map(id, self._survey.leaves))
+        found = trained
+        if all(one.grad is None for one in trained):
+            # The graph's leaves are not enough: a reentrant checkpoint hides its parameters, and a detached one is
+            # not in the graph.
+            found = [one for module in self._labels.modules.values() for one in module.parameters(recurse=False)]
+            found += self._survey.leaves if self._survey.has_all_leaves else _leaves_with_gradients(names)
+        # A leaf of the graph has no gradient if the pass left it out, or if a hook has consumed the gradient.
         kept = (
-            None if one.grad is None else (id(one.grad), tensor_version(one.grad)) for one in tensors if not optimizers
+            one for one in found if one.requires_grad and one.is_leaf and not (one.grad is None and id(one) in in_graph)
         )
-        return [*(tensor_version(one) for one in tensors), *kept]
+        return list({id(one): one for one in kept}.values())
 
-    tensors = [tensor for tensor, _ in gradients.values()]
-    before = state()
-    return lambda: optimizers > 1 or state() == before
+    def _store(
+        self,
+        named: list[_Named],
+        scale: float,
+        read_at: Literal["optimizer", "backward"],
+        names: TensorNames,
+        earlier: Fingerprint | None,
+    ) -> None:
+        rows: list[TensorPrint] = list(earlier.tensors) if earlier else []
+        left_out = list(earlier.left_out) if earlier else []
+        for name, tensor, gradient in named:
+            if is_readable(tensor) and (gradient is None or is_readable(gradient)) and len(rows) < _MOST_TENSORS:
+                rows.append(self.reader.entry(name, tensor, gradient, scale))
+                self._survey.dtypes.add(tensor.dtype)
+            elif tensor.numel():
+                left_out.append(name)
+        survey = self._survey
+        is_random = survey.has_mask or self.inputs.is_random
+        is_complete = survey.is_complete and self.inputs.is_complete and (survey.has_factor or not is_random)
+        self.fingerprint = Fingerprint(
+            precision=str(next((one for one in _PRECISIONS if one in survey.dtypes), torch.float32)).split(".")[1],
+            loss=None if self._loss is None else rounded(self._loss),
+            generators=generators(),
+            scaled=self._scale != 1,
+            tensors=rows,
+            read_at=read_at,
+            inputs=self.inputs.result(names),
+            constants=GraphConstants(*survey.hashes(), is_random, is_complete),
+            left_out=left_out[:_MOST_LEFT_OUT],
+        )
+        if not rows:
+            kinds = ", ".join(sorted({type(tensor).__name__ for _, tensor, _ in named}))
+            problem = f"its parameters, of the type {kinds}, cannot be read" if left_out else "no tensor got a gradient"
+            self.fingerprint = replace(self.fingerprint, problem=problem)
 
 
-def _value(tensor: Tensor) -> list[float]:
-    norm, sums = sketch(tensor, 2)
-    return [_number(one) or 0.0 for one in (norm, *sums)]
+def _held(optimizer: Optimizer) -> list[Tensor]:
+    return [one for group in optimizer.param_groups for one in group["params"]]
 
 
-def _row(name: str, tensor: Tensor, grad: Tensor | None, scale: float) -> TensorPrint:
-    norm, sums = (0.0, [0.0] * SUMS) if grad is None else sketch(grad, SUMS)
-    return TensorPrint(
-        name=name,
-        shape=list(tensor.shape),
-        value=_value(tensor),
-        norm=_number(norm / scale),
-        sums=[_number(one / scale) or 0.0 for one in sums],
-    )
+def _size(loss: Tensor) -> float:
+    return float(loss.detach()) if loss.numel() == 1 and not loss.is_complex() else sketch(loss, 1)[0]
 
 
-def _number(value: float) -> float | None:
-    return float(f"{value:.11g}") if math.isfinite(value) else None
+def _state(tensors: Iterable[Tensor]) -> list[object]:
+    """Return something that changes when a tensor is updated, or when its gradient is dropped or zeroed."""
+    return [(tensor_version(one), one.grad is None or (id(one.grad), tensor_version(one.grad))) for one in tensors]
 
 
-def _loss_scale(everything: list[Any]) -> float:
-    scalers = [item for item in everything if issubclass(type(item), torch.amp.GradScaler) and item.is_enabled()]
-    return float(scalers[0].get_scale()) if len(scalers) == 1 else 1.0
-
-
-def _generators() -> str:
-    """Return a hash that is equal in two runs that have drawn the same random numbers from torch."""
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-    return hashlib.sha256(bytes(torch.cat(states).tolist())).hexdigest()[:16]
-
-
-def _names(everything: list[Any], frame: FrameType | None) -> dict[int, str]:
-    """Name each tensor, by id: by its path in the outermost module that has it, or else by a variable."""
-    variables: dict[int, str] = {}
-    for scope in (frame.f_globals, frame.f_locals) if frame else ():
-        for name, value in list(scope.items()):
-            variables[id(value)] = name
-            if type(value) in (list, tuple, dict):
-                for key, item in itertools.islice(
-                    value.items() if isinstance(value, dict) else enumerate(value), _MAX_TENSORS
-                ):
-                    variables.setdefault(id(item), f"{name}[{key!a}]")
-    names: dict[int, str] = {}
-    for root in outermost_modules(everything):
-        for path, parameter in root.named_parameters(prefix=variables.get(id(root), type(root).__name__)):
-            names.setdefault(id(parameter), path.replace("._orig_mod.", "."))
-    return {**variables, **names}
+def _leaves_with_gradients(names: TensorNames) -> list[Tensor]:
+    """Search the heap, which takes less time than a walk over a huge graph."""
+    tensors = (one for one in gc.get_objects() if type(one) is Tensor or type(one) is Parameter)
+    leaves = [one for one in tensors if one.is_leaf and one.grad is not None]
+    # One that no variable leads to may be garbage, or belong to an earlier model.
+    return [one for one in leaves if names.of(one, "")] or leaves

@@ -17,6 +17,7 @@ class OptimizerTracker:
         # The number of updates that a GradScaler has skipped.
         self.skipped = 0
         self._passes_without_accumulation = 0
+        self._weights_were_kept = False
 
     def made(self, optimizer: torch.optim.Optimizer, place: Hashable) -> None:
         """Register an optimizer. One that the same line makes anew in each step counts as the same optimizer."""
@@ -39,6 +40,10 @@ class OptimizerTracker:
         """Return the parameters of all known optimizers, including older ones that have stepped during the capture."""
         return _parameters({*self._keys, *self._stepped})
 
+    def made_here(self) -> list[torch.optim.Optimizer]:
+        """Return the optimizers that were made during the capture, oldest first."""
+        return list(self._keys)
+
     @property
     def expects_step(self) -> bool:
         """Whether to wait for a step. None ever shows of an optimizer that is unused, compiled, or run by a hook."""
@@ -48,9 +53,15 @@ class OptimizerTracker:
         """Detect gradient accumulation, in which gradients are kept and weights stay the same between passes."""
         parameters = _parameters(self._keys)
         versions = [parameter._version for parameter in parameters if not parameter.is_inference()]
-        accumulating = versions == self._versions and any(parameter.grad is not None for parameter in parameters)
+        self._weights_were_kept = versions == self._versions
+        accumulating = self._weights_were_kept and any(parameter.grad is not None for parameter in parameters)
         self._passes_without_accumulation = 0 if accumulating else self._passes_without_accumulation + 1
         self._versions = versions
+
+    def pass_was_inner(self) -> None:
+        """Do not count the latest pass against a step to come. Its result is part of a loss, as in a PINN."""
+        if self._weights_were_kept and self._passes_without_accumulation:
+            self._passes_without_accumulation -= 1
 
 
 def _parameters(optimizers: Iterable[torch.optim.Optimizer]) -> list[torch.Tensor]:
