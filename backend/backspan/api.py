@@ -11,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Literal
 
-from backspan.capture.options import Options
+from backspan.capture.options import Options, RecordingKind
 from backspan.capture.provenance import Subject
 from backspan.capture.session import Session
 from backspan.errors import InputError
@@ -43,6 +43,8 @@ class profile:
 
     `packages` names the installed packages whose lines count as yours. By default all do, and with `[]` none.
     With `source=False` the run holds the numbers of its lines, and none of their text.
+    `recording` is "full" for torch's profiler, or "light" to time lines and backward nodes without it. By default only
+    huge graphs are recorded lightly.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class profile:
         group: str | Literal[False] | None = None,
         packages: Sequence[str] | None = None,
         source: bool = True,
+        recording: RecordingKind = "auto",
     ) -> None:
         if every is not None and not (isinstance(every, int) and every >= 1):
             raise InputError(f"every must be a whole number of steps, at least 1, not {every!r}.")
@@ -72,7 +75,7 @@ class profile:
         if keeps_files and (self._out.is_dir() or not self._out.parent.is_dir()):
             raise InputError(f"Cannot write {self._out}: it must be a file in a folder that exists.")
         self._name = name or self._out.stem
-        self._options = Options(warmup, baseline, steps, detail, step_on="step", packages=packages)
+        self._options = Options(warmup, baseline, steps, detail, step_on="step", packages=packages, recording=recording)
         self._session: Session | None = None
         self._keep_source = source
         self._is_masked = False

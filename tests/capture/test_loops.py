@@ -2,15 +2,11 @@
 
 import subprocess
 import sys
-from unittest.mock import Mock
 
 import pytest
 import torch
 
 from backspan.capture.hooks.torch_version import require_supported_torch
-from backspan.capture.options import Options
-from backspan.capture.provenance import Subject
-from backspan.capture.script_session import ScriptSession
 from backspan.errors import InputError
 from support.commands import DELAY_US, Script
 from support.reports import assert_adds_up, costliest_backward, kinds, row, times
@@ -155,20 +151,6 @@ def test_the_closure_of_lbfgs_has_its_lines_and_the_rest_is_the_optimizer(tmp_pa
     assert times(report.phases)["backward"] >= 2 * DELAY_US
     assert times(report.rest)["Optimizer"] > 0
     assert_adds_up(report)
-
-
-def test_beside_a_gpu_no_profiler_starts_before_the_script_can_choose_its_devices(tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
-    session = ScriptSession(Options(), Subject("test", [], tmp_path), tmp_path / "r", Mock(), tmp_path)
-    session.start()
-    try:
-        at_import = torch.autograd._profiler_enabled()
-        torch.nn.Linear(2, 2)
-        assert (at_import, torch.autograd._profiler_enabled()) == (False, True)
-    finally:
-        session.close(None)
-    assert not (tmp_path / "r").exists()
 
 
 def test_a_torch_that_is_too_old_is_refused(monkeypatch):

@@ -30,6 +30,8 @@ class StepLoad:
     cpu_us: float
     # The time for which a thread was ready to run and had no core: the longest of any of its threads.
     core_wait_us: float | None = None
+    # The same, summed over its threads.
+    summed_wait_us: float | None = None
     # The time for which its control group was stopped, having used its quota.
     throttled_us: float | None = None
     # The time that the hypervisor took from one of its cores, on average.

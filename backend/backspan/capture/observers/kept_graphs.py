@@ -2,7 +2,7 @@
 
 import bisect
 import gc
-from collections import Counter
+from collections import Counter, deque
 
 from backspan.capture.autograd.live_graphs import (
     Collection,
@@ -99,16 +99,17 @@ class KeptGraphObserver(Observer):
         return KeptGraphs(nodes, growth, None if saved is None else total_bytes(saved), keepers) if keepers else None
 
     def _keepers(self, live: LiveGraphs, began: int, step_nodes: int) -> list[Keeper]:
-        found: Counter[tuple[int, str | None]] = Counter()
+        found: Counter[tuple[int, str | None, int | None]] = Counter()
         for collection, length in self._collections:
             if len(collection) > length and id(collection) in self._growers and holds_a_graph_at_its_ends(collection):
-                found[self._growers[id(collection)][1], type(collection).__name__] += 1
+                most_items = collection.maxlen if isinstance(collection, deque) else None
+                found[self._growers[id(collection)][1], type(collection).__name__, most_items] += 1
         for sequence in live.chain_ends(began, step_nodes):
             if (at := bisect.bisect_right(self._ends, sequence)) < len(self._labels):
-                found[self._labels[at], None] += 1
+                found[self._labels[at], None, None] += 1
         sites = {label: Site(*site) for (site, *_), label in self.parts.labels.ids.items() if site}
         # One line has a label for each module that runs it.
-        by_line: Counter[tuple[Site | None, str | None]] = Counter()
-        for (label, kind), count in found.items():
-            by_line[sites.get(label), kind] += count
-        return [Keeper(site, kind, count) for (site, kind), count in by_line.most_common()]
+        by_line: Counter[tuple[Site | None, str | None, int | None]] = Counter()
+        for (label, kind, most_items), count in found.items():
+            by_line[sites.get(label), kind, most_items] += count
+        return [Keeper(site, kind, count, most_items) for (site, kind, most_items), count in by_line.most_common()]

@@ -28,6 +28,7 @@ class _Step:
     wall_us: float
     cpu_us: float
     core_wait_us: float | None
+    summed_wait_us: float | None
     throttled_us: float | None
 
 
@@ -51,15 +52,17 @@ class LoadMeter:
     def step_ended(self) -> None:
         """This takes some microseconds, which the caller keeps out of the steps."""
         last, now = self._last, self._read()
-        waits_ns = zip(last.core_waits_ns, now.core_waits_ns, strict=True)
-        # A parallel op lasts as long as its slowest thread.
-        wait_us = max(
-            ((end - start) / 1e3 for start, end in waits_ns if start is not None and end is not None), default=None
-        )
-        has_quota = last.throttled_ns is not None and now.throttled_ns is not None
-        throttled_us = ((now.throttled_ns or 0) - (last.throttled_ns or 0)) / 1e3 if has_quota else None
+        pairs = zip(last.core_waits_ns, now.core_waits_ns, strict=True)
+        waits_us = [us for start, end in pairs if (us := _between_us(start, end)) is not None]
         self._steps.append(
-            _Step((now.wall_ns - last.wall_ns) / 1e3, (now.cpu_ns - last.cpu_ns) / 1e3, wait_us, throttled_us)
+            _Step(
+                wall_us=(now.wall_ns - last.wall_ns) / 1e3,
+                cpu_us=(now.cpu_ns - last.cpu_ns) / 1e3,
+                # A parallel op lasts as long as its slowest thread.
+                core_wait_us=max(waits_us, default=None),
+                summed_wait_us=sum(waits_us) if waits_us else None,
+                throttled_us=_between_us(last.throttled_ns, now.throttled_ns),
+            )
         )
         self._last = now
 
@@ -115,3 +118,7 @@ class LoadMeter:
         self._top_clock_mhz = max(self._top_clock_mhz, device.clock_mhz or 0)
         is_slowed = device.is_throttled and (device.clock_mhz or 0) < _LEAST_CLOCK * self._top_clock_mhz
         return bool(device.other_processes or is_slowed)
+
+
+def _between_us(start_ns: int | None, end_ns: int | None) -> float | None:
+    return None if start_ns is None or end_ns is None else max(end_ns - start_ns, 0) / 1e3
