@@ -30,8 +30,6 @@ class StepLoad:
     cpu_us: float
     # The time for which a thread was ready to run and had no core: the longest of any of its threads.
     core_wait_us: float | None = None
-    # The same, summed over its threads.
-    summed_wait_us: float | None = None
     # The time for which its control group was stopped, having used its quota.
     throttled_us: float | None = None
     # The time that the hypervisor took from one of its cores, on average.
@@ -44,6 +42,8 @@ class StepLoad:
     lost_us: float | None = None
     # Whether other processes used its GPU, or heat or the power supply had slowed that.
     is_device_busy: bool = False
+    # The waits for a core, summed over its threads.
+    summed_wait_us: float | None = None
 
 
 def lost_share(loads: Sequence[StepLoad]) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from time import perf_counter_ns
@@ -26,6 +27,8 @@ _CALLS_PER_CHECK = 4096
 _CALLS_PER_MARK = 16
 # The names of a module's method, and of the functions from which Inductor calls its kernels.
 _TRACED_FUNCTION_NAMES = {"forward", "call", *(f"partition_{number}" for number in range(256))}
+# Python's queues, futures and events are all built on these.
+_HANDOVERS = (threading.Condition.notify.__code__, threading.Condition.wait.__code__)
 
 
 class Companion(Protocol):
@@ -71,6 +74,8 @@ class LineTracer(Generic[_Sink]):
         self.on_module_return: Callable[[Module, Any], None] | None = None
         # Called with an outermost module and its frame when it begins.
         self.on_module_call: Callable[[Module, FrameType], None] | None = None
+        # Called when the thread hands a result to another, or waits for one.
+        self.on_handover: Callable[[], None] | None = None
         # Called when the window's steps begin, and when each ends.
         self.on_boundary: Callable[[], None] | None = None
         self.companion: Companion | None = None
@@ -138,7 +143,7 @@ class LineTracer(Generic[_Sink]):
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:
         """Stop the clock of a light recording. In a profiler's trace a range marks such work."""
-        began_ns, spent_ns, events = perf_counter_ns(), self.spent_ns, self.events
+        began_ns, entered_ns, spent_ns, events = perf_counter_ns(), self.entered_ns, self.spent_ns, self.events
         # A traced thread runs Python at half the speed.
         trace = sys.gettrace() if self.window.light and not self._slot.other_trace else None
         if trace:
@@ -147,7 +152,9 @@ class LineTracer(Generic[_Sink]):
             yield
         finally:
             if self.window.light:
-                self.spent_ns, self.events = spent_ns + perf_counter_ns() - began_ns, events
+                # A trace function that called this must not count the time again.
+                took_ns = perf_counter_ns() - began_ns
+                self.entered_ns, self.spent_ns, self.events = entered_ns + took_ns, spent_ns + took_ns, events
             if trace and self.is_tracing:
                 sys.settrace(trace)
 
@@ -192,6 +199,8 @@ class LineTracer(Generic[_Sink]):
                 return local
             if code.co_filename == API_FILE:
                 return self._on_event
+            if self.on_handover and code in _HANDOVERS:
+                self.on_handover()
             if self.on_progress and not self._calls % _CALLS_PER_CHECK:
                 self.on_progress()
             # A library's lines would each cost a call into the interpreter's tracing, whose time cannot be measured.

@@ -17,6 +17,7 @@ class ThreadUse:
     def __init__(self) -> None:
         self._has_foreign_nodes = False
         self._passes = 0
+        self._first_sequence = sequence_number()
         self._started = False
         # For each signal that may have ended a step, whether a thread was started before it.
         self._started_by_signal: list[bool] = []
@@ -33,7 +34,7 @@ class ThreadUse:
         self._started = False
 
     def graph_is_complete(self, roots: Sequence[Any]) -> None:
-        """Each thread numbers its own nodes, so another's show as numbers that repeat or are too high."""
+        """Each thread numbers its own nodes, so another's show as numbers that repeat or are out of range."""
         self._passes += 1
         if (
             self._has_foreign_nodes
@@ -42,5 +43,6 @@ class ThreadUse:
         ):
             return
         nodes = islice(reachable_nodes(roots), _MOST_NODES)
+        own = range(self._first_sequence, sequence_number())
         numbers = [node_sequence_number(node) for node in nodes if not is_leaf(node)]
-        self._has_foreign_nodes = len(set(numbers)) < len(numbers) or max(numbers, default=-1) >= sequence_number()
+        self._has_foreign_nodes = len(set(numbers)) < len(numbers) or any(number not in own for number in numbers)

@@ -107,6 +107,8 @@ class Warmup:
         self._step_begins_at_once = False
         tracer.on_progress = self._on_progress
         tracer.on_module_return = self._on_module_return
+        if threading.current_thread() is not threading.main_thread():
+            tracer.on_handover = self._on_handover
         tracer.start()
 
     def suspend(self) -> None:
@@ -229,6 +231,11 @@ class Warmup:
         # A step that is under way gets more room, but not without bound.
         if traced.tracer.effort > _MARK_BUDGET * (10 if in_step else 1):
             self._cut_off(traced)
+
+    def _on_handover(self) -> None:
+        """A thread that has run no backward pass may be a worker. No other thread could stop its profiler later."""
+        if (traced := self._current) and not traced.has_backward and not traced.tracer.in_module:
+            self.suspend()
 
     def _on_module_return(self, module: Module, output: Any) -> None:
         # Losses and activations are often made anew for each call, so they do not help to find the step.
