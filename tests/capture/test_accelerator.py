@@ -1,5 +1,6 @@
 """Capture beside an accelerator, on stand-ins for the device."""
 
+import functools
 import json
 import os
 import subprocess
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from backspan import profile
 from backspan.bench.pytorch.measure import peak_bytes
 from backspan.capture import environment
 from backspan.capture.hooks import accelerator
@@ -106,8 +108,26 @@ def test_cupti_is_torn_down_only_after_the_last_profiler(monkeypatch, setting):
 def test_a_device_that_cannot_be_timed_is_refused(tmp_path, kind, command, steps):
     (tmp_path / "train.py").write_text(TRAINING.format(USES[kind], steps))
     done = backspan(command, "train.py" if command == "run" else "train.py:make", cwd=tmp_path)
-    assert (done.returncode, f"({kind}), which Backspan cannot time" in " ".join(done.stderr.split())) == (2, True)
+    assert (done.returncode, f"({kind}), which Backspan cannot time" in " ".join(done.stderr.split())) == (2, True), (
+        done
+    )
     assert not list(tmp_path.glob("*.backspan"))
+
+
+def test_profile_refuses_a_device_that_cannot_be_timed_and_lets_training_go_on(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.backends.mps, "is_available", functools.cache(lambda: True))
+    monkeypatch.setattr(torch.mps, "current_allocated_memory", lambda: 4096)
+    weights = torch.ones(2, requires_grad=True)
+
+    def train():
+        with profile(tmp_path / "run.backspan") as profiler:
+            for _ in range(30):
+                weights.sum().backward()
+                profiler.step()
+
+    with pytest.warns(Warning, match=r"\(MPS\), which Backspan cannot time"):
+        train()
+    assert (weights.grad.tolist(), list(tmp_path.iterdir())) == ([30, 30], [])
 
 
 @pytest.mark.slow

@@ -68,7 +68,8 @@ class _Event:
 
 # Source that makes a script seem to hold memory on another kind of accelerator.
 USES = {
-    "MPS": "torch.backends.mps.is_available = lambda: True\ntorch.mps.current_allocated_memory = lambda: 4096",
+    "MPS": "import functools\ntorch.backends.mps.is_available = functools.cache(lambda: True)\n"
+    "torch.mps.current_allocated_memory = lambda: 4096",
     "XPU": "torch.xpu.is_initialized = lambda: True\ntorch.xpu.device_count = lambda: 1\n"
     "torch.xpu.memory_reserved = lambda device: 4096",
 }
