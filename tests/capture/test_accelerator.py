@@ -162,3 +162,17 @@ def test_another_threads_ops_are_recorded_on_request(tmp_path, all_threads):
     profiler.export(tmp_path / "trace.json")
     names = {event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
     assert ("aten::eye" in names) == all_threads
+
+
+@pytest.mark.slow
+def test_profile_adds_no_line_of_kinetos_to_the_log_and_hides_none_of_the_scripts_warnings(tmp_path):
+    done = python(f"""
+import warnings, backspan, torch
+weights = torch.ones(2, requires_grad=True)
+with backspan.profile({str(tmp_path / "run.backspan")!r}) as profiler:
+    while not profiler.path:
+        weights.sum().backward()
+        profiler.step()
+warnings.warn("the script's own")
+""")
+    assert ("USDT" in done.stderr, "UserWarning: the script's own" in done.stderr) == (False, True)

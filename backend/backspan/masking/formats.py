@@ -1,7 +1,9 @@
 """Finds the secrets that their format gives away: service tokens, passwords in URLs and private keys."""
 
 import functools
+import logging
 import re
+import warnings
 from collections.abc import Iterator
 
 TextRange = tuple[int, int]
@@ -43,9 +45,14 @@ _KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/]{20,}=*|(?<!\\)[A-Za-z0-9+/]+=+(?![
 @functools.cache
 def _patterns() -> list[re.Pattern[str]]:
     """Return all token patterns. detect-secrets is imported late, because that takes longer than a small report."""
+    show_warning = warnings.showwarning
     from detect_secrets.plugins import aws, azure_storage_key, github_token, gitlab_token, pypi_token, sendgrid, slack
     from detect_secrets.plugins.square_oauth import SquareOAuthDetector
     from detect_secrets.plugins.stripe import StripeDetector
+
+    if warnings.showwarning is not show_warning:
+        # The import sends all warnings to a logger with no output, which would hide those of a training script.
+        logging.captureWarnings(False)
 
     return [
         *map(re.compile, _TOKENS),

@@ -104,6 +104,9 @@ def charge_host(structure: Structure, phases: PhaseLine) -> Ledger:
     for lane in np.flatnonzero(recording.lanes_of(links.is_node & (events.lane != steps.lane))).tolist():
         there = links.ops.at(lane, time_ns)
         event = np.where((pick(links.node, there) != NONE) & (pick(links.node, event) == NONE), there, event)
+    # It also waits while workers run the forward pass. Where several do, one stands for all.
+    for lane in np.flatnonzero(structure.is_worker).tolist():
+        event = np.where(event == NONE, links.ops.at(lane, time_ns), event)
     phase_ns = _sum_phases(steps, step, phases.at(time_ns), duration_ns)
     # A long gap between ops, while a collective runs on another thread, is a wait for that collective.
     rest = _no_rest(step)
@@ -263,7 +266,7 @@ def _calls(structure: Structure) -> Pieces:
     """Return a piece of zero length for each op, so that an op with no time on this clock still counts as a call."""
     recording = structure.recording
     events, steps = recording.events, recording.steps
-    is_counted = recording.lanes_of(events.kind == Kind.LAUNCH)
+    is_counted = recording.lanes_of(events.kind == Kind.LAUNCH) | structure.is_worker
     is_counted[steps.lane] = True
     rows = rows_of(structure.is_unit & (structure.links.node == NONE) & is_counted[events.lane])
     step = steps.containing(events.start_ns[rows])
