@@ -102,6 +102,7 @@ class Session(LoopListener):
             if self._is_embedded:
                 self._hooks.patches.on_undo(threads.observe())
             self._hooks.install()
+            self._inspector.install(self._hooks.patches, self._guard, lambda: self._loop)
             self._observers.install()
             self._other_profiler_is_on = self._saw_other_profiler = profiler_enabled()
             self._watchdog.start()
@@ -376,6 +377,7 @@ class Session(LoopListener):
         # Shapes are not recorded: their many small allocations fragment the heap, which slows the profiled steps.
         window = ProfilerWindow(self._hooks.ranges)
         tracer = self._make_tracer(window)
+        tracer.on_module_call = self._inspector.module_called
         if self._options.recording == "light" or may_have_accelerator():
             window.lighten(tracer.mark_now)
         window.start()
