@@ -108,6 +108,8 @@ def _text_of(recording: Recording, file: str, line: int) -> str | None:
 
 def _unchecked(evidence: Evidence) -> str | None:
     """Return a reason not to call the run healthy even if no rule fires, or None if there is none."""
+    if evidence.recording.light:
+        return "most checks need the ops that a light recording leaves out"
     if not (evidence.events.kind == Kind.OP).any():
         return "most could not be checked, as no host ops were recorded"
     if lacks_its_backward(evidence.attribution):

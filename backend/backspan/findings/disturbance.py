@@ -21,7 +21,7 @@ def doubtful_share(steps: StepTimes, clock: Clock) -> float:
     if not spoiled_in(steps.load, stage):
         return 0
     # Nothing measures what a kernel lost to another process or to a lower clock.
-    if any(step.device and (step.device.other_processes or step.device.is_throttled) for step in used):
+    if any(step.is_device_busy for step in used):
         return 1
     if clock == "device":
         return 0

@@ -157,6 +157,8 @@ def _is_loop_by_times(evidence: Evidence, named: Mask) -> bool:
 
 def _sums(evidence: Evidence) -> Mask:
     """Return the nodes whose gradient the engine adds to another, as for all but the first slice of a tensor."""
+    if light := evidence.recording.light:
+        return light.adds[evidence.nodes.event]
     parent = evidence.links.ops.parent
     is_sum = evidence.recording.of_kind(OpKind.ADD) & (parent != NONE)
     is_wrapped = evidence.nodes_of_kind(FrameworkKind.NODE_WRAPPER)

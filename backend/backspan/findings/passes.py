@@ -64,7 +64,9 @@ def find_passes(evidence: Evidence) -> BackwardPasses:
 
     # `autograd.grad` visits a leaf's node too, but runs no op in it.
     is_op = evidence.recording.of_kind(OpKind.BUILT_IN)
-    stores = evidence.nodes_of_kind(FrameworkKind.GRADIENT_ACCUMULATION) & np.isin(nodes.event, links.node[is_op])
+    stores = evidence.nodes_of_kind(FrameworkKind.GRADIENT_ACCUMULATION)
+    if not evidence.recording.light:
+        stores &= np.isin(nodes.event, links.node[is_op])
     adds = np.isin(nodes.event, links.node[evidence.recording.of_kind(OpKind.ADD)])
     # The engine stores a gradient right after the node that made it. A head that only this pass uses has none yet.
     feeder = np.maximum.accumulate(np.where(stores, NONE, np.arange(len(nodes))))
@@ -85,6 +87,11 @@ def find_passes(evidence: Evidence) -> BackwardPasses:
     makes_graph = _with_any(of_node, np.isin(nodes.event, makers), count)
     adds_on = follows & has_stores & ~starts_anew
     return BackwardPasses(start_ns, end_ns, step, makes_graph, has_stores, adds_on, of_node, earlier_runs, runs)
+
+
+def may_add_on(evidence: Evidence) -> Mask:
+    """Return the passes of a light recording that store gradients, since it does not show if they add to others."""
+    return find_passes(evidence).stores & (evidence.recording.light is not None)
 
 
 def _with_any(of_node: Ints, nodes: Mask, count: int) -> Mask:

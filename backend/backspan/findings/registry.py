@@ -27,16 +27,18 @@ class Rule(Generic[_Taken]):
     takes: type[_Taken]
     find: Callable[[_Taken], Iterator[Candidate]]
     wins_ties: bool
+    reads_light: bool
 
 
 def rule(
-    takes: type[_Taken], *, wins_ties: bool = False
+    takes: type[_Taken], *, wins_ties: bool = False, reads_light: bool = False
 ) -> Callable[[Callable[[_Taken], Iterator[Candidate]]], Rule[_Taken]]:
     """Declare a rule and the evidence that it takes: a trace, samples, or the ranks of a run.
 
     Findings that would recover the same time are listed by the names of their rules, after those with `wins_ties`.
+    A rule runs on a light recording only with `reads_light`, since that lacks most ops and their times: see `Light`.
     """
-    return lambda find: Rule(find.__module__.rpartition(".")[2], takes, find, wins_ties)
+    return lambda find: Rule(find.__module__.rpartition(".")[2], takes, find, wins_ties, reads_light)
 
 
 @cache
@@ -53,9 +55,9 @@ def run_rules(evidence: AnyEvidence) -> tuple[list[Candidate], str | None]:
     A rule that fails adds a warning to the report, because an odd recording's tables are useful without its findings.
     """
     candidates: list[Candidate] = []
-    doubt = None
+    doubt, is_light = None, isinstance(evidence, Evidence) and evidence.recording.light is not None
     for one in all_rules():
-        if not isinstance(evidence, one.takes):
+        if not isinstance(evidence, one.takes) or (is_light and not one.reads_light):
             continue
         try:
             candidates += one.find(evidence)

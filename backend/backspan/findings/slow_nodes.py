@@ -14,7 +14,7 @@ from backspan.model.shapes import Dims
 from backspan.model.units import duration
 
 # A healthy backward pass takes at most about this many times its forward pass.
-_USUAL_RATIO = 3
+USUAL_RATIO = 3
 _QUICK_NS = 500_000
 # Counts alone show that a backward pass does more work if it has this many times the forward's ops or largest tensor.
 _CLEARLY_MORE, _USUAL_OPS = 8, 25
@@ -48,7 +48,7 @@ def find_slow_nodes(
             *_costliest_inside(evidence, nodes),
             *evidence.other_sites(backward),
         ]
-        us = true_backward_us - _USUAL_RATIO * true_forward_us
+        us = true_backward_us - USUAL_RATIO * true_forward_us
         timed_by = None if is_counted else evidence.attribution.clock
         yield Candidate(advise(evidence, nodes), us, facts, site, name if site == NONE else None, timed_by=timed_by)
 

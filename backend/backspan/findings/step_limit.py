@@ -11,7 +11,7 @@ from backspan.model.samples import WORK_NAMES, Work
 
 # The profiler's cost falls on dispatch, and on the Python around ops. At most these parts are blamed on it.
 _MOST_OVERHEAD: dict[Limit, float] = {"launches": 0.75, "python": 0.5}
-_CLEAR_LIMIT = 0.4
+_CLEAR_LIMIT, _MOST_OF_THE_STEP = 0.4, 0.5
 _TRACED: dict[Limit, tuple[str, str]] = {
     "data": ("Data loading limits", "waiting for batches takes"),
     "launches": ("Launching ops limits", "dispatch, tiny ops and autograd's engine take"),
@@ -49,6 +49,8 @@ class StepLimit:
 
 
 def find_limit(report: Report) -> StepLimit:
+    if "light_recording" in report.warning_codes:
+        return _of_light_recording(report)
     step_us, parts_us = report.steps.mean_us, _parts_us(report)
     if not (step_us and any(parts_us.values())):
         return StepLimit(None, "The recording does not show what limits the step.", {})
@@ -64,6 +66,19 @@ def find_limit(report: Report) -> StepLimit:
     if parts_us[limit] < max(parts_us.values()):
         text += ", the most once the profiler's overhead is taken out"
     return StepLimit(limit, f"{text}.", shares)
+
+
+def _of_light_recording(report: Report) -> StepLimit:
+    """It has no account, so only a wait for data or a graph of tiny nodes shows."""
+    shares: dict[Limit, float] = {
+        "data": rest_us(report, Rest.DATA) / (report.steps.mean_us or 1),
+        "launches": max((one.share or 0 for one in report.findings if one.kind == "scalar_graph"), default=0),
+    }
+    limit = max(shares, key=shares.__getitem__)
+    if shares[limit] < _MOST_OF_THE_STEP:
+        return StepLimit(None, "A light recording does not show what limits the step.", shares)
+    subject, cost = _TRACED[limit]
+    return StepLimit(limit, f"{subject} the step: {cost} {shares[limit]:.0%} of it.", shares)
 
 
 def rest_us(report: Report, *rests: Rest) -> float:

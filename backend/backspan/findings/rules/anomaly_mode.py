@@ -32,7 +32,7 @@ _NO_LINE = (
 _OP_NS, _MOST_TRACEBACK_NS = 5_000, 2_000_000
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     switch = next((one for one in evidence.recording.observed.state.switches if one.name == "anomaly"), None)
     verdicts = evidence.recording.of_kind(FrameworkKind.ANOMALY_CHECK)

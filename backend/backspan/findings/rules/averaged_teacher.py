@@ -18,7 +18,7 @@ ADVICE = Advice(
 )
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     if not (leaves := evidence.recording.observed.state.averaged):
         return

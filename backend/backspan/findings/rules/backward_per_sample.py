@@ -11,7 +11,7 @@ from backspan.findings import calls
 from backspan.findings.candidate import GENERAL, Advice, Candidate
 from backspan.findings.evidence import Evidence
 from backspan.findings.host_gaps import LONG_NS
-from backspan.findings.passes import alike, caller, find_passes, has_passes, idle_us
+from backspan.findings.passes import alike, caller, find_passes, has_passes, idle_us, may_add_on
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, Ints, Mask, distinct, pick
 from backspan.model.op_kinds import OpKind
@@ -32,14 +32,14 @@ _MOST_ELEMENTS = 1 << 15
 _ALARM_SHARE = 0.2
 
 
-@rule(Evidence, wins_ties=True)
+@rule(Evidence, wins_ties=True, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     if not has_passes(evidence, _LEAST_SAMPLES) or not evidence.detailed.recording.shapes:
         return
     detailed = evidence.detailed
     traced = find_passes(detailed)
     repeats = _repeats(detailed)
-    single = (repeats >= _LEAST_SAMPLES) & _has_one_sample(detailed)
+    single = (repeats >= _LEAST_SAMPLES) & _has_one_sample(detailed) & ~may_add_on(detailed)
     if not single.any():
         return
     count, is_summed = int(np.bincount(repeats[single]).argmax()), traced.adds_on[single].mean() > 0.5

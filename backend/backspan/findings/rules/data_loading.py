@@ -34,7 +34,7 @@ HOST_ALARM = 0.4
 _LEAST_US = 1000
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     is_fetch = evidence.recording.of_kind(FrameworkKind.LOADER_FETCH)
     fetches = rows_of(is_fetch & (evidence.events.lane == evidence.recording.steps.lane))

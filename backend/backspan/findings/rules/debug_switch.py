@@ -155,7 +155,7 @@ _SWITCHES = {
 }
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     for seen in {one.name: one for one in evidence.recording.observed.state.switches}.values():
         if (switch := _SWITCHES.get(seen.name)) and (cost := switch.cost(evidence)):

@@ -32,20 +32,33 @@ _MOST_READ = 0.1
 _LEAST_ELEMENTS = 100_000
 # Tables with fewer elements in total are an ordinary vocabulary, for which a change of optimizer rarely pays.
 _LARGE_ELEMENTS = 4_000_000
+# No CPU zeroes an element more quickly than the first, and a sparse gradient's node takes less than the second.
+_FILL_NS, _LEAST_FILL_NS = 0.02, 1_000_000
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     lookups = evidence.nodes_of_kind(*_LOOKUPS) & (evidence.nodes.op != NONE)
     if not lookups.any():
         return
     is_fill = evidence.recording.of_kind(OpKind.ZERO_FILL) & (evidence.links.node != NONE)
     # A sparse gradient fills nothing.
-    lookups &= np.isin(evidence.nodes.event, evidence.links.node[is_fill])
+    if evidence.recording.light:
+        lookups = _slow_enough_to_fill(evidence, lookups)
+    else:
+        lookups &= np.isin(evidence.nodes.event, evidence.links.node[is_fill])
     if evidence.detailed.recording.shapes:
         yield from _by_shapes(evidence, lookups)
     elif (embeddings := lookups & evidence.nodes_of_kind(OpKind.EMBEDDING)).any():
         yield from _by_times(evidence, embeddings, is_fill)
+
+
+def _slow_enough_to_fill(evidence: Evidence, lookups: Mask) -> Mask:
+    """Return the lookups of the lines on which every one takes as long as zeroing its table would."""
+    nodes = evidence.nodes
+    least_ns = np.fmax(_FILL_NS * evidence.shapes.first[nodes.op_shape], _LEAST_FILL_NS)
+    is_quick = lookups & (evidence.events.duration_ns[nodes.event] < least_ns)
+    return lookups & ~np.isin(nodes.site, nodes.site[is_quick])
 
 
 def _by_shapes(evidence: Evidence, filling: Mask) -> Iterator[Candidate]:

@@ -23,7 +23,7 @@ ADVICE = Advice(
 )
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     events, nodes, steps = evidence.events, evidence.nodes, evidence.recording.steps
     counts = np.bincount(nodes.step, minlength=evidence.step_count)

@@ -23,7 +23,7 @@ _LEAST_STEPS = 4
 _SOON = 1000
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     if evidence.step_count < _LEAST_STEPS:
         return

@@ -33,7 +33,7 @@ _MOST_OTHER_LINES = 4
 _LEAST_BYTES = 1024
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     graphs = evidence.recording.observed.state.graphs
     if not (graphs and graphs.keepers):

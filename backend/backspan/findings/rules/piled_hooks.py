@@ -24,7 +24,7 @@ _MOST_LINES = 20
 _TENSOR_METHODS = ("register_hook", "register_post_accumulate_grad_hook")
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     for hooks in evidence.recording.observed.state.hooks[:_MOST_LINES]:
         if not 0 < hooks.added_per_step <= hooks.count:

@@ -63,7 +63,7 @@ def compilations(evidence: Evidence) -> Intervals:
     return Intervals.of(evidence.events, _is_compiling(evidence))
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     found = compilations(evidence)
     each_us = device_waits.by_step(evidence, found.start_ns, found.end_ns - found.start_ns)

@@ -9,7 +9,7 @@ import numpy as np
 from backspan.findings import calls
 from backspan.findings.candidate import GENERAL, Advice, Candidate
 from backspan.findings.evidence import Evidence
-from backspan.findings.passes import BackwardPasses, alike, caller, find_passes, has_passes, idle_us
+from backspan.findings.passes import BackwardPasses, alike, caller, find_passes, has_passes, idle_us, may_add_on
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, Mask, distinct, pick, rows_of
 from backspan.model.op_kinds import OpKind
@@ -40,7 +40,7 @@ _FORWARD_COST = 2
 _ALARM_SHARE = 0.2
 
 
-@rule(Evidence, wins_ties=True)
+@rule(Evidence, wins_ties=True, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     if not has_passes(evidence, 2) or not (find_passes(evidence).runs > 1).any():
         return
@@ -63,7 +63,7 @@ def _rows(evidence: Evidence) -> Mask:
     shared = (passes.runs > 2) & (passes.of_node != NONE)
     # Equal sums of the ops that made the nodes stand for equal sets of nodes.
     ops = np.bincount(passes.of_node[shared], evidence.nodes.op[shared] + 1, len(passes)).astype(np.int64)
-    ops[passes.adds_on | ~passes.with_any(passes.runs >= _LEAST_ROWS)] = 0
+    ops[passes.adds_on | may_add_on(evidence) | ~passes.with_any(passes.runs >= _LEAST_ROWS)] = 0
     return (ops > 0) & (alike(passes, ops, passes.sizes) >= _LEAST_ROWS)
 
 

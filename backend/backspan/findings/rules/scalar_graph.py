@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from backspan.analysis.attribution.charges import Rest
+from backspan.analysis.sums import group_by
 from backspan.findings import calls, device_waits
 from backspan.findings.candidate import Advice, Candidate
 from backspan.findings.evidence import Evidence, commonest
@@ -35,9 +36,10 @@ _LEAST_TIME = 0.5
 _SELECT = re.compile("SelectBackward")
 # Without shapes, the rule fires only on a very large graph of very quick nodes.
 _LEAST_NODES_WITHOUT_SHAPES, _MOST_HOST_NS = 1500, 40_000
+_MOST_LIGHT_NS = 200_000
 
 
-@rule(Evidence, wins_ties=True)
+@rule(Evidence, wins_ties=True, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     for most_elements, least_nodes in _LIMITS:
         tiny = (
@@ -121,6 +123,10 @@ def _tiny_nodes(evidence: Evidence, most_elements: int) -> Mask | None:
     picks = detailed.nodes_named(_SELECT)
     tiny &= picks | (shapes.largest[nodes.op_shape] <= _MOST_INPUT_ELEMENTS)
     time_ns = detailed.events.duration_ns[nodes.event]
+    if detailed.recording.light:
+        # Inputs that need no gradient have no shapes, so only its time shows that a node reads a large one.
+        kind = group_by([nodes.site, nodes.name])[0]
+        tiny &= picks | (np.bincount(kind, time_ns <= _MOST_LIGHT_NS)[kind] > np.bincount(kind)[kind] / 2)
     sites = [
         site
         for site, here in detailed.by_site(tiny)

@@ -26,7 +26,7 @@ _SPLITTERS = ("tensor_split", "hsplit", "vsplit", "dsplit")
 _OVERLAP = 1.4
 
 
-@rule(Evidence, wins_ties=True)
+@rule(Evidence, wins_ties=True, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     for loop in find_loops(evidence, OpKind.SLICE, OpKind.GATHER, is_write=False, also_inside=_SPLITTERS):
         backward, name = evidence.in_nodes(loop.nodes), evidence.commonest_name(evidence.nodes.event[loop.nodes])

@@ -22,7 +22,7 @@ _ANY_WRITE = Advice(
 )
 
 
-@rule(Evidence, wins_ties=True)
+@rule(Evidence, wins_ties=True, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     for loop in find_loops(evidence, OpKind.SCATTER, is_write=True, also_inside=("pad_sequence",)):
         backward, name = evidence.in_nodes(loop.nodes), evidence.commonest_name(evidence.nodes.event[loop.nodes])

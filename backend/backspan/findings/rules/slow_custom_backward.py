@@ -4,14 +4,16 @@ from math import prod
 
 import numpy as np
 
+from backspan.analysis.attribution.charges import Rest
 from backspan.findings import calls
 from backspan.findings.candidate import Advice, Candidate
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
-from backspan.findings.slow_nodes import find_slow_nodes, time_by_op_us
+from backspan.findings.slow_nodes import USUAL_RATIO, find_slow_nodes, time_by_op_us
 from backspan.model.columns import NONE, Mask, distinct, pick
 from backspan.model.op_kinds import FrameworkKind, OpKind
 from backspan.model.shapes import dims_text
+from backspan.model.units import duration
 
 _JACOBIAN = Advice(
     "slow_custom_backward",
@@ -31,14 +33,37 @@ _LEAST_RATIO = 6
 _LOOP_OPS, _JACOBIAN_SIZE = 100, 8
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     is_custom = ~evidence.recording.of_kind(OpKind.BUILT_IN)
     nodes = pick(is_custom, evidence.nodes.op, False) & ~evidence.nodes_of_kind(FrameworkKind.INTERNAL_FUNCTION)
-    if nodes.any():
+    if evidence.recording.light:
+        yield from _beside_the_forward_pass(evidence, nodes)
+    elif nodes.any():
         communicates = evidence.attribution.structure.roles.communicates & (evidence.links.node != NONE)
         nodes &= ~np.isin(evidence.nodes.event, evidence.links.node[communicates])
         yield from find_slow_nodes(evidence, nodes, _LEAST_RATIO, _advice)
+
+
+def _beside_the_forward_pass(evidence: Evidence, suspects: Mask) -> Iterator[Candidate]:
+    """A light recording does not time a Function's forward, which cannot take longer than all the forward work."""
+    forward = ~evidence.charges.is_backward & ~np.isin(evidence.charges.rest, (Rest.DATA, Rest.OPTIMIZER))
+    forward_us = evidence.true_us(forward) if suspects.any() else 0
+    for kind in distinct(evidence.nodes.name[suspects]).tolist():
+        nodes = suspects & (evidence.nodes.name == kind)
+        backward = evidence.in_nodes(nodes)
+        if (backward_us := evidence.true_us(backward)) >= _LEAST_RATIO * forward_us:
+            name, site = evidence.commonest_name(evidence.nodes.event[nodes]), evidence.costliest_site(backward)
+            facts = [
+                f"`{name}` takes {evidence.part(evidence.mean_us(backward))}, and the whole forward pass "
+                f"{duration(evidence.mean_us(forward))}."
+            ]
+            cure = (
+                "Look for a Jacobian that it builds, a loop, or work that the forward pass could save for it. "
+                "`--recording full` shows its ops."
+            )
+            us = backward_us - USUAL_RATIO * forward_us
+            yield Candidate(replace(_JACOBIAN, cure=cure), us, facts, site, name if site == NONE else None)
 
 
 def _advice(evidence: Evidence, nodes: Mask) -> Advice:

@@ -25,7 +25,7 @@ _ADVICE = Advice(
 )
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     unused = evidence.detailed.recording.unused
     if unused is None:

@@ -16,7 +16,7 @@ ADVICE = Advice(
 )
 
 
-@rule(Evidence)
+@rule(Evidence, reads_light=True)
 def find(evidence: Evidence) -> Iterator[Candidate]:
     if graphs := evidence.recording.observed.state.unused_graphs:
         fact = f"The graphs of at least {graphs.count:,} calls were alive together, and no backward pass ran."
