@@ -11,7 +11,7 @@ from torch import nn
 from backspan.analysis.attribution.stalls import remove_stalls
 from backspan.findings.disturbance import doubtful_share
 from backspan.model.report import StepTimes
-from backspan.model.step_load import DeviceLoad, StepLoad
+from backspan.model.step_load import StepLoad
 from backspan.render.notebook import as_html
 from backspan.render.table_choice import DEFAULT_TABLE
 from backspan.render.terminal.report import print_reports
@@ -174,7 +174,7 @@ def test_steps_that_are_not_spoiled_keep_their_own_variation():
         # Half of the 60 µs that it waited were cut out.
         (StepLoad("profiled", 130, 70, 60, is_spoiled=True), 0.3, 0),
         (StepLoad("profiled", 100, 70, None, is_spoiled=True), 1, 0),
-        (StepLoad("profiled", 100, 100, 0, device=DeviceLoad(other_processes=1), is_spoiled=True), 1, 1),
+        (StepLoad("profiled", 100, 100, 0, is_device_busy=True, is_spoiled=True), 1, 1),
     ],
 )
 def test_only_the_clock_that_was_disturbed_is_doubted(step, host, device):

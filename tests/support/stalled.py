@@ -34,7 +34,7 @@ def stalled(recording, seed=0, per_step=10, barriers=None, baseline_factor=1):
         for name, share in (barriers or {}).items():
             at_ns.append(events.start_ns[one.named(name.__eq__) & (random.random(len(events)) < share)])
         at_ns = np.sort(np.concatenate([np.zeros(0, np.int64), *at_ns]))
-        _delay(one, at_ns, random.integers(*_SLICE_NS, len(at_ns)))
+        delay(one, at_ns, random.integers(*_SLICE_NS, len(at_ns)))
         for wall_us, cpu_us in zip((steps.end_ns - steps.start_ns) / 1e3, quiet_ns / 1e3, strict=True):
             load.append(StepLoad(stage, wall_us, cpu_us, wall_us - cpu_us, is_spoiled=bool(wall_us > cpu_us)))
     return recording, load
@@ -51,7 +51,8 @@ def disturbed_report(recording, load):
     return report
 
 
-def _delay(recording, at_ns, stall_ns):
+def delay(recording, at_ns, stall_ns):
+    """Insert a stall just after each of these times."""
     delay_ns = np.append(0, np.cumsum(stall_ns))
     columns = [(table, name) for table in (recording.events, recording.steps) for name in ("start_ns", "end_ns")]
     columns += [(recording.flows, "node_ns"), (recording.marks, "time_ns"), (recording.allocations, "time_ns")]

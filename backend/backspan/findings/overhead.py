@@ -64,6 +64,9 @@ class Overhead:
     def _op_us(self) -> float:
         """Return the cost of recording one op: the assumed cost, or the duration of trivial ops if that is more."""
         recording = self._recording
+        if recording.light:
+            # Its ops are not timed one by one.
+            return _OP_US
         idle_ns = recording.events.duration_ns[recording.named(_IDLE_OPS.__contains__)]
         seen_us = median(idle_ns / 1e3) if len(idle_ns) >= _LEAST_SAMPLES else 0
         return max(_OP_US * (2 if recording.shapes else 1), seen_us)
