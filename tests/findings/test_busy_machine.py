@@ -16,7 +16,7 @@ from backspan.render.notebook import as_html
 from backspan.render.table_choice import DEFAULT_TABLE
 from backspan.render.terminal.report import print_reports
 from support.modelled import own_recording, pause, report_of
-from support.stalled import WARNING, disturbed_report, stalled
+from support.stalled import disturbed_report, load_of, stalled
 
 
 class Softmax(torch.autograd.Function):
@@ -138,7 +138,7 @@ def test_a_check_that_stands_down_leaves_a_note_with_no_estimate():
 
 
 def test_a_time_that_the_measured_load_cannot_explain_stays_an_alarm():
-    assert "python_time" in alarms(disturbed_report(*stalled(quiet(python_time), per_step=1)))
+    assert "python_time" in alarms(disturbed_report(*stalled(quiet(python_time), per_step=2)))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -155,7 +155,7 @@ def test_the_lines_are_those_of_a_quiet_run(seed):
 def test_a_step_loses_no_more_than_it_is_known_to_have_waited():
     recording, load = stalled(quiet(healthy), per_step=2)
     before_us = lengths_us(recording)
-    remove_stalls(recording, [replace(step, core_wait_us=1000) for step in load])
+    remove_stalls(recording, [replace(step, summed_wait_us=1000) for step in load])
     assert before_us - lengths_us(recording) == pytest.approx(np.full(5, 1000), abs=0.01)
 
 
@@ -169,10 +169,10 @@ def test_steps_that_are_not_spoiled_keep_their_own_variation():
 @pytest.mark.parametrize(
     ("step", "host", "device"),
     [
-        (StepLoad("profiled", 100, 100, 0), 0, 0),
-        (StepLoad("profiled", 100, 70, 30, is_spoiled=True), 0.3, 0),
+        (load_of("profiled", 100, 100), 0, 0),
+        (load_of("profiled", 100, 70), 0.3, 0),
         # Half of the 60 µs that it waited were cut out.
-        (StepLoad("profiled", 130, 70, 60, is_spoiled=True), 0.3, 0),
+        (load_of("profiled", 130, 70), 0.3, 0),
         (StepLoad("profiled", 100, 70, None, is_spoiled=True), 1, 0),
         (StepLoad("profiled", 100, 100, 0, is_device_busy=True, is_spoiled=True), 1, 1),
     ],
@@ -189,5 +189,5 @@ def test_the_disturbance_is_said_first_and_once(workload, capsys):
     assert report.diagnosis.summary.startswith("Other load on the machine disturbed this run")
     print_reports([("run", report)], as_json=False)
     for text in (capsys.readouterr().out, as_html(report, DEFAULT_TABLE)):
-        assert text.count(WARNING) == 1
-        assert text.index("Other load") < text.index(WARNING) < text.index("Step:")
+        assert text.count("Other processes kept") == 1
+        assert text.index("Other load") < text.index("Other processes kept") < text.index("Step:")

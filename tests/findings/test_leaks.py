@@ -236,9 +236,7 @@ def test_a_window_that_is_still_filling_is_judged_by_its_full_size(run, most_ite
         run.step()
         recent.append(score)
 
-    recording = own_recording(step)
-    recording.observed.state.graphs.keepers[0].most_items = most_items
-    (found,) = (one for one in report_of(recording).findings if one.kind in LEAKS)
+    (found,) = (one for one in own_report(step).findings if one.kind in LEAKS)
     assert (found.kind, found.severity) == ("kept_graph", severity)
     assert f"at {most_items:,} items" in found.evidence[0]
     assert "The full window holds at most" in found.evidence[1]

@@ -4,15 +4,10 @@ import copy
 
 import numpy as np
 
-from backspan.analysis.attribution.build import attribute
 from backspan.analysis.attribution.stalls import remove_stalls
-from backspan.analysis.report import assemble_report
-from backspan.findings.diagnose import diagnose
-from backspan.model.notices import Notice
-from backspan.model.step_load import StepLoad
-from support.reports import assert_adds_up
+from backspan.model.step_load import SPOILED_SHARE, StepLoad
+from support.modelled import report_of
 
-WARNING = "The steps waited for a core."
 _SLICE_NS = (3_000_000, 12_000_000)
 
 
@@ -22,10 +17,7 @@ def stalled(recording, seed=0, per_step=10, barriers=None, baseline_factor=1):
     `barriers` maps names of ops to the share of their calls that also stall, as where threads wait for each other.
     """
     recording, random = copy.deepcopy(recording), np.random.default_rng(seed)
-    load = [
-        StepLoad("unprofiled", us * baseline_factor, us, us * (baseline_factor - 1), is_spoiled=baseline_factor > 1)
-        for us in recording.unprofiled_us
-    ]
+    load = [load_of("unprofiled", us * baseline_factor, us) for us in recording.unprofiled_us]
     recording.unprofiled_us = [step.wall_us for step in load]
     for stage, one in (("profiled", recording), ("detail", recording.detail)):
         steps, events = one.steps, one.events
@@ -36,18 +28,21 @@ def stalled(recording, seed=0, per_step=10, barriers=None, baseline_factor=1):
         at_ns = np.sort(np.concatenate([np.zeros(0, np.int64), *at_ns]))
         delay(one, at_ns, random.integers(*_SLICE_NS, len(at_ns)))
         for wall_us, cpu_us in zip((steps.end_ns - steps.start_ns) / 1e3, quiet_ns / 1e3, strict=True):
-            load.append(StepLoad(stage, wall_us, cpu_us, wall_us - cpu_us, is_spoiled=bool(wall_us > cpu_us)))
+            load.append(load_of(stage, float(wall_us), float(cpu_us)))
     return recording, load
 
 
+def load_of(stage, wall_us, cpu_us):
+    """Return the load of a step on one thread that waited whenever it did not run."""
+    waits_us = dict.fromkeys(("core_wait_us", "summed_wait_us", "lost_us"), wall_us - cpu_us)
+    return StepLoad(stage, wall_us, cpu_us, is_spoiled=wall_us - cpu_us > SPOILED_SHARE * wall_us, **waits_us)
+
+
 def disturbed_report(recording, load):
+    recording.load = load
     remove_stalls(recording, load)
-    attribution = attribute(recording)
-    report = assemble_report(recording, attribution)
-    report.steps.load, report.steps.disturbed = load, True
-    report.notices = [Notice("disturbed", WARNING), *report.notices]
-    diagnose(recording, attribution, report)
-    assert_adds_up(report)
+    report = report_of(recording)
+    assert report.steps.disturbed
     return report
 
 

@@ -14,10 +14,10 @@ def spoiled_in(load: list[StepLoad], stage: TimedStage) -> bool:
 
 
 def most_lost_us(step: StepLoad) -> float:
-    """Return the most by which the step can have been delayed. Its threads may have waited at the same time."""
-    if step.core_wait_us is None:
+    """Return the most by which the step can have been delayed. A wait of any thread can hold up all the others."""
+    if step.summed_wait_us is None:
         return math.inf if step.is_spoiled else 0
-    return step.core_wait_us + (step.throttled_us or 0) + (step.stolen_us or 0)
+    return step.summed_wait_us + (step.throttled_us or 0) + (step.stolen_us or 0)
 
 
 def lost_by_step_us(load: list[StepLoad], stage: TimedStage, count: int) -> list[float]:
