@@ -22,6 +22,7 @@ from backspan.capture.hooks.suspend import capturing_cuda_graph, profiler_suspen
 from backspan.capture.hooks.torch_hooks import TorchHooks
 from backspan.capture.hooks.torch_internals import enable_recording, never_compiled, profiler_enabled, sequence_number
 from backspan.capture.light.recorder import LightRecorder
+from backspan.capture.lines import imports
 from backspan.capture.lines.labels import LabelRegistry
 from backspan.capture.lines.trace_slot import close_this_threads_slot
 from backspan.capture.lines.tracer import LineTracer, Tracer
@@ -103,6 +104,7 @@ class Session(LoopListener):
                 self._hooks.patches.on_undo(threads.observe())
             self._hooks.install()
             self._inspector.install(self._hooks.patches, self._guard, lambda: self._loop)
+            imports.install(self._hooks.patches)
             self._observers.install()
             self._other_profiler_is_on = self._saw_other_profiler = profiler_enabled()
             self._watchdog.start()

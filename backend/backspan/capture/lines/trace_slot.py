@@ -41,6 +41,18 @@ class TraceSlot:
         _open.slot = self
         sys.settrace(self._installed)
 
+    def pause(self) -> Callable[[], None]:
+        """Take our function out of the slot, and return what puts it back. There must be no `other_trace`."""
+        installed, self._installed = self._installed, None
+        sys.settrace(None)
+
+        def resume() -> None:
+            if _open.slot is self and self._installed is None and sys.gettrace() is None:
+                self._installed = installed
+                sys.settrace(installed)
+
+        return resume
+
     def close(self) -> None:
         """Restore the other trace function. On any other thread this does nothing, as `settrace` is per thread."""
         if _open.slot is not self:

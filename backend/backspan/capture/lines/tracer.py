@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from time import perf_counter_ns
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Generic, Protocol, TypeVar
 
 from torch.nn import Module
@@ -14,6 +14,7 @@ from torch.nn import Module
 from backspan.capture.hooks.guard import FailureGuard
 from backspan.capture.hooks.suspend import suspension
 from backspan.capture.hooks.torch_internals import MODULE_CALL, never_compiled
+from backspan.capture.lines import imports
 from backspan.capture.lines.compiled import KernelLineFinder, KernelLines
 from backspan.capture.lines.labels import LOST_LABEL, NO_LABEL, ORIGINAL, CodeLine, LabelRegistry, code_line_of
 from backspan.capture.lines.tight_loops import TightLoops
@@ -145,9 +146,8 @@ class LineTracer(Generic[_Sink]):
         """Stop the clock of a light recording. In a profiler's trace a range marks such work."""
         began_ns, entered_ns, spent_ns, events = perf_counter_ns(), self.entered_ns, self.spent_ns, self.events
         # A traced thread runs Python at half the speed.
-        trace = sys.gettrace() if self.window.light and not self._slot.other_trace else None
-        if trace:
-            sys.settrace(None)
+        is_alone = self.is_tracing and not (self._slot.other_trace or self._slot.was_replaced)
+        resume = self._slot.pause() if self.window.light and is_alone else None
         try:
             yield
         finally:
@@ -155,8 +155,8 @@ class LineTracer(Generic[_Sink]):
                 # A trace function that called this must not count the time again.
                 took_ns = perf_counter_ns() - began_ns
                 self.entered_ns, self.spent_ns, self.events = entered_ns + took_ns, spent_ns + took_ns, events
-            if trace and self.is_tracing:
-                sys.settrace(trace)
+            if resume:
+                resume()
 
     def _end_thinning(self) -> None:
         """Give the last mark the current label. Of the lines since that mark, only this one can have run an op."""
@@ -193,6 +193,8 @@ class LineTracer(Generic[_Sink]):
             self._calls += 1
             self.events += 1
             code = frame.f_code
+            if code.co_name == "<module>" and self._skips_import(code):
+                return None
             if code is MODULE_CALL or self._files[code.co_filename] or code.co_name in _TRACED_FUNCTION_NAMES:
                 local = self._enter(frame)
                 self._update()
@@ -211,6 +213,14 @@ class LineTracer(Generic[_Sink]):
         finally:
             self.spent_ns += perf_counter_ns() - self.entered_ns
         return None
+
+    def _skips_import(self, code: CodeType) -> bool:
+        """Pause until the import ends, if this is the code of a library's module that is being imported."""
+        file = self._files[code.co_filename]
+        if self.companion or self._slot.other_trace or (file and not file.installed_as) or not imports.is_under_way():
+            return False
+        imports.when_it_ends(self._slot.pause())
+        return True
 
     def _enter(self, frame: FrameType) -> Trace | None:
         code = frame.f_code

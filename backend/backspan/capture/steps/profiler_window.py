@@ -1,5 +1,6 @@
 """A window: one recording, by torch's profiler or a light one, with marks that carry labels and delimit steps."""
 
+import mmap
 import shutil
 import tempfile
 import threading
@@ -132,7 +133,7 @@ class ProfilerWindow:
         for column in (self.marks, self.tracing_ns, self.events, self.times_ns, self.sequences):
             del column[:]
 
-    def spill(self, folder: Path) -> None:
+    def spill(self, folder: Path | None) -> None:
         """Move a complete recording by torch's profiler from memory to an unlinked temporary file."""
         with tempfile.TemporaryDirectory(dir=folder, prefix=".backspan-") as scratch:
             trace = Path(scratch, "trace.json")
@@ -146,6 +147,14 @@ class ProfilerWindow:
         if self.light:
             return self.light.has_nodes
         return self._profiler.has_ops() if self._profiler else self._spilled is not None
+
+    def mentions(self, text: bytes) -> bool:
+        """Return whether the trace of a complete recording by torch's profiler has this text."""
+        if self._spilled is None:
+            self.spill(None)
+        assert self._spilled is not None
+        with mmap.mmap(self._spilled.fileno(), 0, access=mmap.ACCESS_READ) as trace:
+            return trace.find(text, 0) != -1
 
     def export(self, path: Path) -> None:
         if self._profiler:
