@@ -3,7 +3,7 @@
     python benchmarks/capture_cost.py {steps,sampling,modules,identity} [--workload NAME]... [--side N] [--seconds S]
 
 Every process is fresh and has one thread. A figure is the median of paired ratios, with its 95% interval.
-One capture of the interpolation with `--side 128` takes minutes and about 7 GB.
+`steps` needs a graph that is not recorded lightly, so `--side` must be 54 at most for it.
 """
 
 import argparse

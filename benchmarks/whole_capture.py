@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from processes import BACKSPAN, Cost, interleaved
 
 from backspan.packaged.folders import bundled
+from processes import BACKSPAN, Cost, interleaved
 
 _COST = Path(__file__).parent / "cost"
 _DEFAULT_SCRIPTS = {
@@ -80,16 +80,14 @@ def huge(runs: int, scratch: Path) -> None:
         print(f"  {ours.seconds / plain.seconds:.2f}× the time, {ours.megabytes / plain.megabytes:.2f}× the memory")
         print(f"  a run file of {file_bytes / 1e6:.1f} MB; {verdict(report)}", flush=True)
     for name, small, large in zip(("bare", "backspan run"), *costs, strict=True):
-        print(
-            f"{name} grows {large.seconds / small.seconds:.2f}× in time, {large.megabytes / small.megabytes:.2f}× in memory"
-        )
+        time_growth, memory_growth = large.seconds / small.seconds, large.megabytes / small.megabytes
+        print(f"{name} grows {time_growth:.2f}× in time, {memory_growth:.2f}× in memory")
 
 
 def ordinary(script: Path, runs: int, scratch: Path) -> None:
     plain, ours = interleaved([bare(_CAPTURED_STEPS, scratch, script), captured(scratch, script)], runs)
-    print(
-        f"{script.stem}: bare {plain.seconds:.2f} s, backspan run {ours.seconds:.2f} s, {ours.seconds / plain.seconds:.2f}×"
-    )
+    ratio = ours.seconds / plain.seconds
+    print(f"{script.stem}: bare {plain.seconds:.2f} s, backspan run {ours.seconds:.2f} s, {ratio:.2f}×", flush=True)
 
 
 def allocator(script: Path, runs: int, scratch: Path) -> None:
@@ -99,9 +97,8 @@ def allocator(script: Path, runs: int, scratch: Path) -> None:
         bare_us.append(1e6 * statistics.median(json.loads((scratch / "steps.json").read_text())))
         reports.append(json.loads(watched(captured(scratch, script))[1]))
     usual_us = statistics.median(bare_us)
-    print(
-        f"{script.stem}: the bare step takes {usual_us / 1e3:.0f} ms ({min(bare_us) / 1e3:.0f} to {max(bare_us) / 1e3:.0f})"
-    )
+    spread = f"{min(bare_us) / 1e3:.0f} to {max(bare_us) / 1e3:.0f}"
+    print(f"{script.stem}: the bare step takes {usual_us / 1e3:.0f} ms ({spread})")
     for name, key in (("profiled", "median_us"), ("unprofiled", "unprofiled_median_us")):
         ratios = [report["steps"][key] / usual_us for report in reports]
         print(f"  {name} / bare {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")

@@ -74,7 +74,7 @@ class Workload:
         """Run the script as `backspan run` does. `after_update` runs as the last part of each step."""
         register_optimizer_step_post_hook(lambda *_: after_update())
         with tempfile.TemporaryDirectory() as folder:
-            Request(self._target, Options(), str(out)).write(Path(folder))
+            Request(self._target, Options(retake_s=0), str(out)).write(Path(folder))
             runner = MainRunner(Path(folder))
             # Silence the progress messages, which would be repeated for each pair.
             runner.report_progress = lambda progress: None  # type: ignore[method-assign]
