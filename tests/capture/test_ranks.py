@@ -169,13 +169,13 @@ def test_the_hooks_of_fsdp_are_communication_and_its_layers_keep_their_backward(
     assert_adds_up(report)
 
 
-def test_repeated_launches_keep_the_lowest_rank_and_cannot_take_turns(tmp_path):
+def test_repeated_launches_keep_the_lowest_rank_and_run_one_at_a_time_against_each_other(tmp_path):
     script = forked(tmp_path)
     report = script.report("--repeats", 2)
     assert report.steps.by_process == [5, 5]
     assert any("only the lowest rank" in warning for warning in report.warnings)
-    done = script.run("--against", "train.py", "--together")
-    assert (done.returncode, "--together cannot" in done.stderr) == (2, True), done.stderr
+    done = script.run("--against", "train.py", "--repeats", 1)
+    assert (done.returncode, "one after the other" in done.stderr) == (0, True), done.stderr
     assert not list(tmp_path.glob("saved*"))
 
 

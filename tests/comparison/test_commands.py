@@ -55,18 +55,29 @@ def interleaved(tmp_path_factory):
     fast = "\n    Fast = Slow\n    del Slow.backward\n    Fast.backward = staticmethod(lambda ctx, grad: grad)"
     Script(folder, SLOW + fast + BODY.format("Fast.apply(hidden)"), "old/base.py")
     new = Script(folder, SLOW + BODY.format("Slow.apply(hidden)"), "slow.py")
-    options = ("--python", warm_python(), "--json", "--repeats", 3, "--against", "old/base.py", "--out", "a.backspan")
+    options = (
+        "--python",
+        warm_python(),
+        "--json",
+        "--repeats",
+        3,
+        "--apart",
+        "--against",
+        "old/base.py",
+        "--out",
+        "a.backspan",
+    )
     done = backspan("run", *options, "slow.py", cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder, new, done
 
 
-def test_two_variants_take_turns_and_the_change_is_at_its_line(interleaved, compare_modelled):
+def test_two_variants_go_first_in_turn_and_the_change_is_at_its_line(interleaved, compare_modelled):
     folder, new, done = interleaved
     order = [line[4:] for line in done.stderr.splitlines() if line.startswith("ran")]
-    assert order == ["base", "slow", "slow", "base", "base", "slow"]
+    assert order == ["slow", "base", "base", "slow", "slow", "base"]
     files = (folder / "a-base.backspan", folder / "a.backspan")
-    assert json.loads(done.stdout)["ratio"] == json.loads(backspan("compare", "--json", *files).stdout)["ratio"]
+    assert json.loads(done.stdout) == json.loads(backspan("compare", "--json", *files).stdout)
     comparison = json.loads(compare_modelled("--json", *files)[1])
     top = comparison["lines"][0]
     assert (comparison["verdict"], comparison["gradients"], comparison["new"]["processes"]) == ("slower", "match", 3)
@@ -75,14 +86,16 @@ def test_two_variants_take_turns_and_the_change_is_at_its_line(interleaved, comp
     changes = sum(one["delta_us"] for one in comparison["lines"] + comparison["rest"])
     assert changes == pytest.approx(comparison["new"]["profiled_us"] - comparison["base"]["profiled_us"], abs=0.01)
     pooled = report(folder / "a.backspan")
-    assert (pooled.steps.by_process, pooled.steps.unprofiled_by_process) == ([5, 5, 5], [5, 5, 5])
+    assert (pooled.steps.by_process, pooled.steps.unprofiled_by_process[0]) == ([5, 5, 5], 5)
+    assert comparison["new"]["step_us"] == pooled.steps.unprofiled_median_us
     assert_adds_up(pooled)
 
 
 def test_the_gate_fails_only_on_a_significant_regression_past_its_limit(interleaved, compare_modelled):
     base, new = (interleaved[0] / name for name in ("a-base.backspan", "a.backspan"))
-    cases = [(5, base, new), (900_000, base, new), (5, new, base), (0, base, base)]
-    assert [compare_modelled("--fail-slower", *case)[0] for case in cases] == [1, 0, 0, 0]
+    cases = [(5, base, new), (900_000, base, new), (5, new, base), (2, base, base), (0, base, base)]
+    assert [compare_modelled("--fail-slower", *case)[0] for case in cases] == [1, 0, 0, 0, 3]
+    assert compare_modelled("--fail-slower", 0, "--allow-undecided", base, base)[0] == 0
     summary = compare_modelled("--markdown", base, new)[1]
     assert summary.startswith("### Slower: ")
     assert f"| `slow.py:{interleaved[1].line('changed')}` `hidden = Slow.apply(hidden)" in summary
@@ -148,25 +161,3 @@ def test_a_job_runs_both_variants_and_its_runs_compare_as_the_files_do(service, 
     assert service.owner.get(f"/jobs/{job['id']}").json() == {**job, "base_run_id": None}
     refused = backspan("submit", "--server", service.url, "--against", "old/base.py", "slow.py", cwd=interleaved[0])
     assert (refused.returncode, "which it runs against" in refused.stderr) == (2, True)
-
-
-TURNS = """
-    weight = torch.ones(2, requires_grad=True)
-    for step in range(100):
-        with open("order", "a") as order:
-            order.write(sys.argv[1])
-        if sys.argv[1] == "x" and step == 6:
-            raise ValueError("stops")
-        weight.exp().sum().backward()
-"""
-
-
-def test_together_the_variants_alternate_every_few_steps_and_one_that_fails_frees_the_other(tmp_path):
-    Script(tmp_path, TURNS)
-    options = ("--together", "--repeats", 1, "--baseline", 12, "--out", "a.backspan", "--against")
-    assert backspan("run", *options, "train.py b", "train.py", "n", cwd=tmp_path).returncode == 0
-    # Each turn begins with a step that does not count, and the last is short. Then each is profiled alone.
-    assert re.search("b{6}n{6}bbbnnnb{8}n{8}$", (tmp_path / "order").read_text())
-    assert len(report(tmp_path / "a.backspan").steps.unprofiled_us) == 12
-    failed = backspan("run", *options, "train.py x", "train.py", "n", cwd=tmp_path)
-    assert (failed.returncode, "raised ValueError: stops" in failed.stderr) == (1, True)

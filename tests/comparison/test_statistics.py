@@ -68,7 +68,7 @@ def test_two_repeats_that_disagree_are_not_given_the_assumed_scatter(pairing):
 def test_single_runs_cannot_tell_a_tenth_apart_until_the_series_has_a_history():
     base, new = run_of([[100] * 5]), run_of([[110] * 5])
     alone = judge(base, new)
-    assert (alone.verdict, "15%" in alone.method, "--repeats" in alone.advice) == ("inconclusive", True, True)
+    assert (alone.verdict, "15%" in alone.method, "--against-rev" in alone.advice) == ("inconclusive", True, True)
     quiet = Noise(0.01, 20, 21)
     assert (judge(base, new, quiet).verdict, judge(base, base, quiet).verdict) == ("slower", "no_change")
 

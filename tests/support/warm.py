@@ -5,7 +5,6 @@ a fork of the server. The fork is not the caller's child, so tests of signals an
 """
 
 import atexit
-import contextlib
 import functools
 import gc
 import importlib
@@ -68,20 +67,32 @@ def _warm(*modules):
 def _serve():
     """Fork for each request. It returns only in the child, with that request."""
     listener = socket.socket(fileno=os.dup(0))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         client, _ = listener.accept()
         request, files, _, _ = socket.recv_fds(client, 1 << 20, 3)
-        if not (child := os.fork()):
-            for number, file in enumerate(files):
-                os.dup2(file, number)
-            return json.loads(request)
+        # A fork of its own watches each request, so that two processes that take turns can run at once.
+        if not os.fork():
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            if not (child := os.fork()):
+                for number, file in enumerate(files):
+                    os.dup2(file, number)
+                return json.loads(request)
+            _watch(child, client)
+        client.close()
         for file in files:
             os.close(file)
-        with client, os.fdopen(os.pidfd_open(child)) as ended, contextlib.suppress(BrokenPipeError):
-            # A client that timed out is gone. Its fork must end too, or every later request would wait for it.
+
+
+def _watch(child, client):
+    try:
+        with os.fdopen(os.pidfd_open(child)) as ended:
+            # A client that timed out is gone, and its fork must end too.
             if ended not in select.select([client, ended], [], [])[0]:
                 os.kill(child, signal.SIGKILL)
             client.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    finally:
+        os._exit(0)
 
 
 if __name__ == "__main__":

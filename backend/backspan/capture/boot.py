@@ -19,10 +19,20 @@ def load_package() -> None:
     spec.loader.exec_module(module)
 
 
+def keep_to_own_code(folder: Path) -> None:
+    """Redirect imports, if the request in `folder` is for one of two variants that lie in different folders."""
+    from backspan.capture import own_imports
+    from backspan.capture.request import Request
+
+    if roots := Request.read(folder).roots:
+        own_imports.install(roots, folder)
+
+
 def run_spawned(launcher: str, own: str, function: Callable[..., object], *args: object) -> None:
     """Run the function that `mp.spawn` was given, under a rank's capture."""
     if "backspan" not in sys.modules:
         load_package()
+        keep_to_own_code(Path(launcher))
     from backspan.capture.processes.rank_runner import RankRunner
 
     RankRunner(Path(launcher), Path(own)).run_function(lambda: function(*args))
@@ -39,8 +49,10 @@ if __name__ == "__main__":
     elif len(sys.argv) > 2:
         from backspan.capture.processes.rank_runner import RankRunner
 
+        keep_to_own_code(Path(sys.argv[1]))
         RankRunner(Path(sys.argv[1]), Path(sys.argv[2])).run_script(sys.argv[3:])
     else:
         from backspan.capture.processes.main_runner import MainRunner
 
+        keep_to_own_code(Path(sys.argv[1]))
         MainRunner(Path(sys.argv[1])).run()

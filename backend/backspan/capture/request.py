@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from backspan.capture.options import Options, Target
+from backspan.capture.own_imports import CodeRoots
+from backspan.capture.processes.turns import TurnPlan
 
 Ending = Literal["ended", "failed", "was interrupted", "was stopped"]
 
@@ -17,8 +19,10 @@ class Request:
     options: Options
     out: str
     seed: int | None = 0
-    # The arguments of a `TurnTaker`, if this process alternates with another.
-    baton: list[int] | None = None
+    # Set if this process takes turns with another.
+    baton: TurnPlan | None = None
+    # Set if the other variant's code lies in another folder.
+    roots: CodeRoots | None = None
 
     def write(self, folder: Path) -> None:
         """Write the request, and remove any outcome that an earlier process left in the folder."""
@@ -28,7 +32,10 @@ class Request:
     @classmethod
     def read(cls, folder: Path) -> "Request":
         fields = json.loads((folder / "request.json").read_text())
-        return cls(**{**fields, "target": Target(**fields["target"]), "options": Options(**fields["options"])})
+        fields["target"], fields["options"] = Target(**fields["target"]), Options(**fields["options"])
+        fields["baton"] = TurnPlan(*fields["baton"]) if fields.get("baton") else None
+        fields["roots"] = CodeRoots(*fields["roots"]) if fields.get("roots") else None
+        return cls(**fields)
 
 
 @dataclass(frozen=True)

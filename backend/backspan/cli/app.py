@@ -12,6 +12,7 @@ _COMMAND_FILES = {
     "run": "run",
     "report": "report",
     "compare": "compare",
+    "bisect": "bisect",
     "bench": "bench",
     "recorder": "recorder",
     "demo": "serve",
@@ -25,7 +26,7 @@ _COMMAND_FILES = {
 # The file of a command with subcommands has a Typer `app` in place of the function.
 _HAS_SUBCOMMANDS = {"admin"}
 # These commands pass everything after SCRIPT to the script.
-_RUNS_A_SCRIPT = {"run", "submit"}
+_RUNS_A_SCRIPT = {"run", "submit", "bisect"}
 
 
 def build_app(first_word: str) -> typer.Typer:

@@ -8,7 +8,7 @@ import typer
 
 from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, NO_PACKAGE, Target
 from backspan.errors import InputError
-from backspan.launch.repeats import DEFAULT_REPEATS, MAX_REPEATS
+from backspan.launch.repeats import MAX_REPEATS
 
 
 class StepChoice(str, Enum):
@@ -88,7 +88,10 @@ Seed = Annotated[
 Repeats = Annotated[
     int | None,
     typer.Option(
-        min=1, max=MAX_REPEATS, help="Fresh processes to run.", show_default=f"1; {DEFAULT_REPEATS} with --against"
+        min=1,
+        max=MAX_REPEATS,
+        help="Fresh processes to run.",
+        show_default="1; of two variants, until the answer is known",
     ),
 ]
 Against = Annotated[

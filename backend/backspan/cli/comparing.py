@@ -19,12 +19,6 @@ _RUN_ID_OR_LINK = re.compile(r"(?:.*/runs/)?([0-9a-f]{12})(?:[/?#].*)?")
 _BRANCH_PREFIX = "branch:"
 
 
-def compare_files(base: Path, new: Path) -> Comparison:
-    """Compare the lowest ranks of two local runs."""
-    (new_run, _), (base_run, _) = _read_file(new, None), _read_file(base, None)
-    return build_comparison(base_run, new_run, None)
-
-
 class RunComparer:
     """Compares two runs as `backspan compare` names them. It contacts the service only for a stored run."""
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from backspan.capture.options import Target
 from backspan.errors import InputError
-from backspan.masking.run_files import mask_run_file
 from backspan.runfile.replaceable import is_replaceable
 
 
@@ -28,6 +27,8 @@ def check_replaceable(paths: list[Path]) -> None:
 
 def save_run_file(run_file: Path, out: Path, *, keep_source: bool) -> Path:
     """Mask the secrets in a finished run file, move it to `out`, and return the path where it ended up."""
+    from backspan.masking.run_files import mask_run_file
+
     mask_run_file(run_file, keep_source=keep_source)
     # The script may have saved a file of its own under that name meanwhile.
     return run_file.replace(out if is_replaceable(out) else _unused_name(str(out.with_suffix(""))))

@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 from backspan.analysis.limits.remainders import is_remainder
 from backspan.comparison.differences import find_differences
 from backspan.comparison.estimate import Noise
+from backspan.comparison.folded import folded_bound_us
 from backspan.comparison.gradients import compare_gradients
 from backspan.comparison.line_identity import Place, pair_files, place_in_new
 from backspan.comparison.rows import RowComparer
 from backspan.comparison.schema import Comparison, LineChange, ModuleChange, NamedChange, OpChange, ShapeChange, Side
-from backspan.comparison.verdict import judge
+from backspan.comparison.verdict import judge, step_us
+from backspan.comparison.work import counted_in, work_changes
 from backspan.model.report import KernelRow, Report, Timing
 
 _TABLES = ("lines", "rest", "modules", "ops", "op_rest", "shapes", "kernels")
@@ -59,7 +61,7 @@ def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = 
         *([(row.name, _as_timing(row)) for row in _without_remainders(one.kernels)] for one in (ours, theirs)),
     )
     rest, op_rest = comparer.named("rest", "lines"), comparer.named("op_rest", "ops")
-    sides = _side(base, judgement.base_us), _side(new, judgement.new_us)
+    sides = _side(base, judgement.is_unprofiled), _side(new, judgement.is_unprofiled)
     peaks = [report.memory[0] for report in (ours, theirs) if report.memory]
     same_count = (
         len(peaks) == 2 and peaks[0].includes_earlier == peaks[1].includes_earlier and ours.clock == theirs.clock
@@ -69,7 +71,7 @@ def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = 
         ratio=judgement.ratio,
         interval=list(judgement.interval),
         basis="unprofiled" if judgement.is_unprofiled else "profiled",
-        noise=judgement.estimate.source,
+        noise=judgement.source,
         method=judgement.method,
         advice=judgement.advice,
         base=sides[0],
@@ -79,15 +81,17 @@ def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = 
         differing_gradients=gradients.differing,
         peak_delta_bytes=peaks[1].peak_bytes - peaks[0].peak_bytes if same_count else None,
         warnings=warnings + _unlisted(comparer),
-        phases=_largest_first(comparer.named("phases")),
+        phases=_significant_first(comparer.named("phases")),
         lines=lines,
-        rest=_largest_first(rest),
+        rest=_significant_first(rest),
         modules=modules,
         ops=[OpChange(**fields, name=name) for name, fields in ops.items()],
-        op_rest=_largest_first(op_rest),
+        op_rest=_significant_first(op_rest),
         shapes=[ShapeChange(**fields, op=op, shape=shape) for (op, shape), fields in shapes.items()],
         kernels=[OpChange(**fields, name=name) for name, fields in kernels.items()],
         files=[] if "lines" in lacking else [pair for pair in files if pair.base not in bare and len(pair.lines) > 1],
+        machine=judgement.machine,
+        common_ratio=judgement.common_ratio,
     )
 
 
@@ -131,11 +135,11 @@ def _not_in_both(base: Report, new: Report) -> list[str]:
     return [name for name, in_both in recorded.items() if not in_both]
 
 
-def _side(run: ComparedRun, step_us: float) -> Side:
+def _side(run: ComparedRun, is_unprofiled: bool) -> Side:
     report = run.report
     return Side(
         name=run.name,
-        step_us=step_us,
+        step_us=step_us(report, is_unprofiled),
         profiled_us=report.steps.mean_us,
         processes=len(report.steps.by_process) or 1,
         peak_bytes=report.memory[0].peak_bytes if report.memory else None,
@@ -144,8 +148,8 @@ def _side(run: ComparedRun, step_us: float) -> Side:
     )
 
 
-def _largest_first(rows: list[NamedChange]) -> list[NamedChange]:
-    return sorted(rows, key=lambda row: -abs(row.delta_us))
+def _significant_first(rows: list[NamedChange]) -> list[NamedChange]:
+    return sorted(rows, key=lambda row: (not row.significant, -abs(row.delta_us)))
 
 
 def _as_timing(row: KernelRow) -> Timing:
@@ -162,8 +166,14 @@ def _lines(comparer: RowComparer, places: dict[Place, Place]) -> list[LineChange
         for place in [(row.file, row.line)]
     }
     new = {(True, (row.file, row.line)): row for row in comparer.new.lines}
+    known = counted_in(comparer.base) & counted_in(comparer.new)
+    # A line that a run may have folded is not known to have done nothing there.
+    is_whole = all(folded_bound_us(report, "lines") is None for report in (comparer.base, comparer.new))
+    both = base.keys() & new.keys()
+    work = {key: work_changes(base.get(key), new.get(key), known) for key in (base | new if is_whole else both)}
+    edited = {key for key, counts in work.items() if counts or key not in both or base[key].source != new[key].source}
     changes = []
-    for key, fields in comparer.timed("lines", base.items(), new.items()).items():
+    for key, fields in comparer.timed("lines", base.items(), new.items(), edited=edited).items():
         old = base.get(key)
         row = new.get(key) or base[key]
         changes.append(
@@ -175,6 +185,7 @@ def _lines(comparer: RowComparer, places: dict[Place, Place]) -> list[LineChange
                 source=row.source,
                 base_file=old.file if old else None,
                 base_line=old.line if old else None,
+                work=work.get(key, []),
             )
         )
     return changes

@@ -5,6 +5,7 @@ import textwrap
 from collections import defaultdict
 
 from backspan.comparison.line_identity import Place
+from backspan.comparison.verdict import are_paired
 from backspan.model.notices import WarningCode
 from backspan.model.report import Report
 
@@ -36,8 +37,13 @@ def find_differences(base: Report, new: Report, places: dict[Place, Place]) -> l
         warnings.append(
             f"BASE is on the {base.clock} clock and NEW on the {new.clock} clock, so only phases are compared."
         )
-    for title, report in (("BASE", base), ("NEW", new)):
-        warnings += [f"{title}: {one.text}" for one in report.notices if one.code not in _IRRELEVANT]
+    # Interleaved runs share their load.
+    irrelevant = {*_IRRELEVANT, *["disturbed"] * are_paired(base, new)}
+    said = [[one.text for one in report.notices if one.code not in irrelevant] for report in (base, new)]
+    in_both = [text for text in said[0] if text in said[1]]
+    warnings += [f"BASE and NEW: {text}" for text in in_both]
+    for title, report, texts in (("BASE", base, said[0]), ("NEW", new, said[1])):
+        warnings += [f"{title}: {text}" for text in texts if text not in in_both]
         steps = report.steps
         timed_us = steps.unprofiled_us or steps.each_us
         if statistics.fmean(timed_us) > _MOST_UNEVEN * statistics.median(timed_us):

@@ -1,25 +1,21 @@
 """Matches the rows of one table in two runs, and tests each row's change for significance."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from backspan.analysis.attribution.charges import REST_NAMES, Rest
 from backspan.analysis.limits.remainders import FOLDED, FOLDED_NODES, UNLINKED_SUFFIX
-from backspan.comparison.estimate import Floats, Noise, Sample, by_process, estimate
+from backspan.comparison.estimate import Noise, Term
 from backspan.comparison.folded import folded_bound_us
 from backspan.comparison.schema import Delta, NamedChange
-from backspan.comparison.verdict import are_paired
-from backspan.model.columns import Mask
+from backspan.comparison.significance import OF_ROW, OF_STEP, RowTest
 from backspan.model.report import NamedTime, Report, Timing
 
 _Key = TypeVar("_Key", bound=Hashable)
-# A change matters only if it reaches both these shares: of the faster run's step, and of the row itself.
-_OF_STEP = 0.01
-_OF_ROW = 0.05
-_FALSE_DISCOVERIES = 0.05
 # A longer table lists only the rows that changed most.
 MOST_ROWS = 10_000
 
@@ -63,9 +59,8 @@ class RowComparer:
         if remainders:
             joined = [found.pop(name) for name in remainders]
             found[FOLDED] = [[row for sides in joined for row in sides[side]] for side in (0, 1)]
-        deltas = self._deltas(
-            *([[(row.us, row.steps_us) for row in sides[side]] for sides in found.values()] for side in (0, 1))
-        )
+        ours, theirs = ([[(row.us, row.steps_us) for row in sides[at]] for sides in found.values()] for at in (0, 1))
+        deltas = self._deltas(ours, theirs)
         changes = [NamedChange(**vars(delta), name=name) for name, delta in zip(found, deltas, strict=True)]
         if remainders:
             # The remainder stands for different rows in each run, so its change means nothing.
@@ -73,9 +68,17 @@ class RowComparer:
         return changes
 
     def timed(
-        self, table: str, base: Iterable[tuple[_Key, Timing]], new: Iterable[tuple[_Key, Timing]]
+        self,
+        table: str,
+        base: Iterable[tuple[_Key, Timing]],
+        new: Iterable[tuple[_Key, Timing]],
+        *,
+        edited: Collection[Hashable] = (),
     ) -> dict[_Key, dict[str, Any]]:
-        """Return the fields of a `Change` for each key, largest change first. Rows that share a key are added up."""
+        """Return the fields of a `Change` for each key. Rows that share a key are added up.
+
+        Significant rows come first, and then those that are `edited` or whose calls changed, each by size.
+        """
         found: dict[_Key, tuple[list[Timing], list[Timing]]] = {}
         for side, rows in enumerate((base, new)):
             for key, row in rows:
@@ -91,7 +94,7 @@ class RowComparer:
         found = {key: sides for key, sides in found.items() if key in listed}
         is_whole = [folded_bound_us(report, table) is None for report in (self.base, self.new)]
 
-        def quantities(side: int) -> list[list[tuple[float, list[float]]]]:
+        def quantities(side: int) -> list[list[Term]]:
             listed = []
             for sides in found.values():
                 forward = [(row.forward_us, row.forward_steps_us) for row in sides[side]]
@@ -100,12 +103,20 @@ class RowComparer:
                 listed += [forward + backward + python, forward, backward, *([python] if has_python else [])]
             return listed
 
-        deltas, width = self._deltas(quantities(0), quantities(1)), 3 + has_python
+        suspects = {key: key in edited or _calls(sides[0]) != _calls(sides[1]) for key, sides in found.items()}
+        width = 3 + has_python
+        deltas = self._deltas(quantities(0), quantities(1), [one for one in suspects.values() for _ in range(width)])
         changes = {
             key: _change(*rows, is_whole, *deltas[width * at : width * (at + 1)])
             for at, (key, rows) in enumerate(found.items())
         }
-        return dict(sorted(changes.items(), key=lambda item: -abs(item[1]["delta_us"])))
+        least_us = OF_STEP * min(self.base.steps.mean_us, self.new.steps.mean_us)
+
+        def rank(key: _Key) -> tuple[int, float]:
+            size_us = abs(changes[key]["delta_us"])
+            return 0 if changes[key]["significant"] else 1 if suspects[key] and size_us >= least_us else 2, -size_us
+
+        return {key: changes[key] for key in sorted(changes, key=rank)}
 
     def _has_python(self, table: str) -> bool:
         """Tell whether both runs know the rows' Python time. A report of an earlier release does not."""
@@ -126,8 +137,7 @@ class RowComparer:
             key
             for key, sides_us in costs_us.items()
             if all(
-                found or us is None or us < _OF_ROW * max(sides_us)
-                for found, us in zip(rows[key], most_us, strict=True)
+                found or us is None or us < OF_ROW * max(sides_us) for found, us in zip(rows[key], most_us, strict=True)
             )
         ]
         if len(known) > MOST_ROWS:
@@ -138,47 +148,24 @@ class RowComparer:
             self.unlisted[table] = len(others), base_us, new_us
         return listed
 
-    def _deltas(self, *sides: list[list[tuple[float, list[float]]]]) -> list[Delta]:
-        """Test each quantity, which is a sum of terms. A term is a mean together with its value in each step."""
-        if not sides[0]:
+    def _deltas(self, base: list[list[Term]], new: list[list[Term]], suspects: list[bool] | None = None) -> list[Delta]:
+        """Test each quantity, which is a sum of terms."""
+        if not base:
             return []
-        base_us, new_us = (np.array([sum(us for us, _ in terms) for terms in side], np.float64) for side in sides)
-        found = estimate(
-            _sample(self.base, sides[0]), _sample(self.new, sides[1]), are_paired(self.base, self.new), self.noise
-        )
-        least_us = _OF_STEP * min(self.base.steps.mean_us, self.new.steps.mean_us)
-        larger_us = np.maximum(np.abs(base_us), np.abs(new_us))
-        significant = _discoveries(found.p_value, larger_us >= least_us)
-        significant &= np.abs(new_us - base_us) >= np.maximum(least_us, _OF_ROW * larger_us)
+        base_us, new_us = (np.array([sum(us for us, _ in terms) for terms in side], np.float64) for side in (base, new))
+        significant = self._test.significant(base, new, np.array(suspects or [False] * len(base)))
         return [
             Delta(round(old, 4), round(now, 4), round(now - old, 4), holds)
             for old, now, holds in zip(base_us.tolist(), new_us.tolist(), significant.tolist(), strict=True)
         ]
 
-
-def _sample(report: Report, quantities: list[list[tuple[float, list[float]]]]) -> Sample:
-    """Average each quantity by process. Only those with per-step values are expanded, to bound the memory."""
-    count = report.steps.count
-    steady_us = np.array(
-        [sum(us for us, each_us in terms if len(each_us) != count) for terms in quantities], np.float64
-    )
-    lists = [(at, each_us) for at, terms in enumerate(quantities) for _, each_us in terms if len(each_us) == count]
-    varying, owners = np.unique(np.array([at for at, _ in lists], np.int64), return_inverse=True)
-    steps_us = np.zeros((len(varying), count))
-    np.add.at(steps_us, owners, np.array([each_us for _, each_us in lists], np.float64).reshape(len(lists), count))
-    places = by_process(list(range(count)), report.steps.by_process)
-    values, variance = np.repeat(steady_us[:, None], len(places), 1), np.zeros(len(quantities))
-    values[varying] += np.stack([steps_us[:, place.astype(np.int64)].mean(1) for place in places], 1)
-    variance[varying] = steps_us.var(1) / max(count - 1, 1)
-    return Sample(values, variance, np.abs(values.mean(1)))
+    @cached_property
+    def _test(self) -> RowTest:
+        return RowTest(self.base, self.new, self.noise)
 
 
-def _discoveries(p_value: Floats, tested: Mask) -> Mask:
-    """Control the false discovery rate by Benjamini-Hochberg, over the quantities that are large enough to matter."""
-    ordered = np.sort(p_value[tested])
-    passing = ordered[ordered <= _FALSE_DISCOVERIES * np.arange(1, len(ordered) + 1) / max(len(ordered), 1)]
-    found: Mask = tested & (p_value <= passing.max(initial=-1))
-    return found
+def _calls(rows: list[Timing]) -> float:
+    return round(sum(row.calls or 0 for row in rows), 3)
 
 
 def _change(
@@ -192,7 +179,7 @@ def _change(
 ) -> dict[str, Any]:
     """Classify one row's change. If a run's table `is_whole`, it folded nothing, so a row that it lacks did not run."""
     is_unsure = any(not rows and not whole for rows, whole in zip((base, new), is_whole, strict=True))
-    base_calls, new_calls = (round(sum(row.calls or 0 for row in rows), 3) for rows in (base, new))
+    base_calls, new_calls = _calls(base), _calls(new)
     is_counted = not is_unsure and all(row.calls is not None for row in (*base, *new))
     total.significant |= any(part.significant for part in (forward, backward, python) if part)
     # A line that runs no op is listed only if it takes some time, so its absence does not show that it is gone.

@@ -1,16 +1,17 @@
 """A comparison of NEW against BASE. Times are microseconds, and rows are means per profiled step."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 Verdict = Literal["faster", "slower", "no_change", "inconclusive"]
 GradientVerdict = Literal["match", "differ", "unknown"]
+WorkName = Literal["ops", "nodes", "flops", "bytes"]
 
 
 @dataclass
 class Side:
     name: str
-    # The step time that the verdict compares.
+    # The median step, as the run's own report quotes it.
     step_us: float
     # The mean profiled step, which the rows add up to.
     profiled_us: float
@@ -51,6 +52,15 @@ class Change(Delta):
 
 
 @dataclass
+class CountChange:
+    """An amount of work in a step, which is counted and not timed."""
+
+    name: WorkName
+    base: float
+    new: float
+
+
+@dataclass
 class LineChange(Change):
     """`file` and `line` are its place in NEW, or for a line that is gone its place in BASE."""
 
@@ -60,6 +70,8 @@ class LineChange(Change):
     source: str | None
     base_file: str | None
     base_line: int | None
+    # The counts that differ.
+    work: list[CountChange] = field(default_factory=list)
 
 
 @dataclass
@@ -105,6 +117,9 @@ class GradientCheck:
 
 @dataclass
 class Comparison:
+    # A key with a default is still always sent, so the OpenAPI schema marks it as required.
+    __pydantic_config__: ClassVar = {"json_schema_serialization_defaults_required": True}
+
     verdict: Verdict
     ratio: float
     interval: list[float]
@@ -130,3 +145,7 @@ class Comparison:
     shapes: list[ShapeChange]
     kernels: list[OpChange]
     files: list[FilePair]
+    # Why the machine could explain some of the difference, which the interval then allows for.
+    machine: str | None = None
+    # The factor by which ops that did not change moved together, if they did and the runs were not interleaved.
+    common_ratio: float | None = None

@@ -14,8 +14,8 @@ def two_sided_p_value(freedom: Any, statistic: Any) -> Any:
     return 2 * stdtr(freedom, -abs(statistic))
 
 
-def critical_value(freedom: Any) -> Any:
-    """Return the half-width of a 95% confidence interval, in standard errors."""
+def critical_value(freedom: Any, level: float = 0.05) -> Any:
+    """Return the half-width in standard errors of a confidence interval that misses with the probability `level`."""
     from scipy.special import stdtrit
 
-    return stdtrit(freedom, 0.975)
+    return stdtrit(freedom, 1 - level / 2)

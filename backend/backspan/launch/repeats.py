@@ -12,6 +12,8 @@ from backspan.runfile.joining import join_repeats
 MAX_REPEATS = 100
 # The repeats of each variant when two are interleaved and no count is given.
 DEFAULT_REPEATS = 5
+# How long two variants are measured at most, if their comparison is not decided sooner.
+DEFAULT_BUDGET_S = 300.0
 
 
 def target_of(command: str) -> Target:

@@ -13,6 +13,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from pathlib import Path
 
+from backspan.capture.own_imports import ImportNotes
 from backspan.capture.request import Request
 from backspan.capture.stopping import processes
 from backspan.capture.stopping.journal import History, Journal
@@ -25,13 +26,14 @@ _UNSEARCHED = {".git", ".hg", "node_modules", "site-packages"}
 
 
 def add_to_run(folder: Path) -> None:
-    """Add the list to the run file of the request in `folder`. If that cannot be rewritten, it gets no list."""
+    """Add the list, and warnings about imports, to the run file of the request in `folder`, if it can be rewritten."""
     history = Journal(folder).read()
     # Reading a bench's request raises TypeError, since it has other options. A bench has no run file.
     with contextlib.suppress(OSError, TypeError):
         request = Request.read(folder)
         if history.working_folder and Path(request.out).is_file():
-            add_written_files(Path(request.out), *_listing(history, Path(history.working_folder), request.target.args))
+            names, warnings = _listing(history, Path(history.working_folder), request.target.args)
+            add_written_files(Path(request.out), names, warnings + ImportNotes.read(folder).warnings())
 
 
 def _listing(history: History, here: Path, args: list[str]) -> tuple[list[str], list[str]]:

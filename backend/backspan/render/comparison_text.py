@@ -1,7 +1,7 @@
 """The phrases and table rows of a comparison, which the terminal and Markdown views share."""
 
-from backspan.comparison.schema import Change, Comparison, Delta, Side
-from backspan.model.units import duration, size
+from backspan.comparison.schema import Change, Comparison, CountChange, Delta, LineChange, Side
+from backspan.model.units import duration, flops, size
 
 _ROWS = 8
 _NAMED_GRADIENTS = 5
@@ -58,13 +58,34 @@ def changed_phases(comparison: Comparison) -> str:
 def largest_changes(comparison: Comparison) -> tuple[str, list[tuple[Delta, str, str]]]:
     """Return "line" or "op", and the largest changes at that level, each with its name and source text.
 
-    Ops are used where the runs have no lines. Remainders are ranked among the rows.
+    Ops are used where the runs have no lines. Significant rows come first, and remainders are ranked among the rows.
     """
     rows: list[tuple[Delta, str, str]] = [(row, f"{row.file}:{row.line}", row.source or "") for row in comparison.lines]
     noun, rest = ("line", comparison.rest) if rows else ("op", comparison.op_rest)
     rows = rows or [(row, row.name, "") for row in comparison.ops]
     rows += [(row, row.name, "") for row in rest]
-    return noun, sorted((row for row in rows if row[0].delta_us), key=lambda row: -abs(row[0].delta_us))[:_ROWS]
+    return noun, sorted((row for row in rows if row[0].delta_us), key=lambda row: _rank(row[0]))[:_ROWS]
+
+
+def _rank(row: Delta) -> tuple[bool, float]:
+    return not row.significant, -abs(row.delta_us)
+
+
+def changed_work(comparison: Comparison) -> tuple[list[tuple[str, str, str]], int]:
+    """Return the place, the source and the changed counts of the first lines that have any, and how many more do."""
+    rows = [row for row in comparison.lines if row.work]
+    return [(f"{row.file}:{row.line}", row.source or "", _counts(row)) for row in rows[:_ROWS]], len(rows[_ROWS:])
+
+
+def _counts(row: LineChange) -> str:
+    return ", ".join(map(_count, row.work))
+
+
+def _count(count: CountChange) -> str:
+    if count.name in ("ops", "nodes"):
+        return f"{count.base:,.10g} -> {count.new:,.10g} {count.name}"
+    amount = flops if count.name == "flops" else size
+    return f"{amount(count.base)} -> {amount(count.new)}"
 
 
 def columns(comparison: Comparison) -> list[str]:

@@ -1,8 +1,6 @@
 """The `backspan run` command."""
 
-import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +9,11 @@ import typer
 from backspan.capture.options import COMPILED_LINES_VARIABLES, Options
 from backspan.capture.request import Request
 from backspan.cli import capture_parameters as capture
+from backspan.cli import gate_parameters as gating
 from backspan.cli import parameters as p
 from backspan.cli.reading import read_with_progress
 from backspan.errors import InputError
-from backspan.launch.repeats import Repeats, target_of
+from backspan.launch.repeats import DEFAULT_BUDGET_S
 from backspan.render.table_choice import TableChoice
 
 
@@ -34,65 +33,71 @@ def run(
     steps: capture.Steps = None,
     detail: capture.Detail = None,
     step_on: capture.StepOn = None,
+    recording: capture.Recording = capture.RecordingChoice.auto,
+    patience: capture.Patience = None,
     repeats: capture.Repeats = None,
     against: capture.Against = None,
-    together: Annotated[
-        bool,
-        typer.Option(
-            "--together", help="With --against: keep both in memory and alternate every few steps, for a noisy machine."
-        ),
-    ] = False,
+    against_rev: gating.AgainstRev = None,
+    fail_slower: gating.FailSlower = None,
+    fail_gradients: gating.FailGradients = False,
+    allow_undecided: gating.AllowUndecided = False,
+    time_budget: gating.TimeBudget = DEFAULT_BUDGET_S,
+    together: gating.Together = True,
+    markdown: gating.Markdown = False,
     packages: capture.Packages = None,
     compiled_lines: capture.CompiledLines = False,
     run_exit_handlers: capture.RunExitHandlers = False,
     no_source: p.NoSource = False,
     peaks: p.Peaks = None,
 ) -> None:
-    """Profile an unmodified script here, print its report and write a run file."""
-    from backspan.cli.local_capture import LocalCapture
-    from backspan.cli.run_output import check_replaceable, choose_out, save_run_file
-    from backspan.render.terminal.report import print_reports
+    """Profile an unmodified script here, print its report and write a run file. Or compare it with another version."""
+    from backspan.cli.capture_status import CaptureStatus
+    from backspan.cli.run_alone import capture_alone, import_analysis
+    from backspan.cli.run_output import check_replaceable, choose_out
+    from backspan.launch.groups import LocalGroups
 
     target = capture.existing_target(script, args, is_module)
     out = choose_out(out, target)
     options = Options(
-        warmup, baseline, steps, detail, step_on.value if step_on else None, packages or None, run_exit_handlers
+        *(warmup, baseline, steps, detail, step_on.value if step_on else None, packages or None, run_exit_handlers),
+        recording=recording.value,
+        patience_s=patience,
     )
-    if compiled_lines:
-        os.environ.update(COMPILED_LINES_VARIABLES)
-    targets, outs = [target], [out]
-    if together and against is None:
-        raise InputError("--together needs a base variant to take turns with. Name it with --against.")
-    if against is not None:
-        targets.append(capture.require_source(target_of(against)))
-        outs.append(out.with_name(f"{out.stem}-base{out.suffix}"))
-    check_replaceable(outs)
-    with tempfile.TemporaryDirectory(dir=out.parent.absolute(), prefix=".backspan-") as scratch:
-        plan = Repeats(len(targets), repeats, Path(scratch))
-        try:
-            outcome = LocalCapture(python, stdout_to_stderr=as_json).run_all(
-                plan,
-                lambda variant, path: Request(targets[variant], options, str(path), None if no_seed else seed),
-                together,
+    first_seed, keep_source = None if no_seed else seed, not no_source
+    run_group = LocalGroups(python, stdout_to_stderr=as_json or markdown, watcher=CaptureStatus(import_analysis))
+    run_group.environment |= COMPILED_LINES_VARIABLES if compiled_lines else {}
+    if against is None and against_rev is None:
+        if fail_slower is not None or fail_gradients or markdown:
+            raise InputError(
+                "A gate and --markdown need a base to compare with. Name it with --against-rev or --against."
             )
-        finally:
-            saved = [
-                save_run_file(plan.join(variant), outs[variant], keep_source=not no_source)
-                for variant, files in enumerate(plan.files)
-                if files
-            ]
-    if outcome.status == "refused":
-        raise InputError(outcome.message)
-    if outcome.status == "failed":
-        where = f"\nWhat it ran until then is in {' and '.join(map(str, saved))}." if saved else ""
-        print(f"backspan: {outcome.message}{where}", file=sys.stderr)
-        raise typer.Exit(1)
-    if len(saved) > 1:
-        from backspan.cli.comparing import compare_files
-        from backspan.render.terminal.comparison import print_comparison
+        check_replaceable([out])
+        saved = capture_alone(
+            lambda path: Request(target, options, str(path), first_seed),
+            repeats,
+            run_group,
+            out,
+            keep_source=keep_source,
+        )
+        from backspan.render.terminal.report import print_reports
 
-        print_comparison(compare_files(saved[1], saved[0]), as_json)
-        print(f"Run files: {saved[1]} and {saved[0]}", file=sys.stderr)
-    else:
-        print_reports([(target.default_name, read_with_progress(saved, peaks=peaks)[0])], as_json, TableChoice(by, top))
-        print(f"Run file: {saved[0]}", file=sys.stderr)
+        print_reports(
+            [(target.default_name, read_with_progress([saved], peaks=peaks)[0])], as_json, TableChoice(by, top)
+        )
+        print(f"Run file: {saved}", file=sys.stderr)
+        return
+    if against is not None and against_rev is not None:
+        raise InputError("Give either --against or --against-rev.")
+    if as_json and markdown:
+        raise InputError("Give either --json or --markdown.")
+    import_analysis()
+    from backspan.cli.gating import show_and_gate
+    from backspan.cli.run_against import compare_variants, open_variants
+    from backspan.comparison.gate import Gate
+    from backspan.gate.pairs import PairSettings
+
+    gate = Gate(fail_slower, fail_gradients, allow_undecided)
+    settings = PairSettings(options, first_seed, time_budget, repeats, together, keep_source)
+    with open_variants(target, against, against_rev) as variants:
+        comparison = compare_variants(variants, settings, gate, run_group, out)
+    show_and_gate(comparison, gate, as_json=as_json, markdown=markdown)

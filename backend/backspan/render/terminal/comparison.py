@@ -1,5 +1,6 @@
 """Prints a comparison in the terminal."""
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -27,8 +28,8 @@ def print_comparison(comparison: Comparison, as_json: bool) -> None:
         plain(f"{text.title(comparison.base)} -> {text.title(comparison.new)}: {text.step_times(comparison)}")
     )
     console.print(comparison.method, style="dim")
-    if comparison.advice:
-        console.print(comparison.advice)
+    for sentence in filter(None, (comparison.machine, comparison.advice)):
+        console.print(plain(sentence))
     gradients = Text(comparison.gradients, _STYLES.get(comparison.gradients, "bold"))
     console.print(Text.assemble("\nGradients: ", gradients, ". ", plain(comparison.gradients_reason)))
     for line in (
@@ -50,5 +51,16 @@ def print_comparison(comparison: Comparison, as_json: bool) -> None:
     if rows:
         console.print()
         console.print(table)
+    _print_work(console, comparison)
     console.print()
     print_warnings(console, comparison.warnings)
+
+
+def _print_work(console: Console, comparison: Comparison) -> None:
+    rows, more = text.changed_work(comparison)
+    if rows:
+        console.print("\nWork in a step that changed, which is counted and not timed:", style="dim")
+    for place, _, counts in rows:
+        console.print(Text.assemble((plain(place), "cyan"), "  ", counts))
+    if more:
+        console.print(f"and in {more} more line{'s' * (more > 1)}", style="dim")

@@ -1,0 +1,59 @@
+"""`backspan run` of one variant: its processes, its run file and its report."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+
+from backspan.capture.request import Outcome, Request
+from backspan.cli.capture_status import say
+from backspan.cli.run_output import save_run_file
+from backspan.cli.startup import fast_imports
+from backspan.errors import InputError
+from backspan.launch.groups import Launch, RunGroup
+from backspan.launch.repeats import Repeats
+
+
+def import_analysis() -> None:
+    """Import what reads and prints a run. It takes less time than the script's import of torch."""
+    # The threads that NumPy would start for linear algebra spin for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with fast_imports():
+        import backspan.masking.run_files
+        import backspan.masking.runs
+        import backspan.pipeline
+        import backspan.render.terminal.report  # noqa: F401
+
+
+def capture_alone(
+    request_to: Callable[[Path], Request], repeats: int | None, run_group: RunGroup, out: Path, *, keep_source: bool
+) -> Path:
+    """Run the processes, and return the run file. Stop after one that failed or was interrupted."""
+    with tempfile.TemporaryDirectory(dir=out.parent.absolute(), prefix=".backspan-") as scratch:
+        plan, saved = Repeats(1, repeats, Path(scratch)), None
+        try:
+            outcome = _run_all(plan, request_to, run_group)
+        finally:
+            if plan.files[0]:
+                saved = save_run_file(plan.join(0), out, keep_source=keep_source)
+    if outcome.status == "failed":
+        where = f"\nWhat it ran until then is in {saved}." if saved else ""
+        print(f"backspan: {outcome.message}{where}", file=sys.stderr)
+        raise typer.Exit(1)
+    if outcome.status == "refused" or saved is None:
+        raise InputError(outcome.message)
+    return saved
+
+
+def _run_all(plan: Repeats, request_to: Callable[[Path], Request], run_group: RunGroup) -> Outcome:
+    for number, (variant, path) in enumerate(plan.order(), 1):
+        if title := f"process {number} of {plan.count}" * (plan.count > 1):
+            say(title)
+        with tempfile.TemporaryDirectory(prefix="backspan-") as folder:
+            (outcome,) = run_group([Launch(request_to(path), Path(folder), Path.cwd(), title)])
+        if not plan.add(variant, path, outcome, outcome.ending == "was interrupted"):
+            break
+    return outcome

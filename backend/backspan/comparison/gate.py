@@ -1,0 +1,73 @@
+"""Decides whether a comparison passes a gate. Nothing passes unless that was shown."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from backspan.comparison.schema import Comparison, Verdict
+from backspan.errors import InputError
+
+# No smaller change is ever called faster or slower, so no limit is stricter.
+LEAST_CHANGE = 0.01
+GateStatus = Literal["passed", "failed", "undecided"]
+
+
+@dataclass(frozen=True)
+class GateResult:
+    status: GateStatus
+    reason: str
+    exit_status: int
+
+    @property
+    def title(self) -> str:
+        return "The gate could not decide" if self.status == "undecided" else f"The gate {self.status}"
+
+
+@dataclass(frozen=True)
+class Gate:
+    # The slowdown, in percent, at which the gate fails.
+    fail_slower: float | None = None
+    fail_gradients: bool = False
+    allow_undecided: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fail_slower is not None and not 0 <= self.fail_slower < 10**6:
+            raise InputError("--fail-slower must be a percentage.")
+
+    @property
+    def is_set(self) -> bool:
+        return self.fail_slower is not None or self.fail_gradients
+
+    def speed_status(self, verdict: Verdict, ratio: float, high: float) -> GateStatus:
+        """`high` is the upper end of the ratio's interval."""
+        if self.fail_slower is None:
+            return "passed"
+        if verdict == "slower" and ratio >= 1 + self.fail_slower / 100:
+            return "failed"
+        return "passed" if high <= 1 + max(self.fail_slower / 100, LEAST_CHANGE) else "undecided"
+
+    def decide(self, comparison: Comparison) -> GateResult | None:
+        """Return None if the gate checks nothing."""
+        checks = [self._speed(comparison)] if self.fail_slower is not None else []
+        checks += [_gradients(comparison)] if self.fail_gradients else []
+        exits: dict[GateStatus, int] = {"failed": 1, "undecided": 0 if self.allow_undecided else 3, "passed": 0}
+        for status, exit_status in exits.items():
+            if reasons := [reason for found, reason in checks if found == status]:
+                return GateResult(status, " ".join(reasons), exit_status)
+        return None
+
+    def _speed(self, comparison: Comparison) -> tuple[GateStatus, str]:
+        ratio, high, limit = comparison.ratio, comparison.interval[1], f"the limit is {self.fail_slower:g}%."
+        status = self.speed_status(comparison.verdict, ratio, high)
+        if status == "failed":
+            return status, f"NEW is {ratio - 1:.1%} slower, and {limit}"
+        if status == "passed":
+            return status, f"NEW is {f'at most {high - 1:.1%}' if high > 1 else 'not'} slower, and {limit}"
+        return status, f"NEW may be up to {high - 1:,.1%} slower, and {limit}"
+
+
+def _gradients(comparison: Comparison) -> tuple[GateStatus, str]:
+    if comparison.gradients == "unknown":
+        return "undecided", f"Whether the gradients agree is unknown. {comparison.gradients_reason}"
+    return (
+        ("failed", "The gradients differ.") if comparison.gradients == "differ" else ("passed", "The gradients match.")
+    )
