@@ -11,6 +11,7 @@ from backspan.remote.job_progress import JobProgress
 from backspan_worker.tracking import PlannedProcesses, Tracker
 from support.commands import until
 from support.jobs import claim_job
+from support.warm import warm_python
 
 
 class Clock:
@@ -90,3 +91,23 @@ def test_a_running_job_says_which_process_runs(service):
     job_id = service.submit(script="import time; time.sleep(300)", capture={"against": "train.py --old", "repeats": 2})
     wanted = "Process 1 of 4 (the base): starting the script."
     until(lambda: service.owner.get(f"/jobs/{job_id}").json()["progress_text"] == wanted, wanted)
+
+
+@pytest.mark.slow
+def test_a_job_of_several_ranks_shows_the_step_of_the_lowest(service):
+    script = """
+import itertools, os, time, torch
+
+def train(rank):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+    weights = torch.ones(2, requires_grad=True)
+    for step in itertools.count(1):
+        time.sleep(300 if step == 6 + 2 * rank else 0.3)
+        weights.sum().backward()
+
+torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+"""
+    job_id = service.submit(script=script, python=warm_python(), capture={"warmup": 20})
+    wanted = "Warming up, step 6 of 20."
+    until(lambda: (service.owner.get(f"/jobs/{job_id}").json()["progress_text"] or "").startswith(wanted), wanted)

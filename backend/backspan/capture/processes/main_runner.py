@@ -28,6 +28,10 @@ class MainRunner(ProcessRunner):
     def _is_over(self) -> bool:
         return any(self._launches.returncode(rank) for rank in self._launches.ranks)
 
+    @property
+    def _has_ranks(self) -> bool:
+        return bool(self._launches.ranks)
+
     def _record_outcome(self, outcome: Outcome, ending: Ending) -> None:
         with self._outcome_lock:
             if self._stopped:
