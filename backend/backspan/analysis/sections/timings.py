@@ -13,6 +13,7 @@ from backspan.analysis.attribution.redispatch import last_dispatch
 from backspan.analysis.attribution.roles import roles_by_op_name
 from backspan.analysis.limits.remainders import UNLINKED_SUFFIX
 from backspan.analysis.sections.line_contexts import calling_sites, submodule_rows
+from backspan.analysis.sections.line_nodes import nodes_by_site
 from backspan.analysis.sections.memory_by_line import allocated_by_site, saved_by_site
 from backspan.analysis.sections.phase_lines import phase_lines
 from backspan.analysis.sections.python_causes import PythonCauses
@@ -99,7 +100,7 @@ def _lines(
         PythonCauses(attribution, Rest.PYTHON),
         calling_sites(attribution),
     )
-    allocated, saved = allocated_by_site(attribution), saved_by_site(attribution)
+    allocated, saved, nodes = allocated_by_site(attribution), saved_by_site(attribution), nodes_by_site(attribution)
     lines, timings = [], row_format.timings(site != NONE, [site], owner)
     if attribution.labels.sites_are_lines:
         add_python(attribution, timings, [listed_sites(attribution)])
@@ -111,6 +112,7 @@ def _lines(
                 source=sources.text_of(sites[index]),
                 python_causes=causes.of(index, timing.get("python_us")),
                 called_from=sites[callers[index]] if callers[index] != NONE else None,
+                node_calls=None if nodes is None else nodes[index],
                 allocated_bytes=None if allocated is None else int(allocated[index]),
                 saved_bytes=None if saved is None or saved[index] == NONE else int(saved[index]),
             )
