@@ -150,6 +150,7 @@ def test_the_lines_are_those_of_a_quiet_run(seed):
         {row.line: row.total_us for row in expected.lines}, rel=0.01
     )
     assert any("were cut out" in warning for warning in report.warnings)
+    assert "less their stalls" in as_html(report, DEFAULT_TABLE)
 
 
 def test_a_step_loses_no_more_than_it_is_known_to_have_waited():
@@ -182,6 +183,11 @@ def test_only_the_clock_that_was_disturbed_is_doubted(step, host, device):
     assert (doubtful_share(steps, "host"), doubtful_share(steps, "device")) == pytest.approx((host, device))
 
 
+def test_the_captures_own_work_in_a_traced_step_does_not_hide_its_wait():
+    steps = StepTimes(1, 100, 100, [100], None, [], True, disturbed=True, load=[load_of("detail", 400, 200)])
+    assert doubtful_share(steps, "host") == 0.5
+
+
 @pytest.mark.parametrize("workload", [healthy, scalar_graph])
 def test_the_disturbance_is_said_first_and_once(workload, capsys):
     report = disturbed_report(*stalled(quiet(workload), per_step=0, baseline_factor=5))
@@ -189,5 +195,5 @@ def test_the_disturbance_is_said_first_and_once(workload, capsys):
     assert report.diagnosis.summary.startswith("Other load on the machine disturbed this run")
     print_reports([("run", report)], as_json=False)
     for text in (capsys.readouterr().out, as_html(report, DEFAULT_TABLE)):
-        assert text.count("Other processes kept") == 1
+        assert (text.count("Other processes kept"), "less their stalls" in text) == (1, False)
         assert text.index("Other load") < text.index("Other processes kept") < text.index("Step:")

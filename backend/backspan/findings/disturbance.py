@@ -25,6 +25,9 @@ def doubtful_share(steps: StepTimes, clock: Clock) -> float:
         return 1
     if clock == "device":
         return 0
+    if steps.traced:
+        # A traced step's wall time includes the capture's own work, so it does not tell how much was cut out.
+        return min(statistics.median(most_lost_us(step) / max(step.wall_us, 1) for step in used), 1)
     least_us = statistics.median(max(step.wall_us - most_lost_us(step), 0) for step in used)
     return max(1 - least_us / steps.median_us, 0) if steps.median_us else 1
 

@@ -18,6 +18,12 @@ function ratioBasis(ratio: number, backwardUs: number | null, forwardUs: number 
     : "of the steps in which no pass stalled";
 }
 
+/** Whether stalls were cut out of the profiled steps, which are then shorter than they were timed. */
+function lostStalls({ disturbed, load, mean_us }: Schemas["StepTimes"]): boolean {
+  const used = load.filter(({ stage, is_used }) => is_used && stage === "profiled");
+  return Boolean(disturbed) && used.reduce((sum, { wall_us }) => sum + wall_us, 0) > 1.1 * mean_us * used.length;
+}
+
 export function Figures() {
   const { clock, steps, gradient, phases, lines, functions, ops, rest, collectives, sampling } = useRun().report;
   const phaseUs = (name: string) => phases.find((phase) => phase.name === name)?.us ?? null;
@@ -50,7 +56,7 @@ export function Figures() {
             : undefined
         }
       >
-        {spread(steps.each_us)}
+        {spread(steps.each_us) + (lostStalls(steps) ? ", less their stalls" : "")}
       </Figure>
       <Figure label="Backward against forward" value={noBackward ? "no backward" : ratio(gradient.ratio)}>
         {gradient.ratio !== null && ratioBasis(gradient.ratio, phaseUs("backward"), phaseUs("forward")) + aboutPhases}

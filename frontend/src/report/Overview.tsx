@@ -42,7 +42,11 @@ export function Overview() {
               title="Phases of each profiled step"
               aside={report.clock === "device" ? "Idle time goes to the phase that the host was in" : undefined}
             >
-              <StepChart noun="phase" parts={report.phases} unprofiledUs={report.steps.unprofiled_median_us} />
+              <StepChart
+                noun="phase"
+                parts={report.phases}
+                unprofiledUs={report.steps.disturbed ? null : report.steps.unprofiled_median_us}
+              />
             </Panel>
           )}
           <Roles />

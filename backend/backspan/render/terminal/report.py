@@ -7,6 +7,7 @@ from rich.text import Text
 from backspan.model.report import Report
 from backspan.model.units import duration
 from backspan.render.breakdown import breakdowns, share_of_step, why_missing
+from backspan.render.step_text import profiled_text
 from backspan.render.table_choice import DEFAULT_TABLE, TableChoice
 from backspan.render.terminal import analyses, findings, samples
 from backspan.render.terminal.breakdown import tabulated
@@ -47,7 +48,7 @@ def _print_written_files(console: Console, paths: list[str] | None) -> None:
 
 def _headline(report: Report) -> Text:
     steps, ratio = report.steps, report.gradient.ratio
-    profiled = f"{duration(steps.median_us)} profiled (median of {steps.count})"
+    profiled = profiled_text(steps)
     if report.sampling and not report.sampling.is_timed:
         return Text(f"{report.sampling.samples:,} samples. The times below are counts at an assumed rate", "bold")
     if steps.unprofiled_median_us is None:
