@@ -212,6 +212,30 @@ def test_a_real_error_differs_in_spite_of_noise_and_a_random_batch(record, setti
     assert compare_gradients(record(with_noise, setting), record(with_noise, setting, change)).verdict == "differ"
 
 
+def test_a_script_with_no_module_tells_moved_noise_from_an_error_on_random_batches(record):
+    def simulate(*, is_batched):
+        rate = torch.rand(16, requires_grad=True)
+        optimizer = torch.optim.SGD([rate])
+        for _ in range(2):
+            state = rate
+            for kick in torch.randn(16, 16).T if is_batched else [torch.randn(16) for _ in range(16)]:
+                state = state.sin() + kick
+            del kick
+            state.square().sum().backward()
+            optimizer.step()
+
+    def fit(power):
+        weight = torch.rand(16, requires_grad=True)
+        optimizer = torch.optim.SGD([weight])
+        for _ in range(2):
+            (torch.randn(4, 16) @ weight).pow(power).sum().backward()
+            optimizer.step()
+
+    check = compare_gradients(*(record(simulate, is_batched=it) for it in (False, True)))
+    assert (check.verdict, "random numbers" in check.reason) == ("unknown", True)
+    assert compare_gradients(record(fit, 2), record(fit, 4)).verdict == "differ"
+
+
 @pytest.mark.parametrize("has_module", [True, False])
 @pytest.mark.parametrize("change", [{"inputs": 1}, {"labels": 1}, {"size": 8}], ids=str)
 def test_a_batch_from_another_generator_is_unknown(record, has_module, change):

@@ -8,11 +8,11 @@ from backspan.model.fingerprint import Fingerprint, InputPrint
 _SAME_LOSS = {"float32": 1e-6, "float64": 1e-12}
 _SAME_DATA = 1e-6
 _MOVED = (
-    "The forward pass draws random numbers, as dropout does, and they fell on different elements in the two runs. "
-    "Reordering layers, changing a layout or batching a loop does that. Compare with dropout off."
+    "The step draws random numbers, as dropout does, and the two graphs hold different masks or data. Reordering "
+    "layers, changing a layout or batching a loop moves a mask. Compare with dropout off."
 )
 _UNSEEN = (
-    "The forward pass draws random numbers, as dropout does, and the graph does not show whether they fell on the same "
+    "The step draws random numbers, as dropout does, and the graph does not show whether they fell on the same "
     "elements in both runs. Compare with dropout off."
 )
 _OTHER_DRAWS = "The runs drew different random numbers from torch, so their batches or dropout differ."

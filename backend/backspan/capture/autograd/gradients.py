@@ -37,6 +37,12 @@ def no_fingerprint(problem: str) -> Fingerprint:
     return Fingerprint("float32", None, "", False, [], problem=problem)
 
 
+def note_later_draws(fingerprint: Fingerprint) -> None:
+    """With no module, nothing marks the start of the forward pass. It may be random if later steps drew numbers."""
+    if fingerprint.constants and fingerprint.constants.is_random is None and generators() != fingerprint.generators:
+        fingerprint.constants.is_random = True
+
+
 def is_inner(returned: Returned) -> bool:
     """Return whether `autograd.grad` gave gradients that are worked on further: differentiated, or mapped over."""
     plain = [without_own_level(gradient) for _, gradient in returned if gradient is not None]
@@ -188,7 +194,9 @@ class FingerprintRecorder:
                 left_out.append(name)
         survey = self._survey
         is_random = survey.has_mask or self.inputs.is_random
-        is_complete = survey.is_complete and self.inputs.is_complete and (survey.has_factor or not is_random)
+        # With no module, random numbers may be a batch or noise. Only noise that is added leaves no trace.
+        is_explained = not survey.has_term if is_random is None else survey.has_factor or not is_random
+        is_complete = survey.is_complete and self.inputs.is_complete and is_explained
         self.fingerprint = Fingerprint(
             precision=str(next((one for one in _PRECISIONS if one in survey.dtypes), torch.float32)).split(".")[1],
             loss=None if self._loss is None else rounded(self._loss),

@@ -37,6 +37,8 @@ class GraphSurvey:
         self.is_complete = exposes_saved_tensors()
         # Whether a constant is a factor of an activation, as noise is, and whether one is certainly dropout's mask.
         self.has_factor = self.has_mask = False
+        # Whether a constant is added to an activation. The graph does not save it, and it may be noise.
+        self.has_term = False
         self._nodes_left = _MOST_NODES
         self._shapes: list[tuple[int, ...]] = []
         self._values = hashlib.sha256()
@@ -92,6 +94,7 @@ class GraphSurvey:
             return
         if kind == "AddBackward0" and None in feeds:
             # Noise that is added is not saved. Its place shows whether two such draws were swapped.
+            self.has_term = True
             yield "added"
         is_dropout, is_product = "Dropout" in kind, kind == "MulBackward0"
         for name in _input_names(node.__class__, kind):

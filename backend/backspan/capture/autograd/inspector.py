@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from backspan.capture.autograd.gradients import FingerprintRecorder, is_inner, no_fingerprint
+from backspan.capture.autograd.gradients import FingerprintRecorder, is_inner, no_fingerprint, note_later_draws
 from backspan.capture.autograd.saved_tensors import find_saved, total_bytes
 from backspan.capture.autograd.tensor_names import user_variables
 from backspan.capture.autograd.unused_gradients import UnusedGradients
@@ -118,6 +118,9 @@ class GraphInspector:
     def add_to(self, result: CaptureResult) -> None:
         """Add the fingerprint, the unused leaves, and a warning for each inspection that failed."""
         result.fingerprint = self._recorder.fingerprint if self._recorder else self._fingerprint
+        if result.fingerprint:
+            with self._inspecting(_FINGERPRINT, is_traced=False):
+                note_later_draws(result.fingerprint)
         if _FINGERPRINT in self._failures:
             result.fingerprint = no_fingerprint(f"taking it failed with {self._failures[_FINGERPRINT]}")
         result.fingerprint = result.fingerprint or no_fingerprint(self._why_none)
