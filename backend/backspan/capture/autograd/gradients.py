@@ -82,6 +82,11 @@ class FingerprintRecorder:
         made = self._optimizers.made_here()
         return bool(made) and all(not self._trained.keys().isdisjoint(map(id, _held(one))) for one in made)
 
+    @property
+    def needs_passes(self) -> bool:
+        """Whether a later pass could change the fingerprint. With no optimizer, only those of the first step can."""
+        return not self._is_settled or self._was_returned or bool(self._trained or self._optimizers.made_here())
+
     def step_ended(self) -> None:
         """Keep the gradients that were read. Steps are timed from now on, so let go of what was kept to read more."""
         self._is_settled |= self.fingerprint is not None

@@ -61,7 +61,7 @@ class GraphInspector:
                 found = (window.saved, find_saved(roots, self._labels.modules.values()))
                 window.saved = max((one for one in found if one is not None), key=total_bytes, default=None)
         is_transformed = transforms_are_active()
-        if self._recorder and loop.pattern is not None:
+        if self._recorder and (loop.pattern is not None or not self._recorder.needs_passes):
             self._recorder.inputs.is_complete = False
         self._record(loop, lambda recorder: recorder.before_pass(roots, is_transformed=is_transformed))
 
@@ -138,7 +138,8 @@ class GraphInspector:
         """Work on the fingerprint, unless steps are being timed. An update ends the timing of a loop that had none."""
         if (recorder := self._recorder) is None or capturing_cuda_graph():
             return
-        if loop.pattern is None or (is_update and loop.is_outranked_by("optimizer")):
+        is_untimed = loop.pattern is None or (is_update and loop.is_outranked_by("optimizer"))
+        if is_untimed and (is_update or recorder.needs_passes):
             is_traced = loop.is_recording
             with self._inspecting(_FINGERPRINT, is_traced=is_traced), outside_transforms(), torch.no_grad():
                 action(recorder)
