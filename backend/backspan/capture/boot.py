@@ -28,6 +28,13 @@ def keep_to_own_code(folder: Path) -> None:
         own_imports.install(roots, folder)
 
 
+def run_main(folder: Path) -> None:
+    from backspan.capture.processes.main_runner import MainRunner
+
+    keep_to_own_code(folder)
+    MainRunner(folder).run()
+
+
 def run_spawned(launcher: str, own: str, function: Callable[..., object], *args: object) -> None:
     """Run the function that `mp.spawn` was given, under a rank's capture."""
     if "backspan" not in sys.modules:
@@ -52,7 +59,4 @@ if __name__ == "__main__":
         keep_to_own_code(Path(sys.argv[1]))
         RankRunner(Path(sys.argv[1]), Path(sys.argv[2])).run_script(sys.argv[3:])
     else:
-        from backspan.capture.processes.main_runner import MainRunner
-
-        keep_to_own_code(Path(sys.argv[1]))
-        MainRunner(Path(sys.argv[1])).run()
+        run_main(Path(sys.argv[1]))

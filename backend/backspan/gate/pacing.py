@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psutil
 
@@ -27,6 +27,7 @@ class Pace:
     most_steps: int = _MOST_STEPS
     # The longer step of the two variants, once it is known.
     step_s: float | None = None
+    variables: dict[str, str] = field(default_factory=lambda: _variables_for_this_machine())
 
     def steps_apart(self, least: int) -> int:
         """Return the number of steps to time in a process that runs by itself."""
@@ -49,7 +50,7 @@ def can_take_turns(target: Target) -> bool:
     return not (target.is_julia or (target.kind == "module" and target.source.startswith(_RANK_LAUNCHERS)))
 
 
-def variables_for_this_machine() -> dict[str, str]:
+def _variables_for_this_machine() -> dict[str, str]:
     """On a busy machine, make OpenMP's idle threads sleep.
 
     A thread that spins until another gets a core makes each op take a time slice, whatever work the op does.

@@ -22,7 +22,7 @@ from backspan.comparison.sequential import typical_change
 from backspan.comparison.verdict import Judgement, judge
 from backspan.errors import InputError
 from backspan.gate.measured import Measured, Process
-from backspan.gate.pacing import Pace, can_take_turns, variables_for_this_machine
+from backspan.gate.pacing import Pace, can_take_turns
 from backspan.launch.groups import Launch, RunGroup
 from backspan.launch.repeats import DEFAULT_BUDGET_S, MAX_REPEATS
 from backspan.launch.variants import Variant
@@ -77,7 +77,6 @@ class Pairs:
         """`variants` are BASE and NEW. The run files go into `scratch`. `pace` is that of earlier, similar pairs."""
         self._variants, self._settings, self._run_group, self._say = variants, settings, run_group, say
         self._scratch, self._pairing = scratch, secrets.token_hex(8)
-        self._defaults = variables_for_this_machine()
         self.pace = pace or Pace(settings.together and all(can_take_turns(one.target) for one in variants))
         self.sides = Measured(self._pairing), Measured(self._pairing)
 
@@ -156,7 +155,7 @@ class Pairs:
             baton = TurnPlan(str(folder), self._place(side), pace.seconds, pace.most_steps) if pace.together else None
             request = Request(variant.target, options, f"{own}.backspan", self._settings.seed, baton, variant.roots)
             title = f"pair {self.count + 1}, {SIDES[side]}"
-            launches.append(Launch(request, own, variant.working_folder, title, self._defaults))
+            launches.append(Launch(request, own, variant.working_folder, title, pace.variables))
         return launches
 
     def _place(self, side: int) -> int:

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -18,7 +18,7 @@ from backspan.errors import InputError
 from backspan.launch import commands, process_tree, written_files
 from backspan.launch.memory import MemoryWatch
 
-_WATCH_S = 0.25
+WATCH_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -62,37 +62,22 @@ class LocalGroups:
         process_tree.adopt_orphans()
         watch = MemoryWatch()
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        with contextlib.ExitStack() as stack:
-            try:
-                processes = list(map(self._start, launches))
-                # Ctrl-C reaches the script too, which then writes what it has.
-                stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._note_interrupt))
-                self._wait(launches, processes)
-            except BaseException:
-                process_tree.abort(launches[0].folder)
-                raise
-            process_tree.end_leftovers(launches[0].folder)
+        try:
+            returncodes = self._run(launches)
+        except BaseException:
+            process_tree.abort(launches[0].folder)
+            raise
+        with self._noting_interrupts():
             for launch in launches:
                 written_files.add_to_run(launch.folder)
-        ends = zip(launches, processes, strict=True)
-        outcomes = [watch.explained(commands.read_outcome(one.folder, process.returncode)) for one, process in ends]
-        return [replace(one, ending="was interrupted") for one in outcomes] if self._interrupted else outcomes
+        outcomes = map(commands.read_outcome, [one.folder for one in launches], returncodes)
+        return [
+            replace(one, ending="was interrupted") if self._interrupted else watch.explained(one) for one in outcomes
+        ]
 
-    def _start(self, launch: Launch) -> "subprocess.Popen[bytes]":
-        command = commands.capture_command(launch.request, launch.folder, self.python)
-        Journal(launch.folder).begin(launch.working_folder)
-        moved = {} if launch.working_folder == Path.cwd() else {"PWD": str(launch.working_folder)}
-        try:
-            return subprocess.Popen(
-                command,
-                cwd=launch.working_folder,
-                env={**launch.defaults, **self.environment, **moved},
-                stdout=sys.stderr if self.stdout_to_stderr else None,
-            )
-        except OSError as error:
-            raise InputError(f"Cannot start {command[0]}: {error.strerror}.") from error
-
-    def _wait(self, launches: list[Launch], processes: "list[subprocess.Popen[bytes]]") -> None:
+    def _run(self, launches: list[Launch]) -> list[int]:
+        """Return the exit statuses, once nothing that the processes started is left."""
+        processes = [self._spawn(self._prepare(one), one.working_folder, one.defaults) for one in launches]
         ended: queue.SimpleQueue[None] = queue.SimpleQueue()
 
         def wait_for(launch: Launch, process: "subprocess.Popen[bytes]") -> None:
@@ -105,20 +90,53 @@ class LocalGroups:
 
         for pair in zip(launches, processes, strict=True):
             threading.Thread(target=wait_for, args=pair, daemon=True).start()
-        try:
-            if self.watcher:
-                self.watcher.started(launches)
+        with self._watching(launches):
             left = len(processes)
             while left:
                 try:
-                    ended.get(timeout=_WATCH_S)
+                    ended.get(timeout=WATCH_S)
                     left -= 1
                 except queue.Empty:
                     if self.watcher:
                         self.watcher.running(launches)
+        with self._noting_interrupts():
+            process_tree.end_leftovers(launches[0].folder)
+        return [process.returncode for process in processes]
+
+    def _prepare(self, launch: Launch) -> list[str]:
+        """Fill the launch's folder, and return its command."""
+        command = commands.capture_command(launch.request, launch.folder, self.python)
+        Journal(launch.folder).begin(launch.working_folder)
+        return command
+
+    def _spawn(self, command: list[str], folder: Path, defaults: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+        environment = {**defaults, **self.environment, **({} if folder == Path.cwd() else {"PWD": str(folder)})}
+        try:
+            return subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=sys.stderr if self.stdout_to_stderr else None
+            )
+        except OSError as error:
+            raise InputError(f"Cannot start {command[0]}: {error.strerror}.") from error
+
+    @contextlib.contextmanager
+    def _watching(self, launches: list[Launch]) -> Iterator[None]:
+        with self._noting_interrupts():
+            try:
+                if self.watcher:
+                    self.watcher.started(launches)
+                yield
+            finally:
+                if self.watcher:
+                    self.watcher.ended()
+
+    @contextlib.contextmanager
+    def _noting_interrupts(self) -> Iterator[None]:
+        """Ctrl-C reaches the script too, which then writes what it has."""
+        earlier = signal.signal(signal.SIGINT, self._note_interrupt)
+        try:
+            yield
         finally:
-            if self.watcher:
-                self.watcher.ended()
+            signal.signal(signal.SIGINT, earlier)
 
     def _note_interrupt(self, number: int, frame: object) -> None:
         self._interrupted = True

@@ -52,6 +52,11 @@ def announce_end(plan: TurnPlan) -> None:
     _send(plan, Handover(has_ended=True))
 
 
+def forget_ends(plan: TurnPlan) -> None:
+    """Let the process run again."""
+    Path(plan.folder, f"ended-{plan.side}").unlink(missing_ok=True)
+
+
 def steps_used(plan: TurnPlan) -> int:
     """Return how many of the script's steps the process spent on turns, timed or not."""
     with contextlib.suppress(OSError, ValueError):

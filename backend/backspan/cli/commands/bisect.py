@@ -43,7 +43,7 @@ def bisect(
     from backspan.gate.bisection import Bisection, CommitError
     from backspan.gate.history import History
     from backspan.gate.pairs import PairSettings
-    from backspan.launch.groups import LocalGroups
+    from backspan.launch.forking import ForkingGroups
     from backspan.launch.variants import repository_of
 
     # With `-m` after the revisions, the parser has already stopped looking for options.
@@ -69,8 +69,8 @@ def bisect(
         saved.forget()
     if (search := saved.load()).trials:
         say(f"going on after {len(search.trials)} commits that were tried before (--restart forgets them)")
-    run_group = LocalGroups(python, stdout_to_stderr=as_json, watcher=CaptureStatus())
-    with tempfile.TemporaryDirectory(prefix="backspan-") as scratch:
+    run_group = ForkingGroups(python, stdout_to_stderr=as_json, watcher=CaptureStatus())
+    with run_group, tempfile.TemporaryDirectory(prefix="backspan-") as scratch:
         bisection = Bisection(history, target, Path.cwd(), settings, run_group, Path(scratch), say, saved.save, search)
         try:
             result = bisection.run()

@@ -54,7 +54,7 @@ def run(
     from backspan.cli.capture_status import CaptureStatus
     from backspan.cli.run_alone import capture_alone, import_analysis
     from backspan.cli.run_output import check_replaceable, choose_out
-    from backspan.launch.groups import LocalGroups
+    from backspan.launch.forking import ForkingGroups
 
     target = capture.existing_target(script, args, is_module)
     out = choose_out(out, target)
@@ -64,7 +64,7 @@ def run(
         patience_s=patience,
     )
     first_seed, keep_source = None if no_seed else seed, not no_source
-    run_group = LocalGroups(python, stdout_to_stderr=as_json or markdown, watcher=CaptureStatus(import_analysis))
+    run_group = ForkingGroups(python, stdout_to_stderr=as_json or markdown, watcher=CaptureStatus(import_analysis))
     run_group.environment |= COMPILED_LINES_VARIABLES if compiled_lines else {}
     if against is None and against_rev is None:
         if fail_slower is not None or fail_gradients or markdown:
@@ -98,6 +98,6 @@ def run(
 
     gate = Gate(fail_slower, fail_gradients, allow_undecided)
     settings = PairSettings(options, first_seed, time_budget, repeats, together, keep_source)
-    with open_variants(target, against, against_rev) as variants:
+    with run_group, open_variants(target, against, against_rev) as variants:
         comparison = compare_variants(variants, settings, gate, run_group, out)
     show_and_gate(comparison, gate, as_json=as_json, markdown=markdown)
