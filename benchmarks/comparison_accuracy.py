@@ -82,6 +82,10 @@ def size_scripts(threads: int) -> dict[int, str]:
     least = batch // 4
     usual_s, larger_s = step_times_s([(batch, least), (batch, least + batch)], 40)
     rows = {percent: least + round(batch * percent / 100 * usual_s / (larger_s - usual_s)) for percent in (0, 10, 15)}
+    # The cost of a row depends a little on their number, so the sizes are corrected once.
+    usual_s, *slow_s = step_times_s([(batch, count) for count in rows.values()], 60)
+    for percent, one_s in zip((10, 15), slow_s, strict=True):
+        rows[percent] = least + round((rows[percent] - least) * percent / 100 / (one_s / usual_s - 1))
     usual_s, *slow_s = step_times_s([(batch, count) for count in rows.values()], 60)
     slower = " and ".join(f"{one / usual_s - 1:.1%}" for one in slow_s)
     print(f"The step takes {1e3 * usual_s:.1f} ms on one thread, and the planted ones {slower} more.", flush=True)

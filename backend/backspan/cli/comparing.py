@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _RUN_ID_OR_LINK = re.compile(r"(?:.*/runs/)?([0-9a-f]{12})(?:[/?#].*)?")
 _BRANCH_PREFIX = "branch:"
+# Of this many latest runs of a branch, one that was not disturbed is preferred.
+_CANDIDATES = 10
 
 
 class RunComparer:
@@ -61,7 +63,8 @@ class RunComparer:
         wanted = {"baseline": True} if which == "baseline" else {"branch": which.removeprefix(_BRANCH_PREFIX)}
         if wanted == {"branch": ""}:
             raise InputError("Name the branch, as in branch:main.")
-        for run in self._client().get("/runs", **series, **wanted, status="ready", limit=2)["items"]:
+        runs = self._client().get("/runs", **series, **wanted, status="ready", limit=_CANDIDATES)["items"]
+        for run in sorted(runs, key=lambda run: bool(run.get("disturbance"))):
             if which == "baseline" or run["id"] != stored.get("id"):
                 return str(run["id"])
         what = "no pinned baseline" if which == "baseline" else f"no other run of the branch {wanted['branch']!r}"

@@ -12,7 +12,7 @@ from backspan.comparison.gradients import compare_gradients
 from backspan.comparison.line_identity import Place, pair_files, place_in_new
 from backspan.comparison.rows import RowComparer
 from backspan.comparison.schema import Comparison, LineChange, ModuleChange, NamedChange, OpChange, ShapeChange, Side
-from backspan.comparison.verdict import judge, step_us
+from backspan.comparison.verdict import are_paired, judge, step_us
 from backspan.comparison.work import counted_in, work_changes
 from backspan.model.report import KernelRow, Report, Timing
 
@@ -46,6 +46,9 @@ def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = 
     }
     places |= {(row.file, row.line): (bare[row.file], row.line) for row in ours.lines if row.file in bare}
     warnings = find_differences(ours, theirs, places)
+    is_same_text = any(base.sources.values()) and base.sources == new.sources
+    if is_same_text and are_paired(ours, theirs) and ours.provenance.command == theirs.provenance.command:
+        warnings.append("Both ran the same command, and all traced source files are the same in both.")
 
     lacking = _not_in_both(ours, theirs)
     emptied: dict[str, Any] = {name: [] for name in lacking}
@@ -145,6 +148,7 @@ def _side(run: ComparedRun, is_unprofiled: bool) -> Side:
         peak_bytes=report.memory[0].peak_bytes if report.memory else None,
         hardware=report.provenance.hardware,
         git_commit=report.provenance.git_commit,
+        git_dirty=report.provenance.git_dirty,
     )
 
 

@@ -1,5 +1,6 @@
 """Warns of what differs between two runs besides their code."""
 
+import re
 import statistics
 import textwrap
 from collections import defaultdict
@@ -40,13 +41,11 @@ def find_differences(base: Report, new: Report, places: dict[Place, Place]) -> l
     # Interleaved runs share their load.
     irrelevant = {*_IRRELEVANT, *["disturbed"] * are_paired(base, new)}
     said = [[one.text for one in report.notices if one.code not in irrelevant] for report in (base, new)]
-    in_both = [text for text in said[0] if text in said[1]]
-    warnings += [f"BASE and NEW: {text}" for text in in_both]
-    for title, report, texts in (("BASE", base, said[0]), ("NEW", new, said[1])):
-        warnings += [f"{title}: {text}" for text in texts if text not in in_both]
+    warnings += _merged(*said)
+    for title, report in (("BASE", base), ("NEW", new)):
         steps = report.steps
         timed_us = steps.unprofiled_us or steps.each_us
-        if statistics.fmean(timed_us) > _MOST_UNEVEN * statistics.median(timed_us):
+        if not are_paired(base, new) and statistics.fmean(timed_us) > _MOST_UNEVEN * statistics.median(timed_us):
             slowest = max(timed_us) / max(statistics.median(timed_us), 1e-3)
             warnings.append(
                 f"{title}'s steps are uneven: the slowest took {slowest:.1f} times the median. "
@@ -58,6 +57,16 @@ def find_differences(base: Report, new: Report, places: dict[Place, Place]) -> l
                 "its unprofiled ones. The rows show where the change is, but overstate its size."
             )
     return warnings + _shapes(base, new, places)
+
+
+def _merged(base: list[str], new: list[str]) -> list[str]:
+    """Say once what both runs warn of, even if their figures differ."""
+    ours, theirs = ({re.sub(r"\d[\d.,]*", "", text): text for text in texts} for texts in (base, new))
+    found = [f"BASE: {text}" for key, text in ours.items() if key not in theirs]
+    for key, text in theirs.items():
+        who = "NEW" if key not in ours else "BASE and NEW" if ours[key] == text else "NEW, and BASE likewise"
+        found.append(f"{who}: {text}")
+    return found
 
 
 def _settings(report: Report) -> str:

@@ -19,6 +19,8 @@ class Side:
     peak_bytes: int | None
     hardware: str | None
     git_commit: str | None
+    # Whether tracked files differed from that commit.
+    git_dirty: bool | None = None
 
 
 @dataclass

@@ -11,8 +11,8 @@ import numpy as np
 from backspan.comparison.estimate import Floats
 
 # A look's level is the smaller of the first, and the second divided by the number of pairs.
-_FIRST_LEVEL = 0.008
-_LEVEL_BY_PAIRS = 0.055
+_FIRST_LEVEL = 0.0075
+_LEVEL_BY_PAIRS = 0.05
 # The share of a pair's steps that is cut from each end, as a busy machine delays some steps greatly.
 _TRIMMED = 0.2
 

@@ -51,7 +51,10 @@ def serve(folder: Path) -> list[str] | None:
             folders[pid] = Path(command[-1])
         returncodes = _wait_for(folders)
         process_tree.end_leftovers(next(iter(folders.values())))
-        with contextlib.suppress(OSError), os.fdopen(os.open(folder / REPLIES, os.O_WRONLY | os.O_NONBLOCK), "w") as replies:
+        with (
+            contextlib.suppress(OSError),
+            os.fdopen(os.open(folder / REPLIES, os.O_WRONLY | os.O_NONBLOCK), "w") as replies,
+        ):
             print(json.dumps(returncodes), file=replies)
     return None
 

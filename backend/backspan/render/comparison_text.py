@@ -24,7 +24,8 @@ def _times(ratio: float) -> str:
 
 
 def title(side: Side) -> str:
-    return f"{side.name} at {side.git_commit[:8]}" if side.git_commit else side.name
+    changes = " with changes" if side.git_dirty else ""
+    return f"{side.name} at {side.git_commit[:8]}{changes}" if side.git_commit else side.name
 
 
 def step_times(comparison: Comparison) -> str:
@@ -67,8 +68,9 @@ def largest_changes(comparison: Comparison) -> tuple[str, list[tuple[Delta, str,
     return noun, sorted((row for row in rows if row[0].delta_us), key=lambda row: _rank(row[0]))[:_ROWS]
 
 
-def _rank(row: Delta) -> tuple[bool, float]:
-    return not row.significant, -abs(row.delta_us)
+def _rank(row: Delta) -> tuple[bool, bool, float]:
+    does_other_work = isinstance(row, LineChange) and bool(row.work)
+    return not row.significant, not (row.significant or does_other_work), -abs(row.delta_us)
 
 
 def changed_work(comparison: Comparison) -> tuple[list[tuple[str, str, str]], int]:

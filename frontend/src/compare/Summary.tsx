@@ -50,6 +50,11 @@ export function Summary({ comparison }: { comparison: Comparison }) {
         </Figure>
       </div>
       <div className="panel padded">
+        {comparison.machine && (
+          <p>
+            <strong>{comparison.machine}</strong>
+          </p>
+        )}
         <p>
           {comparison.method} {comparison.advice && <Sentence>{comparison.advice}</Sentence>}
         </p>

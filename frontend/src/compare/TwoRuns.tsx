@@ -6,6 +6,7 @@ import { Chart } from "../charts/Chart";
 import { SearchBox, Switch } from "../ui/filters";
 import { Panel } from "../ui/Panel";
 import { Loaded } from "../ui/states";
+import { ChangedWork } from "./ChangedWork";
 import { ChangeTable } from "./ChangeTable";
 import { SourceDiff } from "./SourceDiff";
 import { Summary } from "./Summary";
@@ -25,6 +26,7 @@ export function TwoRuns({ ids }: { ids: string[] }) {
             <Chart label="Waterfall" of={comparison} plot={waterfall} />
           </Panel>
           <Changes comparison={comparison} ids={ids} />
+          <ChangedWork lines={comparison.lines} />
         </>
       )}
     </Loaded>

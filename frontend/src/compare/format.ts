@@ -1,6 +1,6 @@
 // Formats the changes in a comparison.
 import type { Schemas } from "../api/schemas";
-import { count, duration } from "../ui/format";
+import { bytes, count, duration, flops } from "../ui/format";
 
 export type Comparison = Schemas["Comparison"];
 export type Change = Omit<Schemas["OpChange"], "name">;
@@ -15,6 +15,15 @@ export const VERDICTS: Record<Comparison["verdict"], string> = {
 export const signed = (us: number) => `${us > 0 ? "+" : ""}${duration(us).replace("-", "−")}`;
 export const times = (ratio: number) => (ratio >= 100 ? ratio.toFixed(0) : ratio.toPrecision(3));
 export const percent = (ratio: number) => `${ratio > 1 ? "+" : "−"}${(100 * Math.abs(ratio - 1)).toFixed(1)}%`;
+
+/** Sort significant changes first, and each kind by size. */
+export const significantFirst = (a: Schemas["Delta"], b: Schemas["Delta"]) =>
+  Number(b.significant) - Number(a.significant) || Math.abs(b.delta_us) - Math.abs(a.delta_us);
+
+export function countChange({ name, base, new: now }: Schemas["CountChange"]): string {
+  const amount = { ops: count, nodes: count, flops, bytes }[name];
+  return `${amount(base)} → ${amount(now)}`;
+}
 
 /** Return the CSS class for a change. A change within noise is muted. */
 export const changeClass = ({ delta_us, significant }: Schemas["Delta"]) =>

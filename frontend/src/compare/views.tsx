@@ -5,11 +5,11 @@ import type { ReactNode } from "react";
 import type { Schemas } from "../api/schemas";
 import { lineSearchTerm, opSearchTerm } from "../timeline/searchTerms";
 import type { Row } from "./ChangeTable";
-import type { Comparison } from "./format";
+import { type Comparison, significantFirst } from "./format";
 
 const INDENT_PX = 18;
 
-const largestFirst = (rows: Row[]) => rows.sort((a, b) => Math.abs(b.delta_us) - Math.abs(a.delta_us));
+const ranked = (rows: Row[]) => rows.sort(significantFirst);
 const foundBy =
   (key: string) =>
   (row: Row): Row => ({ ...row, find: `${key}:${row.name}` });
@@ -46,10 +46,10 @@ function lineRows({ lines, rest, files }: Comparison): Row[] {
       label: detailed(file < 0 ? place : link, row.source),
     };
   });
-  return rows.length ? largestFirst([...rows, ...remainders(rest)]) : [];
+  return rows.length ? ranked([...rows, ...remainders(rest)]) : [];
 }
 
-/** List each module under its parent. Siblings keep the comparison's order, which is largest change first. */
+/** List each module under its parent. Siblings keep the comparison's order, which is significant changes first. */
 function moduleRows({ modules }: Comparison): Row[] {
   const pathOf = ({ root, path }: Schemas["ModuleChange"]) => [root, ...(path ? path.split(".") : [])];
   const known = new Set(modules.map((row) => pathOf(row).join("\n")));
@@ -75,7 +75,7 @@ export const VIEWS: Record<string, { heading: string; rows: (comparison: Compari
   modules: { heading: "Module, with all that it contains", rows: moduleRows },
   ops: {
     heading: "Forward op",
-    rows: ({ ops, op_rest }) => largestFirst([...ops.map(foundBy("op")), ...remainders(op_rest)]),
+    rows: ({ ops, op_rest }) => ranked([...ops.map(foundBy("op")), ...remainders(op_rest)]),
   },
   shapes: {
     heading: "Op and input shapes",

@@ -1,7 +1,7 @@
 import { escapeLabel, type Plot } from "../charts/plot";
 import { duration, timeUnit } from "../ui/format";
 import { themeValue } from "../ui/theme";
-import { breakdown, type Comparison, signed, changeClass } from "./format";
+import { breakdown, type Comparison, signed, changeClass, significantFirst } from "./format";
 
 const MAX_BARS = 7;
 const WIDTH = 15;
@@ -22,7 +22,7 @@ export function waterfall(comparison: Comparison): Plot {
   const [unit, unitUs] = timeUnit(Math.max(baseUs, newUs));
   const largest = breakdown(comparison)
     .filter(({ delta_us }) => delta_us)
-    .sort((a, b) => Math.abs(b.delta_us) - Math.abs(a.delta_us))
+    .sort(significantFirst)
     .slice(0, MAX_BARS);
   const othersUs = largest.reduce((left, { delta_us }) => left - delta_us, newUs - baseUs);
   const colours = { slower: "bad", faster: "good", muted: "other" };
