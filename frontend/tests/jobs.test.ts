@@ -2,7 +2,7 @@ import { split } from "shlex";
 import { expect, test } from "vitest";
 import { commandOf, runTimeOf } from "../src/jobs/command";
 import { firstDraft, jobOf, variablesOf } from "../src/jobs/draft";
-import { benchProgress, latestVariant, plainLog } from "../src/jobs/logText";
+import { benchProgress, plainLog } from "../src/jobs/logText";
 import { editablePath } from "../src/rerun/offer";
 
 const jobFrom = (fields) => jobOf({ ...firstDraft(), ...fields }, "vision");
@@ -32,6 +32,12 @@ test("a Git URL replaces the editor's script", () => {
   expect([job.git_url, job.script]).toEqual(["file:///repository", undefined]);
 });
 
+test("a gate is sent only with a Git URL and a base revision, and a limit of zero counts", () => {
+  const gate = { againstRev: " main ", failSlower: "0" };
+  expect(jobFrom({ ...gate, gitUrl: "file:///repository" }).gate).toMatchObject({ against_rev: "main", fail_slower: 0 });
+  expect([jobFrom(gate).gate, jobFrom({ gitUrl: "file:///repository" }).gate]).toEqual([undefined, undefined]);
+});
+
 test("a benchmark sends its own options and no capture options", () => {
   const job = jobFrom({ kind: "bench", skip: "bf16, compile", steps: "3" });
   expect([job.bench.skip, job.capture]).toEqual([["bf16", "compile"], undefined]);
@@ -48,9 +54,6 @@ test("a log loses its colours and a progress bar's earlier states", () => {
 });
 
 test("progress comes from the last marker in the log", () => {
-  const log = "[Process 1 of 4: the edit]\nloss 3\n[Process 2 of 4: the original]\n";
-  expect(latestVariant(log)).toBe("the original");
-  expect(latestVariant("loss 3\n")).toBeUndefined();
   expect(benchProgress("backspan: reverse\nbackspan: forward\nnoise\n")).toBe("forward");
 });
 

@@ -19,7 +19,6 @@ from kit.model import loss
 w = torch.ones(4, requires_grad=True)
 while True: loss(w).exp().backward()
 """
-# Of one size, so that only the file's time tells Python that the other variant's bytecode is stale.
 BEFORE, AFTER = "return (w * 2).sum()", "return (w * 3).sum()"
 SETTINGS = {"target": "kit.main", "is_module": True, "args": ["--x", "a b"], "gpus": 0}
 
@@ -57,7 +56,7 @@ def test_an_edit_outlives_a_failed_job_and_a_reload_and_ends_in_the_comparison(p
     expect(page.get_by_role("alert")).to_contain_text("give the value of KEY again")
     page.get_by_label("Environment").fill("KEY=2")
     button.click()
-    expect(page.get_by_role("alert").last).to_contain_text(re.compile("SyntaxError.*it ran the edit", re.DOTALL))
+    expect(page.get_by_role("alert").last).to_contain_text(re.compile("The edit: .*SyntaxError"))
     page.reload()
     expect(line).to_have_text("import torch(")
     page.get_by_role("button", name="Revert file").click()

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from support.histories import History
+from support.histories import History, training
+from support.warm import warm_python
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -147,6 +148,15 @@ def test_renaming_the_script_does_not_pass_the_gate(tmp_path, monkeypatch):
 def test_a_bad_input_is_named(runner, inputs):
     assert runner.run(**inputs) == (2, "error")
     assert f"`{next(iter(inputs)).replace('_', '-')}`" in runner.summary
+
+
+def test_a_slow_pull_request_fails_with_its_line_in_the_summary(tmp_path, monkeypatch):
+    runner = Runner(tmp_path, monkeypatch, {"train.py": training()}, {"train.py": training(is_slow=True)})
+    ending, log = runner.run_for_real(python=warm_python(), args="--note '$(touch made) and' -- -x")
+    assert ending == (1, "failed"), log
+    assert "['--note', '$(touch made) and', '--', '-x']" in log
+    assert "Wait.apply" in runner.summary
+    assert len(list(Path(runner.outputs["run-files"]).glob("*.backspan"))) == 2
 
 
 def test_each_input_reaches_the_script_and_only_through_the_environment():

@@ -34,6 +34,8 @@ GIVEN = {
     "patience": "--patience 90",
     "repeats": "--repeats 4",
     "against": "--against 'train.py --old'",
+    "time_budget": "--time-budget 100",
+    "together": "--apart",
     "packages": "--package timm",
     "compiled_lines": "--compiled-lines",
     "run_exit_handlers": "--run-exit-handlers",
@@ -43,17 +45,26 @@ GIVEN = {
     "script": "train.py",
     "args": "--lr 1",
 }
-OF_THE_COMMAND = {"wait", "as_json", "by", "top", "server", "token"}
+OF_THE_COMMAND = {"wait", "as_json", "by", "top", "server", "token", "markdown"}
 OF_THE_CODE = {"is_module", "folder", "include", "git", "revision"}
 OF_A_BENCH = {"bench", "sweep", "skip", "budget", "memory"}
+# A rerun's base is its original, and it has no limit. tests/jobs/test_gate_jobs.py follows these to the worker.
+OF_A_GATE = {"against_rev", "fail_slower", "fail_gradients", "allow_undecided"}
 # The first contradicts `--seed`, and a job with the second cannot be rerun.
 LEFT_OUT = {"no_seed", "no_source"}
-# A setting of the machine, and one that Backspan makes itself.
-NOT_THE_USERS = {"retake_s", "times_only"}
+# A setting of the machine.
+NOT_THE_USERS = {"retake_s"}
 
 
 def test_every_option_is_accounted_for():
-    assert set(inspect.signature(submit).parameters) == {*GIVEN, *OF_THE_COMMAND, *OF_THE_CODE, *OF_A_BENCH, *LEFT_OUT}
+    assert set(inspect.signature(submit).parameters) == {
+        *GIVEN,
+        *OF_THE_COMMAND,
+        *OF_THE_CODE,
+        *OF_A_BENCH,
+        *OF_A_GATE,
+        *LEFT_OUT,
+    }
     assert {field.name for field in dataclasses.fields(Options)} - Capture.model_fields.keys() == NOT_THE_USERS
 
 
@@ -70,6 +81,7 @@ def test_a_rerun_and_its_rerun_keep_every_option(service, run_file, tmp_path):
     worker, first = claimed(service, done.stdout.strip().rpartition("/")[2])
     defaults = Capture().model_dump()
     assert [name for name, value in first["capture"].items() if value == defaults[name]] == ["keep_source"]
+    assert (first["gate"]["time_budget_s"], first["gate"]["together"]) == (100, False)
     assert first["env"] == {"MODE": "fast"}
 
     claim = first

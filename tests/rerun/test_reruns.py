@@ -34,7 +34,7 @@ def test_a_pushed_run_file_reruns_the_files_that_it_holds(service, run_file):
     assert (plan["code_from"], plan["command"], plan["name"]) == ("run_file", [path], "pushed-edited")
     assert text_of(service.owner, run_id, path) == (bundled("examples") / "mlp.py").read_text()
     job = rerun(service, run_id, {path: "raise SystemExit('edited')"})
-    assert (job["error"], job["base_run_id"]) == ("The script exited: edited", None)
+    assert (job["error"], job["base_run_id"]) == ("The edit: The script exited: edited", None)
 
 
 def make_folder_job(service, run_file):
@@ -70,7 +70,7 @@ def test_a_folder_reruns_whole_in_its_encodings_with_the_variables_that_are_give
         "new.py": "from lib.café import *\nraise SystemExit(NAME + os.environ['KEY'] + open('keys.txt').read())",
     }
     job = rerun(service, run_id, files, env={"KEY": "+"}, pool="default")
-    assert job["error"] == "The script exited: éü+hush"
+    assert job["error"] == "The edit: The script exited: éü+hush"
     service.owner.delete(f"/jobs/{job['id']}")
     assert list((service.data_dir / "jobs").glob(f"{job['id']}*")) == []
 

@@ -36,12 +36,16 @@ def offer(client, good, bad):
         ({"git_url": URL, "gate": {"against_rev": "--output=x"}}, "cannot start with '-'"),
         ({"git_url": URL, "gate": {"against_rev": "a:refs/heads/b"}}, "must be a branch, a tag or a commit"),
         ({"git_url": URL, "gate": {"against_rev": "main", "fail_slower": -1}}, "fail_slower"),
-        ({"git_url": URL, "gate": {"against_rev": "main", "time_budget_s": 600}}, "less than the job's timeout"),
+        (
+            {"git_url": URL, "gate": {"against_rev": "main", "time_budget_s": 60}, "timeout_s": 60},
+            "less than the job's timeout",
+        ),
         ({"git_url": URL, "gate": {"against_rev": "main"}, "capture": {"against": "a.py"}}, "not both"),
         ({"git_url": URL, "bisect": {"good": "-x"}}, "cannot start with '-'"),
         ({"script": "pass", "gate": {"against_rev": "main"}}, "needs its repository's URL"),
         ({"script": "pass", "bisect": {"good": "main"}}, "needs a repository's URL"),
-        ({"archive": ARCHIVE, "base_archive": ARCHIVE}, "needs a `gate`"),
+        ({"archive": ARCHIVE, "base_archive": ARCHIVE}, "needs `gate.against_rev`"),
+        ({"script": "pass", "gate": {"fail_slower": 5}}, "needs a base"),
         ({"archive": ARCHIVE, "base_archive": "bm8=", "gate": {"against_rev": GOOD}}, "not a readable zip"),
     ],
 )
@@ -68,13 +72,13 @@ def test_a_bisect_keeps_the_jobs_options_asks_for_its_secrets_and_is_offered_onc
     claim = claim_job(worker, job["id"], POOL)
     assert claim.items() >= {**options, "git_url": URL, "git_revision": BAD, "gate": None}.items()
     assert (claim["bisect"]["good"], claim["capture"]["compiled_lines"]) == (GOOD, True)
-    tried = {"commit": BAD, "subject": "Tidy", "verdict": "skipped", "reason": "It refused hunter2hunter2."}
+    tried = {"commit": BAD, "subject": "Tidy", "finding": "skipped", "reason": "It refused hunter2hunter2."}
     attempt = f"/attempts/{claim['attempt']}"
     worker.post(f"{attempt}/heartbeat", json={"bisection": {"tried": [tried]}}).raise_for_status()
     decision = {"result": "undecided", "message": tried["reason"]}
     worker.post(f"{attempt}/finish", json={"status": "failed", "decision": decision}).raise_for_status()
     ended = service.ended_job(job["id"])
-    assert (ended["bisection"]["tried"][0]["verdict"], ended["decision"]["result"]) == ("skipped", "undecided")
+    assert (ended["bisection"]["tried"][0]["finding"], ended["decision"]["result"]) == ("skipped", "undecided")
     assert "hunter2" not in str(service.sql("select * from jobs where id = :id", id=job["id"]))
     assert offer(service.owner, good, bad).json()["plan"]["job_id"] is None
 

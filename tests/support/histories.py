@@ -1,6 +1,34 @@
-"""Builds git repositories."""
+"""Builds git repositories, and a script whose step is several times as slow in some of their commits."""
 
 import subprocess
+
+_TRAINING = """\
+import sys, time
+import torch
+
+class Wait(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, seconds):
+        ctx.seconds = seconds
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, grad):
+        time.sleep(ctx.seconds)
+        return grad, None
+
+print(sys.argv[1:])
+weights = torch.full([4], {start}, requires_grad=True)
+for _ in range(1000):
+    hidden = Wait.apply(weights, 0.02)
+    {extra}
+    (hidden**2).sum().backward()
+"""
+SLOW_LINE = 19
+
+
+def training(*, is_slow=False, start=1.0):
+    return _TRAINING.format(extra="hidden = Wait.apply(hidden, 0.08)" if is_slow else "pass", start=start)
 
 
 class History:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 
 from backspan.remote.client import ServerError
+from backspan.remote.revision_jobs import Bisection
 from backspan.remote.worker_client import WorkerClient
 from backspan.remote.worker_protocol import Heartbeat
 from backspan_worker.job_log import JobLog
@@ -18,6 +20,7 @@ class Lease:
     def __init__(self, client: WorkerClient, attempt: str, lease_s: float) -> None:
         self.log = JobLog()
         self.tracker = Tracker()
+        self.bisection: Callable[[], Bisection | None] = lambda: None
         self.cancelled = False
         # True once the server has given up on this attempt, or has been unreachable for so long that it will.
         self.lost = False
@@ -45,7 +48,7 @@ class Lease:
 
     def _beat(self) -> bool:
         offset, text = self.log.unsent()
-        heartbeat = Heartbeat(log_offset=offset, log=text, progress=self.tracker.read())
+        heartbeat = Heartbeat(log_offset=offset, log=text, progress=self.tracker.read(), bisection=self.bisection())
         try:
             reply = self._client.heartbeat(self._attempt, heartbeat)
         except ServerError as error:

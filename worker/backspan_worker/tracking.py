@@ -1,10 +1,9 @@
 """Follows an attempt's stages and processes, and estimates the time that it has left."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 
 from backspan.capture.progress import FIRST_RANK, Progress
 from backspan.remote.job_progress import JobProgress, WorkerStage
@@ -32,11 +31,10 @@ class Tracker:
 
 @dataclass
 class PlannedProcesses:
-    """Captures that run one after another in one folder."""
+    """The repeats of a capture, which run one after another in one folder."""
 
     folder: Path
-    # The name of each process's variant, which is None if there is only one variant.
-    variants: Sequence[str | None]
+    count: int
     clock: Callable[[], float] = time.time
     _starts: list[float] = field(default_factory=list)
 
@@ -46,27 +44,23 @@ class PlannedProcesses:
         self._starts.append(self.clock())
 
     def progress(self) -> JobProgress:
-        starts, own, is_one = list(self._starts), Progress.read(self.folder), len(self.variants) == 1
+        starts, own, is_one = list(self._starts), Progress.read(self.folder), self.count == 1
         return JobProgress(
             stage=own.stage,
             step=own.step,
             steps=own.steps,
             process=None if is_one else len(starts),
-            processes=None if is_one else len(self.variants),
-            variant=self.variants[len(starts) - 1],
+            processes=None if is_one else self.count,
             left_s=self._left_s(starts, own.ends_at),
         )
 
     def _left_s(self, starts: list[float], ends_at: float | None) -> float | None:
-        """Expect a process to last as long as the earlier ones of its variant, or else as all earlier ones."""
-        now, running = self.clock(), len(starts) - 1
-        ends = starts[1:] + ([] if ends_at is None else [max(ends_at, now)])
-        known = [(variant, end - start) for variant, start, end in zip(self.variants, starts, ends, strict=False)]
-        if not known:
+        """Expect a process to last as long as the earlier ones. The first has only its own estimate."""
+        now, ended = self.clock(), len(starts) - 1
+        if ended:
+            each_s = (starts[-1] - starts[0]) / ended
+        elif ends_at is not None:
+            each_s = max(ends_at, now) - starts[0]
+        else:
             return None
-
-        def expected_s(variant: str | None) -> float:
-            return fmean([seconds for one, seconds in known if one == variant] or [seconds for _, seconds in known])
-
-        end = starts[running] + expected_s(self.variants[running]) if ends_at is None else ends_at
-        return max(end - now, 0) + sum(map(expected_s, self.variants[running + 1 :]))
+        return max((ends_at or starts[-1] + each_s) - now, 0) + each_s * (self.count - len(starts))

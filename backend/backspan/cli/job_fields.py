@@ -8,14 +8,25 @@ from backspan.bench.request import BenchOptions
 from backspan.capture.options import Target
 from backspan.capture.provenance import find_checkout
 from backspan.cli.capture_parameters import existing_target
+from backspan.comparison.gate import Gate
 from backspan.errors import InputError
+from backspan.launch.checkouts import Repository
+from backspan.remote.base_code import pack_revision
 from backspan.remote.packing import pack_file, pack_folder
 
 
 def code_fields(
-    script: str, args: list[str] | None, is_module: bool, folder: Path | None, include: list[Path]
+    script: str,
+    args: list[str] | None,
+    is_module: bool,
+    folder: Path | None,
+    include: list[Path],
+    gate: dict[str, object] | None,
 ) -> dict[str, object]:
-    """Pack the script or its folder, and return the fields that say what to run and at which commit."""
+    """Pack the script or its folder, and return the fields that say what to run and at which commit.
+
+    A gate against a revision sends a whole folder, by default the current one, and that folder at the revision too.
+    """
     if folder is not None and not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
     # The script's path may be relative to the working directory or to the folder.
@@ -28,6 +39,9 @@ def code_fields(
         folder = folder or Path()
     elif path.is_dir():
         folder, path = folder or path, path / "__main__.py"
+    gate_of_revision = gate if gate and gate["against_rev"] else None
+    if gate_of_revision and folder is None:
+        folder = Path() if path.parent.resolve().is_relative_to(Path.cwd()) else path.parent
     if include and folder is None:
         raise InputError("--include adds a file to the folder that is sent. Name that with --folder.")
     root = (folder or path.parent).resolve()
@@ -37,14 +51,30 @@ def code_fields(
             raise InputError(f"{target.source} is not inside the folder {folder}.")
         target = replace(target, source=path.relative_to(root).as_posix())
     checkout = find_checkout(root)
+    archive = pack_folder(root, include) if folder else pack_file(path)
     return {
-        "archive": base64.b64encode(pack_folder(root, include) if folder else pack_file(path)).decode(),
+        "archive": base64.b64encode(archive).decode(),
+        **(_base_fields(gate_of_revision, root, archive, include) if gate_of_revision else {"gate": gate}),
         "target": target.text,
         "is_module": is_module,
         "args": target.args,
         "git_commit": checkout.commit if checkout else None,
         "git_branch": checkout.branch if checkout else None,
     }
+
+
+def _base_fields(gate: dict[str, object], root: Path, archive: bytes, include: list[Path]) -> dict[str, object]:
+    repository = Repository.around(root)
+    revision = repository.resolve(str(gate["against_rev"]))
+    base = pack_revision(repository, revision, root, archive, include)
+    return {"base_archive": base64.b64encode(base).decode(), "gate": gate | {"against_rev": revision.commit}}
+
+
+def gate_fields(revision: str | None, gate: Gate, budget_s: float | None, together: bool) -> dict[str, object] | None:
+    """Return the job's `gate`, or None if none of its options is given."""
+    if (revision, gate, budget_s, together) == (None, Gate(), None, True):
+        return None
+    return {"against_rev": revision, **vars(gate), "time_budget_s": budget_s, "together": together}
 
 
 def parse_variables(assignments: list[str]) -> dict[str, str]:

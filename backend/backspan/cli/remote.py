@@ -12,6 +12,8 @@ from backspan.render.table_choice import DEFAULT_TABLE, TableChoice
 
 # How long the service may be unreachable before we stop waiting for it to restart.
 _MAX_OUTAGE_S = 60
+_EXIT_STATUSES = {"refused": 2, "undecided": 3}
+_INTERRUPTED = 130
 
 
 def follow_job(client: Client, job_id: str, *, show_log: bool) -> Any:
@@ -40,37 +42,49 @@ def _poll(client: Client, job_id: str, status: StatusLine | None) -> Any:
         time.sleep(0.5)
 
 
-def wait_and_print_result(client: Client, job_id: str, as_json: bool, table: TableChoice = DEFAULT_TABLE) -> None:
-    """Show the job's log, then print its report, comparison or bench. Ctrl-C cancels the job."""
-    import msgspec
-
+def wait_and_print_result(
+    client: Client, job_id: str, as_json: bool, table: TableChoice = DEFAULT_TABLE, *, markdown: bool = False
+) -> None:
+    """Show the job's log, then print its report, comparison or bench, and exit as its gate decided. Ctrl-C cancels."""
     from backspan.model.stored_reports import open_report
     from backspan.render.terminal.report import print_reports
 
+    failed = 1
     try:
         job = follow_job(client, job_id, show_log=True)
     except KeyboardInterrupt:
         client.post(f"/jobs/{job_id}/cancel")
         job = follow_job(client, job_id, show_log=False)
-    if job["status"] != "succeeded":
+        failed = _INTERRUPTED if job["gate"] else failed
+    result = job["decision"] and job["decision"]["result"]
+    exit_status = 0 if job["status"] == "succeeded" else _EXIT_STATUSES.get(result, failed)
+    if exit_status and result in (None, "refused"):
         kept = f"\nWhat it ran until then is at {client.url}/runs/{job['run_id']}" if job["run_id"] else ""
         print(f"backspan: {job['error']}{kept}", file=sys.stderr)
-        raise typer.Exit(1)
-    if job.get("bench"):
+    elif job["bench"]:
         from backspan.render.terminal.bench import print_bench
 
         print_bench(client.get(f"/jobs/{job_id}/bench"), as_json)
         print(f"Strategies: {client.url}/jobs/{job_id}/strategies", file=sys.stderr)
-        return
-    for run_id in filter(None, (job["base_run_id"], job["run_id"])):
-        client.wait_for_run(run_id)
-    if job["base_run_id"]:
-        from backspan.comparison.schema import Comparison
-        from backspan.render.terminal.comparison import print_comparison
+    elif job["base_run_id"]:
+        _print_comparison(client, job, exit_status, as_json=as_json, markdown=markdown)
+    else:
+        client.wait_for_run(job["run_id"])
+        print_reports([(job["name"], open_report(client.get(f"/runs/{job['run_id']}/report")))], as_json, table)
+        print(f"Run: {client.url}/runs/{job['run_id']}", file=sys.stderr)
+    if exit_status:
+        raise typer.Exit(exit_status)
 
-        reply = client.get("/compare", base=job["base_run_id"], new=job["run_id"])
-        print_comparison(msgspec.convert(reply, Comparison), as_json)
-        print(f"Comparison: {client.url}/compare?runs={job['base_run_id']},{job['run_id']}", file=sys.stderr)
-        return
-    print_reports([(job["name"], open_report(client.get(f"/runs/{job['run_id']}/report")))], as_json, table)
-    print(f"Run: {client.url}/runs/{job['run_id']}", file=sys.stderr)
+
+def _print_comparison(client: Client, job: Any, exit_status: int, *, as_json: bool, markdown: bool) -> None:
+    import msgspec
+
+    from backspan.cli.gating import show_gated
+    from backspan.comparison.gate import GateResult
+    from backspan.comparison.schema import Comparison
+
+    base, new = (client.wait_for_run(job[name])["id"] for name in ("base_run_id", "run_id"))
+    comparison = msgspec.convert(client.get("/compare", base=base, new=new), Comparison)
+    decided = job["decision"] and GateResult(job["decision"]["result"], job["decision"]["message"], exit_status)
+    print(f"Comparison: {client.url}/compare?runs={base},{new}", file=sys.stderr)
+    show_gated(comparison, decided, as_json=as_json, markdown=markdown)

@@ -33,12 +33,12 @@ def capture_alone(
 ) -> Path:
     """Run the processes, and return the run file. Stop after one that failed or was interrupted."""
     with tempfile.TemporaryDirectory(dir=out.parent.absolute(), prefix=".backspan-") as scratch:
-        plan, saved = Repeats(1, repeats, Path(scratch)), None
+        plan, saved = Repeats(repeats, Path(scratch)), None
         try:
             outcome = _run_all(plan, request_to, run_group)
         finally:
-            if plan.files[0]:
-                saved = save_run_file(plan.join(0), out, keep_source=keep_source)
+            if plan.files:
+                saved = save_run_file(plan.join(), out, keep_source=keep_source)
     if outcome.status == "failed":
         where = f"\nWhat it ran until then is in {saved}." if saved else ""
         print(f"backspan: {outcome.message}{where}", file=sys.stderr)
@@ -49,11 +49,11 @@ def capture_alone(
 
 
 def _run_all(plan: Repeats, request_to: Callable[[Path], Request], run_group: RunGroup) -> Outcome:
-    for number, (variant, path) in enumerate(plan.order(), 1):
+    for number, path in enumerate(plan.paths(), 1):
         if title := f"process {number} of {plan.count}" * (plan.count > 1):
             say(title)
         with tempfile.TemporaryDirectory(prefix="backspan-") as folder:
             (outcome,) = run_group([Launch(request_to(path), Path(folder), Path.cwd(), title)])
-        if not plan.add(variant, path, outcome, outcome.ending == "was interrupted"):
+        if not plan.add(path, outcome, outcome.ending == "was interrupted"):
             break
     return outcome

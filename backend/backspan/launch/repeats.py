@@ -1,6 +1,5 @@
-"""Plans the processes of repeated and interleaved captures, and collects their run files."""
+"""Plans the processes of a repeated capture, and collects their run files."""
 
-import secrets
 import shlex
 from pathlib import Path
 
@@ -10,8 +9,6 @@ from backspan.errors import InputError
 from backspan.runfile.joining import join_repeats
 
 MAX_REPEATS = 100
-# The repeats of each variant when two are interleaved and no count is given.
-DEFAULT_REPEATS = 5
 # How long two variants are measured at most, if their comparison is not decided sooner.
 DEFAULT_BUDGET_S = 300.0
 
@@ -29,35 +26,27 @@ def target_of(command: str) -> Target:
 
 
 class Repeats:
-    """Collects each variant's run files. Variant 0 is under test, and variant 1 is the base that it runs against."""
+    """Collects the run files of processes that run one after another."""
 
-    def __init__(self, variants: int, count: int | None, folder: Path) -> None:
-        self.count = count or (DEFAULT_REPEATS if variants > 1 else 1)
-        self.files: list[list[Path]] = [[] for _ in range(variants)]
+    def __init__(self, count: int | None, folder: Path) -> None:
+        self.count = count or 1
+        self.files: list[Path] = []
         self._folder = folder
-        self._pairing = secrets.token_hex(8) if variants > 1 else None
 
-    def order(self, *, base_first: bool = True) -> list[tuple[int, Path]]:
-        """Return each process's variant and run file. The variants go first in turn, so drift hits both alike."""
-        variants = range(len(self.files))
-        return [
-            (variant, self._folder / f"{variant}-{repeat}.backspan")
-            for repeat in range(self.count)
-            for variant in (variants if repeat % 2 == base_first else reversed(variants))
-        ]
+    def paths(self) -> list[Path]:
+        """Return the run file that each process is to write."""
+        return [self._folder / f"{repeat}.backspan" for repeat in range(self.count)]
 
-    def add(self, variant: int, path: Path, outcome: Outcome, interrupted: bool = False) -> bool:
+    def add(self, path: Path, outcome: Outcome, interrupted: bool = False) -> bool:
         """Record a process's result, and return whether to go on. An unfinished run is kept only if it is the first."""
         finished = outcome.status == "done" and not interrupted
-        if outcome.wrote_run and (finished or not self.files[variant]):
-            self.files[variant].append(path)
+        if outcome.wrote_run and (finished or not self.files):
+            self.files.append(path)
         return finished
 
-    def join(self, variant: int) -> Path:
-        """Return one run file that holds all repeats of the variant."""
-        first, *others = self.files[variant]
-        if not others and self._pairing is None:
-            return first
-        joined = self._folder / f"{variant}.backspan"
-        join_repeats(self.files[variant], joined, self._pairing)
+    def join(self) -> Path:
+        """Return one run file that holds all repeats."""
+        if len(self.files) == 1:
+            return self.files[0]
+        join_repeats(self.files, joined := self._folder / "joined.backspan", None)
         return joined

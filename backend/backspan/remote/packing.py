@@ -28,7 +28,7 @@ def pack_folder(root: Path, named: Sequence[Path] = ()) -> bytes:
 
     Files in `named` are always included. Their paths are relative to the folder or to the current directory.
     """
-    included = [_inside(root, path) for path in named]
+    included = [inside(root, path) for path in named]
     above = list(root.parents)
     top = next((index for index, folder in enumerate([root, *above]) if (folder / ".git").exists()), 0)
     rules = [rule for folder in reversed(above[:top]) for rule in _rules_in(folder)]
@@ -42,7 +42,8 @@ def pack_folder(root: Path, named: Sequence[Path] = ()) -> bytes:
     return _pack(root, [*(path for path in files if path not in private), *dict.fromkeys(included)])
 
 
-def _inside(root: Path, name: Path) -> Path:
+def inside(root: Path, name: Path) -> Path:
+    """Return the file of the folder that `--include` names."""
     for path in (root / name, name.absolute()):
         if path.is_file() and (path := path.parent.resolve() / path.name).is_relative_to(root):
             return path

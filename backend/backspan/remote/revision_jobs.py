@@ -4,27 +4,37 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from backspan.comparison.gate import Gate
 from backspan.remote.fields import Input, Revision, Text
 
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 _Percent = Annotated[float, Field(ge=0, lt=10**6)]
-_Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Commit = Annotated[str, Field(pattern="^[0-9a-f]{40,64}$")]
 
 
-class GateSettings(Input):
-    """The options of `backspan run --against-rev`."""
+class _PairSettings(Input):
+    time_budget_s: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = Field(
+        default=None, description="A comparison starts no further pair of processes after this long."
+    )
+    together: bool = Field(default=True, description="Whether both variants may be in memory at once, and take turns.")
 
-    against_rev: Revision = Field(description="The base: a revision of `git_url`, or the commit of `base_archive`.")
+
+class GateSettings(_PairSettings):
+    """The options of `backspan run` that compare two variants."""
+
+    against_rev: Revision | None = Field(
+        default=None, description="A revision of `git_url`, or the commit of `base_archive`. Or set `capture.against`."
+    )
     fail_slower: _Percent | None = None
     fail_gradients: bool = False
     allow_undecided: bool = False
-    time_budget_s: _Seconds | None = None
+
+    def gate(self) -> Gate:
+        return Gate(self.fail_slower, self.fail_gradients, self.allow_undecided)
 
 
-class BisectSettings(Input):
+class BisectSettings(_PairSettings):
     good: Revision = Field(description="A fast revision of `git_url`. The slow one is `git_revision`.")
-    time_budget_s: _Seconds | None = Field(default=None, description="For each commit.")
 
 
 class Decision(Input):
@@ -37,7 +47,7 @@ class Decision(Input):
 class TriedCommit(Input):
     commit: _Commit
     subject: Text
-    verdict: Literal["fast", "slow", "undecided", "skipped"]
+    finding: Literal["fast", "slow", "skipped"]
     ratio: _Finite | None = Field(default=None, description="Its step time divided by that of the good revision.")
     reason: Text | None = Field(default=None, description="Why it was skipped.")
 
@@ -55,3 +65,6 @@ class Bisection(Input):
     commit: _Commit | None = Field(default=None, description="The first slow commit, once it is known.")
     subject: Text | None = None
     line: SlowLine | None = Field(default=None, description="The line that this commit slowed most.")
+    suspects: list[_Commit] = Field(default_factory=list, description="The candidates, if the answer is undecided.")
+    scatter: _Finite = Field(default=0, description="With `is_careful`, what another attempt needs to go on from here.")
+    is_careful: bool = False

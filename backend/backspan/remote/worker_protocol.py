@@ -123,12 +123,17 @@ class Claim(BaseModel):
     bench: BenchSettings | None
     gate: GateSettings | None
     bisect: BisectSettings | None
+    bisection: Bisection | None = Field(description="What earlier attempts at the bisect have found.")
     is_rerun: bool = Field(description="Whether the job runs the two variants of `/attempts/{token}/edits` in turns.")
     gpus: int | None
     devices: list[int] = Field(description="The job's GPUs, as indexes into the worker's `devices`.")
     python: str | None
     git_url: str | None
     git_revision: str | None
+
+    @property
+    def against_rev(self) -> str | None:
+        return self.gate.against_rev if self.gate else None
 
     def parsed_target(self) -> Target:
         return Target.parse(self.target, self.args, is_module=self.is_module)

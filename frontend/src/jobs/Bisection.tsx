@@ -3,9 +3,10 @@ import { percent, signed } from "../compare/format";
 import { Facts } from "../ui/Facts";
 import { Panel } from "../ui/Panel";
 
-const VERDICT_CLASSES = { slow: "slower", fast: "faster", undecided: "muted", skipped: "muted" };
+const FINDING_CLASSES = { slow: "slower", fast: "faster", skipped: "muted" };
 
-export function Bisection({ bisection: { tried = [], commit, subject, line } }: { bisection: Schemas["Bisection"] }) {
+export function Bisection({ bisection }: { bisection: Schemas["Bisection"] }) {
+  const { tried = [], suspects = [], commit, subject, line } = bisection;
   return (
     <>
       {commit && (
@@ -34,7 +35,7 @@ export function Bisection({ bisection: { tried = [], commit, subject, line } }: 
             </thead>
             <tbody>
               {tried.map((one, at) => (
-                <tr key={at} className={one.commit === commit ? "strong" : undefined}>
+                <tr key={at} className={[commit, ...suspects].includes(one.commit) ? "strong" : undefined}>
                   <td>
                     <code title={one.commit}>{one.commit.slice(0, 8)}</code>
                   </td>
@@ -42,8 +43,8 @@ export function Bisection({ bisection: { tried = [], commit, subject, line } }: 
                     {one.subject}
                   </td>
                   <td className="number">{one.ratio ? percent(one.ratio) : ""}</td>
-                  <td className={`clip wide ${VERDICT_CLASSES[one.verdict]}`} title={one.reason ?? undefined}>
-                    {[one.verdict, one.reason].filter(Boolean).join(": ")}
+                  <td className={`clip wide ${FINDING_CLASSES[one.finding]}`} title={one.reason ?? undefined}>
+                    {[one.finding, one.reason].filter(Boolean).join(": ")}
                   </td>
                 </tr>
               ))}

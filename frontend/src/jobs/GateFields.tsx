@@ -16,7 +16,7 @@ export function GateFields({ draft, change }: { draft: Draft; change: (changes: 
           <>
             <div className="pair">
               <Field label="Fail if slower by (%)" type="number" min={0} step="any" {...bind("failSlower")} />
-              <Field label="Time budget (s)" type="number" min={1} placeholder="automatic" {...bind("timeBudget")} />
+              <Field label="Time budget (s)" type="number" min={0} placeholder="300" {...bind("timeBudget")} />
             </div>
             <Checkbox
               label="Fail unless the gradients match"
@@ -31,6 +31,13 @@ export function GateFields({ draft, change }: { draft: Draft; change: (changes: 
               onChange={(allowUndecided) => change({ allowUndecided })}
             >
               Otherwise the job fails if the time budget ends with no answer.
+            </Checkbox>
+            <Checkbox
+              label="Keep both in memory"
+              checked={draft.together}
+              onChange={(together) => change({ together })}
+            >
+              Their steps then alternate, which cancels other load on the worker.
             </Checkbox>
           </>
         )}

@@ -114,7 +114,7 @@ export function JobPage() {
 function details(job: Schemas["Job"]): string[] {
   return [
     job.git_url ? `${job.git_revision ?? "HEAD"} of ${job.git_url}` : "",
-    job.gate ? `against ${job.gate.against_rev}` : "",
+    job.gate?.against_rev ? `against ${job.gate.against_rev}` : "",
     typeof job.gate?.fail_slower === "number" ? `limit ${job.gate.fail_slower}%` : "",
     job.bisect ? `bisect since ${job.bisect.good}` : "",
     `submitted ${dateTime(job.created_at)}${job.submitted_by ? ` by ${job.submitted_by}` : ""}`,

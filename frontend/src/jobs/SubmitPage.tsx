@@ -10,7 +10,7 @@ import { TokenForm } from "../shell/TokenForm";
 import { Field, textOf, Checkbox } from "../ui/Field";
 import { Form } from "../ui/Form";
 import { Empty, Loaded, ErrorNotice, Title } from "../ui/states";
-import { type Draft, emptiedLabels, firstDraft, jobOf, keepDraft, type TextField, withExample } from "./draft";
+import { type Draft, emptiedLabels, firstDraft, gateOf, jobOf, keepDraft, type TextField, withExample } from "./draft";
 import { Editor } from "./Editor";
 import { GateFields } from "./GateFields";
 
@@ -176,7 +176,7 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
                 type="number"
                 min={1}
                 max={100}
-                placeholder={draft.against ? "5" : "1"}
+                placeholder={draft.against || gateOf(draft) ? "until it is decided" : "1"}
                 {...bind("repeats")}
               />
               <Field label="In turns with this base" placeholder={`${draft.target} --old`} {...bind("against")} />

@@ -35,6 +35,7 @@ const BLANK = {
   againstRev: "",
   failSlower: "",
   timeBudget: "",
+  together: true,
   failGradients: false,
   allowUndecided: false,
   kind: "profile",
@@ -81,13 +82,14 @@ export function jobOf(draft: Draft, project: string): Schemas["NewJob"] {
 
 const number = (text: string) => (text ? Number(text) : undefined);
 
-function gateOf(draft: Draft): Schemas["GateSettings"] | undefined {
+export function gateOf(draft: Draft): Schemas["GateSettings"] | undefined {
   if (!draft.gitUrl.trim() || !draft.againstRev.trim()) return undefined;
   return {
     against_rev: draft.againstRev.trim(),
     fail_slower: number(draft.failSlower),
     fail_gradients: draft.failGradients,
     allow_undecided: draft.allowUndecided,
+    together: draft.together,
     time_budget_s: number(draft.timeBudget),
   } satisfies Record<keyof Schemas["GateSettings"], unknown>;
 }

@@ -6,7 +6,6 @@ import { isActive, queryClient } from "../api/queries";
 import type { Schemas } from "../api/schemas";
 import { statusOf } from "../jobs/command";
 import { Log } from "../jobs/Log";
-import { latestVariant } from "../jobs/logText";
 import { Progress } from "../jobs/Progress";
 import { Panel } from "../ui/Panel";
 import { ErrorNotice, Status } from "../ui/states";
@@ -21,7 +20,6 @@ export function JobProgress({ job, log }: { job: Job; log: string }) {
     mutationFn: () => api.POST("/api/v1/jobs/{job_id}/cancel", { params: { path: { job_id: job.id } } }),
     onSettled: () => queryClient.invalidateQueries({ queryKey: ["job", job.id] }),
   });
-  const variant = latestVariant(log);
   const runs = comparedRuns(job);
   const box = useRef<HTMLDivElement>(null);
   useEffect(() => {
@@ -57,7 +55,6 @@ export function JobProgress({ job, log }: { job: Job; log: string }) {
         {job.error && job.status !== "cancelled" && (
           <div className="notice bad stack" role="alert">
             <b>{job.error}</b>
-            {variant && <span>The job ended while it ran {variant}.</span>}
             {job.traceback && <pre tabIndex={0}>{job.traceback}</pre>}
           </div>
         )}

@@ -28,7 +28,7 @@ export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; on
         files: draft.files,
         env: variablesIn(form, plan.env_names),
         secrets: secretsIn(form, plan.secrets),
-        repeats: Number(textOf(form, "repeats")),
+        repeats: Number(textOf(form, "repeats")) || null,
         name: textOf(form, "name"),
         pool: textOf(form, "pool"),
       };
@@ -84,8 +84,8 @@ export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; on
                   type="number"
                   min={1}
                   max={100}
-                  defaultValue={plan.repeats}
-                  required
+                  defaultValue={plan.repeats ?? ""}
+                  placeholder="until it is decided"
                 />
                 <Field label="Pool" name="pool" suggestions={pools} defaultValue={plan.pool} required />
               </div>

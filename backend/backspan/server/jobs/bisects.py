@@ -13,17 +13,13 @@ from backspan.remote.fields import Input, Name, Text
 from backspan.remote.revision_jobs import BisectSettings
 from backspan.server.auth.rights import Caller
 from backspan.server.jobs import lifecycle
-from backspan.server.jobs.schemas import LONGEST_TIMEOUT_S, NewJob, Variables
+from backspan.server.jobs.schemas import BISECT_FACTOR, LONGEST_TIMEOUT_S, NewJob, Variables
 from backspan.server.jobs.tables import JobRecord
 from backspan.server.projects.tables import ProjectRecord
 from backspan.server.runs.lookup import find_ready_run
 from backspan.server.runs.report_store import rank_numbers
 from backspan.server.runs.tables import RankRecord, RunRecord
 from backspan.server.services import Services
-
-# A bisect may take this many times the timeout of the run's job. That allows for a thousand commits, of which some
-# are skipped, with two variants each.
-_TIMEOUT_FACTOR = 40
 
 
 class BisectPlan(BaseModel):
@@ -94,9 +90,9 @@ def _draft(session: Session, caller: Caller, good_id: str, bad_id: str) -> _Draf
         "git_commit": None,
         "git_branch": None,
         "gate": None,
-        "bisect": BisectSettings(good=good_commit),
+        "bisect": BisectSettings(good=good_commit, together=like.gate.together if like.gate else True),
         "capture": like.capture.model_copy(update={"against": None, "repeats": None}),
-        "timeout_s": min(job.timeout_s * _TIMEOUT_FACTOR, LONGEST_TIMEOUT_S),
+        "timeout_s": min(job.timeout_s * BISECT_FACTOR, LONGEST_TIMEOUT_S),
     }
     return _Draft(like.model_copy(update=own), sorted(job.env))
 

@@ -105,14 +105,17 @@ def end(job: JobRecord, status: JobStatus, error: str | None = None) -> None:
 
 
 def _check_revisions(new: NewJob) -> None:
-    kinds = {"gate": new.gate, "bisect": new.bisect, "bench": new.bench, "capture.against": new.capture.against}
+    revision, against = new.gate and new.gate.against_rev, new.capture.against
+    if new.gate and revision is None and against is None:
+        raise InputError("A gate needs a base. Give its `against_rev`, or `capture.against`.")
+    kinds = {"gate.against_rev": revision, "bisect": new.bisect, "bench": new.bench, "capture.against": against}
     if len(given := [name for name, value in kinds.items() if value is not None]) > 1:
         raise InputError(f"Give `{given[0]}` or `{given[1]}`, not both.")
     if new.bisect and new.git_url is None:
         raise InputError("A bisect needs a repository's URL.")
-    if new.base_archive is not None and not (new.gate and new.archive):
-        raise InputError("`base_archive` needs a `gate` and an `archive`.")
-    if new.gate and new.git_url is None and new.base_archive is None:
+    if new.base_archive is not None and not (revision and new.archive):
+        raise InputError("`base_archive` needs `gate.against_rev` and an `archive`.")
+    if revision and new.git_url is None and new.base_archive is None:
         raise InputError("A revision to run against needs its repository's URL, or its files in `base_archive`.")
     settings = new.gate or new.bisect
     if settings and settings.time_budget_s and settings.time_budget_s >= new.timeout_s:

@@ -32,9 +32,9 @@ async def store_run(services: Services, request: Request, token: str, is_base: b
 
     job = await run_in_threadpool(attempts.job_of, services, token)
     commit, branch = job.git_commit, job.git_branch
-    if is_base and (job.gate or job.bisect):
+    if is_base and (job.against_rev or job.bisect):
         # A checkout's run knows its own commit.
-        commit, branch = job.gate["against_rev"] if job.gate and not job.git_url else None, None
+        commit, branch = None if job.git_url else job.against_rev, None
     new = NewRun(
         project=job.project.name,
         # The base is other code, so it gets its own name and stays out of the job's series.

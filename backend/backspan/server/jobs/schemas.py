@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Base64Bytes, BaseModel, Field
+from pydantic import AfterValidator, Base64Bytes, BaseModel, Field, model_validator
 
 from backspan.masking.commands import mask_command, mask_word
 from backspan.remote.fields import Input, Name, Revision, Text, no_option
@@ -35,6 +35,9 @@ def _git_url(url: str) -> str:
 # These fields of a request are stored as files, and not in the job's row.
 CODE_FIELDS = {"script", "archive", "base_archive"}
 LONGEST_TIMEOUT_S = 7 * 86_400
+# A bisect may take this many times as long as another job. That allows for a thousand commits, of which some are
+# skipped, with two variants each.
+BISECT_FACTOR = 40
 Variables = Annotated[dict[Annotated[Name, AfterValidator(_variable_name)], Text], Field(max_length=200)]
 
 
@@ -57,7 +60,12 @@ class NewJob(Input):
     python: Name | None = Field(default=None, description="An interpreter on the worker. By default the worker's.")
     args: list[Text] = Field(default_factory=list, max_length=1000)
     env: Variables = Field(default_factory=dict)
-    timeout_s: float = Field(default=600, gt=0, le=LONGEST_TIMEOUT_S)
+    timeout_s: float = Field(
+        default=600,
+        gt=0,
+        le=LONGEST_TIMEOUT_S,
+        description="By default a gate also gets its time budget, and a bisect more.",
+    )
     capture: Capture = Field(default_factory=Capture)
     bench: BenchSettings | None = Field(default=None, description="Time the strategies of FILE:FUNCTION; make no run.")
     gate: GateSettings | None = Field(default=None, description="Run in turns with another revision, and judge.")
@@ -68,6 +76,13 @@ class NewJob(Input):
     notes: Text = ""
     git_commit: Name | None = None
     git_branch: Name | None = None
+
+    @model_validator(mode="after")
+    def _fit_timeout(self) -> "NewJob":
+        if "timeout_s" not in self.model_fields_set and (settings := self.gate or self.bisect):
+            one_s = self.timeout_s + (settings.time_budget_s or 0)
+            self.timeout_s = min(one_s * (BISECT_FACTOR if self.bisect else 1), LONGEST_TIMEOUT_S)
+        return self
 
     @classmethod
     def like(cls, job: tables.JobRecord) -> "NewJob":

@@ -66,6 +66,10 @@ class JobRecord(Base):
 
     project: Mapped[ProjectRecord] = relationship(lazy="joined")
 
+    @property
+    def against_rev(self) -> str | None:
+        return self.gate["against_rev"] if self.gate else None
+
 
 class BenchResultRecord(Base):
     __tablename__ = "bench_results"

@@ -9,10 +9,11 @@ from sqlalchemy.orm import Session
 
 from backspan.capture.options import StepOn, Target
 from backspan.errors import InputError
-from backspan.launch.repeats import DEFAULT_REPEATS, target_of
+from backspan.launch.repeats import target_of
 from backspan.masking import MASK
 from backspan.masking.blanks import Blanks
 from backspan.masking.commands import mask_command
+from backspan.remote.revision_jobs import GateSettings
 from backspan.remote.worker_protocol import Capture
 from backspan.server.auth.rights import Caller
 from backspan.server.jobs import lifecycle
@@ -26,8 +27,8 @@ from backspan.server.runs.tables import RankRecord, RunRecord
 from backspan.server.services import Services
 from backspan.server.storage.blobs import Blobs
 
-# This is fewer than `--against` uses, since someone is waiting in the dashboard.
-_REPEATS = 3
+# A rerun with no fixed number of pairs gets the timeout of this many.
+USUAL_PAIRS = 3
 
 
 @dataclass
@@ -37,7 +38,8 @@ class Original:
     code_from: CodeFrom
     # A job that runs the original once. It has no code, variables, secrets or base variant.
     job: NewJob
-    repeats: int
+    # None means pairs until the comparison is decided.
+    repeats: int | None
     # The editable files' texts by path. A text is None if it must be read from the job's archive.
     files: dict[str, str | None]
     # Names the stored archive of the run's job.
@@ -109,25 +111,29 @@ def _of_job(
         edits = both.base if is_base else both.new
     if job.git_url and not provenance["git_commit"]:
         raise InputError("The run does not say which commit of its repository it ran.")
-    code_id = lifecycle.code_id(job.id, is_base=is_base and job.gate is not None)
+    code_id = lifecycle.code_id(job.id, is_base=is_base and job.against_rev is not None)
     files: dict[str, str | None] = (
         {**sources} if job.git_url else dict.fromkeys(stored.python_files(services.blobs, code_id, target.source))
     )
-    variants = 2 if against or job.is_rerun else 1
-    repeats = job.capture.get("repeats") or (DEFAULT_REPEATS if variants == 2 else 1)
+    has_variants = against or job.is_rerun or job.gate or job.bisect
+    repeats = job.capture.get("repeats")
+    processes = 2 * (repeats or USUAL_PAIRS) if has_variants else repeats or 1
+    like = NewJob.like(job)
+    pairing = like.gate or like.bisect
     own = _job_for(run, target)
-    again = NewJob.like(job).model_copy(
+    again = like.model_copy(
         update={
             **{name: getattr(own, name) for name in own.model_fields_set},
             # Use the run's commit, since its branch may have moved on.
             "git_revision": provenance["git_commit"] if job.git_url else None,
-            "gate": None,
+            # An edit is measured as the original was, but no limit makes its job fail.
+            "gate": pairing and GateSettings(time_budget_s=pairing.time_budget_s, together=pairing.together),
             "bisect": None,
-            "timeout_s": job.timeout_s / (variants * repeats),
+            "timeout_s": job.timeout_s / processes,
             "capture": Capture.model_validate(job.capture | {"against": None}),
         }
     )
-    repeats = repeats if job.is_rerun else max(repeats, _REPEATS)
+    repeats = repeats if has_variants or (repeats or 0) >= USUAL_PAIRS else None
     return Original("git" if job.git_url else "job", again, repeats, files | edits, code_id, sorted(job.env), edits)
 
 
@@ -142,7 +148,7 @@ def _of_run_file(run: RunRecord, provenance: dict[str, Any], sources: dict[str, 
         job.capture.step_on = provenance["step_on"]
     job.capture.compiled_lines = provenance.get("compiled_lines", False)
     job.capture.packages = provenance.get("packages")
-    return Original("run_file", job, _REPEATS, {**files})
+    return Original("run_file", job, None, {**files})
 
 
 def _job_for(run: RunRecord, target: Target) -> NewJob:

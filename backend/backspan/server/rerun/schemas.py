@@ -26,7 +26,7 @@ class Plan(BaseModel):
         description="What was masked in the command, the repository's URL or the code, such as `--wandb-key` or "
         "`train.py:12`. A rerun needs a value for each."
     )
-    repeats: int
+    repeats: int | None = Field(description="Processes of each variant. Null means until the comparison is decided.")
 
 
 class Offer(BaseModel):
@@ -42,7 +42,7 @@ class NewRerun(Input):
     secrets: dict[str, Text] = Field(
         default_factory=dict, max_length=MOST_BLANKS, description="A value for each of the plan's `secrets`."
     )
-    repeats: int | None = Field(default=None, ge=1, le=MAX_REPEATS, description="Processes of each variant.")
+    repeats: int | None = Field(default=None, ge=1, le=MAX_REPEATS, description="By default the plan's `repeats`.")
     name: Name | None = None
     pool: Name | None = None
     project: Name | None = Field(

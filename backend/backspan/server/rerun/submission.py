@@ -15,7 +15,7 @@ from backspan.server.jobs.schemas import CODE_FIELDS, LONGEST_TIMEOUT_S
 from backspan.server.jobs.tables import JobRecord
 from backspan.server.projects.lookup import ensure_project
 from backspan.server.rerun import stored
-from backspan.server.rerun.original import Original
+from backspan.server.rerun.original import USUAL_PAIRS, Original
 from backspan.server.rerun.schemas import NewRerun
 from backspan.server.services import Services
 from backspan.server.storage.blobs import Blobs
@@ -28,7 +28,8 @@ def submit(services: Services, original: Original, new: NewRerun, submitted_by: 
             f"The run has been moved from the project {new.project!r} to {original.job.project!r}, "
             "where its rerun would be stored. Nothing was queued."
         )
-    job_id, blobs, repeats = new_id(), services.blobs, new.repeats or original.repeats
+    job_id, blobs = new_id(), services.blobs
+    repeats = new.repeats if "repeats" in new.model_fields_set else original.repeats
     job, filled = original.filled(blobs, Blanks(new.secrets))
     not_editable = {path: filled.pop(path) for path in filled.keys() - original.files.keys()}
     edited = {}
@@ -49,7 +50,7 @@ def submit(services: Services, original: Original, new: NewRerun, submitted_by: 
     fields = job.model_dump(exclude={"project", *CODE_FIELDS})
     fields |= new.model_dump(include={"env", "name", "pool"}, exclude_none=True)
     fields["capture"]["repeats"] = repeats
-    fields["timeout_s"] = min(max(round(job.timeout_s * 2 * repeats), 1), LONGEST_TIMEOUT_S)
+    fields["timeout_s"] = min(max(round(job.timeout_s * 2 * (repeats or USUAL_PAIRS)), 1), LONGEST_TIMEOUT_S)
     with services.database.write() as session:
         project = ensure_project(session, job.project)
         queued = JobRecord(

@@ -1,6 +1,7 @@
 """A job's progress, from the capture's folder to those who wait for the job."""
 
 import sys
+import time
 from typing import get_args
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from backspan.capture.progress import Progress, StageName
 from backspan.cli.job_status import StatusLine
 from backspan.remote.job_progress import JobProgress
+from backspan_worker.comparing_files import State
 from backspan_worker.tracking import PlannedProcesses, Tracker
 from support.commands import until
 from support.jobs import claim_job
@@ -21,26 +23,36 @@ class Clock:
         return self.now
 
 
-def test_the_time_left_covers_the_processes_to_come_at_the_pace_of_their_variant(tmp_path):
+def test_the_time_left_covers_the_processes_to_come(tmp_path):
     clock = Clock()
-    processes = PlannedProcesses(tmp_path, ["the edit", "the original", "the original", "the edit"], clock)
+    processes = PlannedProcesses(tmp_path, 4, clock)
     processes.next_starts()
-    assert processes.progress().sentence() == "Process 1 of 4 (the edit): starting the script."
+    assert processes.progress().sentence() == "Process 1 of 4: starting the script."
     clock.now += 4
     Progress("profiled", 2, 5, ends_at=clock.now + 6).write(tmp_path)
-    assert processes.progress().sentence() == "Process 1 of 4 (the edit): profiling, step 2 of 5. About 36 s left."
+    assert processes.progress().sentence() == "Process 1 of 4: profiling, step 2 of 5. About 36 s left."
     clock.now += 6
     processes.next_starts()
     assert (processes.progress().stage, processes.progress().left_s) == ("starting", 30)
     Progress("warm-up", 1, 3, ends_at=clock.now + 100).write(tmp_path)
-    assert processes.progress().left_s == 100 + 100 + 10
+    assert processes.progress().left_s == 100 + 2 * 10
     clock.now += 200
-    assert processes.progress().left_s == 0 + 200 + 10
+    assert processes.progress().left_s == 2 * 10
+
+
+def test_of_two_variants_the_one_that_is_not_waiting_is_shown_with_the_time_budget(tmp_path):
+    running = {tmp_path / side: f"pair 2, {side}" for side in ("BASE", "NEW")}
+    for folder, progress in zip(running, (Progress("waiting"), Progress("profiled", 6, 5)), strict=True):
+        folder.mkdir()
+        progress.write(folder)
+    State(running=running, ends_at=time.time() + 600, is_limit=True).write(tmp_path)
+    sentence = State.read(tmp_path).progress().sentence()
+    assert sentence == "Pair 2, NEW: profiling, step 6. The time budget has 10 min left."
 
 
 @pytest.mark.parametrize("stage", get_args(StageName))
 def test_a_single_process_names_only_its_stage(tmp_path, stage):
-    (processes := PlannedProcesses(tmp_path, [None])).next_starts()
+    (processes := PlannedProcesses(tmp_path, 1)).next_starts()
     Progress(stage).write(tmp_path)
     assert processes.progress() == JobProgress(stage=stage)
     assert "Process" not in processes.progress().sentence()
@@ -48,7 +60,7 @@ def test_a_single_process_names_only_its_stage(tmp_path, stage):
 
 @pytest.mark.parametrize("fields", [{"stage": "<b>"}, {"step": -1}, {"ends_at": "soon"}, {"ends_at": float("inf")}])
 def test_progress_that_a_script_has_spoiled_is_unknown(tmp_path, fields):
-    (processes := PlannedProcesses(tmp_path, [None])).next_starts()
+    (processes := PlannedProcesses(tmp_path, 1)).next_starts()
     (tracker := Tracker()).follow(processes.progress)
     Progress(**{"stage": "profiled"} | fields).write(tmp_path)
     assert tracker.read() is None
@@ -88,8 +100,8 @@ def test_a_job_that_is_handed_back_has_no_progress(service):
 
 @pytest.mark.slow
 def test_a_running_job_says_which_process_runs(service):
-    job_id = service.submit(script="import time; time.sleep(300)", capture={"against": "train.py --old", "repeats": 2})
-    wanted = "Process 1 of 4 (the base): starting the script."
+    job_id = service.submit(script="import time; time.sleep(300)", capture={"repeats": 2})
+    wanted = "Process 1 of 2: starting the script."
     until(lambda: service.owner.get(f"/jobs/{job_id}").json()["progress_text"] == wanted, wanted)
 
 
