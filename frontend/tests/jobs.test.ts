@@ -34,7 +34,10 @@ test("a Git URL replaces the editor's script", () => {
 
 test("a gate is sent only with a Git URL and a base revision, and a limit of zero counts", () => {
   const gate = { againstRev: " main ", failSlower: "0" };
-  expect(jobFrom({ ...gate, gitUrl: "file:///repository" }).gate).toMatchObject({ against_rev: "main", fail_slower: 0 });
+  expect(jobFrom({ ...gate, gitUrl: "file:///repository" }).gate).toMatchObject({
+    against_rev: "main",
+    fail_slower: 0,
+  });
   expect([jobFrom(gate).gate, jobFrom({ gitUrl: "file:///repository" }).gate]).toEqual([undefined, undefined]);
 });
 
