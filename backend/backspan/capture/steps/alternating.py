@@ -1,6 +1,5 @@
 """Times steps in turns with another process, so that both see the machine in the same state."""
 
-import os
 import time
 from itertools import pairwise
 
@@ -8,7 +7,7 @@ from backspan.capture.processes.turns import Handover, TurnTaker
 from backspan.capture.steps import scheduler
 from backspan.capture.steps.clock import StepClock, synchronize
 from backspan.capture.steps.machine import StepCounters
-from backspan.capture.steps.turn_shape import MOST_WARMING_STEPS, PROBE_STEPS, TurnProbe
+from backspan.capture.steps.turn_shape import MOST_WARMING_STEPS, PROBE_STEPS, TurnProbe, pool_sleeps
 
 # A smaller share of waiting is not worth a warning.
 _NOTABLE_WAIT = 0.05
@@ -38,7 +37,7 @@ class AlternatingStage:
         found = []
         if self._waited_us > _NOTABLE_WAIT * sum(self.steps_us):
             found.append("The machine was busy, so the time spent waiting for a core is left out of the step's time.")
-        if self._probe and self._probe.uses_thread_pool and os.environ.get("OMP_WAIT_POLICY") == "PASSIVE":
+        if self._probe and self._probe.uses_thread_pool and pool_sleeps():
             found.append("Torch's threads slept between ops instead of spinning, as suits a busy machine.")
         return found
 

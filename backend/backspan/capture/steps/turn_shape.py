@@ -66,10 +66,15 @@ class TurnProbe:
         length = min(math.ceil(_COLD_S / wall_s), _MOST_LENGTH, max(spare_steps // 2, 1))
         if devices_in_use():
             return Handover(skip=1, length=max(length, _DEVICE_LENGTH))
-        if self.uses_thread_pool and wall_s < _SPINNING_S:
+        if self.uses_thread_pool and not pool_sleeps() and wall_s < _SPINNING_S:
             return Handover(skip=min(length, MOST_WARMING_STEPS), length=2 * length)
         is_serial = not (self.uses_thread_pool or self._has_children)
         return Handover(skip=int(wall_s < _COLD_S), length=length, is_serial=is_serial)
+
+
+def pool_sleeps() -> bool:
+    """Tell whether OpenMP's idle threads sleep at once, instead of spinning."""
+    return os.environ.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
 
 
 def _clocks_s() -> tuple[float, float, float]:
