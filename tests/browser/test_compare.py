@@ -30,6 +30,7 @@ def test_two_ticked_runs_lead_to_a_verdict_the_line_and_its_source(page, service
     expect(page.get_by_role("main")).to_contain_text("model.0.weight")
     place = f"train.py:{script.line('<img src=x onerror=alert(1)>')}"
     expect(page.get_by_role("img", name="Waterfall")).to_contain_text(place)
+    expect(page.get_by_role("table", name="Changed work")).to_contain_text(re.compile(f"{place}.*1 → 3"))
     page.get_by_role("table", name="Changes").get_by_role("link").first.click()
     page.reload()
     expect(page.locator(".pair-of-lines.selected")).to_contain_text(re.compile(r"= hidden.clone.*\+\S+ ms.*Slow.apply"))

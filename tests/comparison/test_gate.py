@@ -144,6 +144,15 @@ def test_a_significant_row_comes_before_a_larger_one_within_noise():
     assert [(row.line, row.significant) for row in build_comparison(base, new).lines] == [(2, True), (1, False)]
 
 
+def test_a_line_that_runs_in_another_copy_of_its_function_is_neither_removed_nor_added():
+    base, new = profile({1: (8, [900]), 2: (2, [800])}), profile({7: (8, [1000]), 8: (1, [50])})
+    for run, texts in ((base, ("x = f(x)", "out[t] = x")), (new, ("x = f(x)", "stack(xs)"))):
+        for row, text in zip(run.report.lines, texts, strict=True):
+            row.source = text
+    found = [(row.base_line, row.line, row.change) for row in build_comparison(base, new).lines]
+    assert found == [(2, 2, "removed"), (None, 8, "added"), (1, 7, "none")]
+
+
 @pytest.mark.parametrize("shapes_vary", [False, True])
 def test_flops_and_bytes_are_compared_only_where_they_are_exact(shapes_vary):
     runs = profile(STEADY), profile(STEADY)

@@ -13,7 +13,7 @@ from backspan.comparison.line_identity import Place, pair_files, place_in_new
 from backspan.comparison.rows import RowComparer
 from backspan.comparison.schema import Comparison, LineChange, ModuleChange, NamedChange, OpChange, ShapeChange, Side
 from backspan.comparison.verdict import are_paired, judge, step_us
-from backspan.comparison.work import counted_in, work_changes
+from backspan.comparison.work import counted_in, same_work_elsewhere, work_changes
 from backspan.model.report import KernelRow, Report, Timing
 
 _TABLES = ("lines", "rest", "modules", "ops", "op_rest", "shapes", "kernels")
@@ -170,6 +170,8 @@ def _lines(comparer: RowComparer, places: dict[Place, Place]) -> list[LineChange
         for place in [(row.file, row.line)]
     }
     new = {(True, (row.file, row.line)): row for row in comparer.new.lines}
+    for old_key, new_key in same_work_elsewhere(base, new):
+        base[new_key] = base.pop(old_key)
     known = counted_in(comparer.base) & counted_in(comparer.new)
     # A line that a run may have folded is not known to have done nothing there.
     is_whole = all(folded_bound_us(report, "lines") is None for report in (comparer.base, comparer.new))

@@ -20,6 +20,7 @@ _MOST_DISAGREEMENT = 0.2
 # Interleaved runs are judged by their means if those differ from the typical steps this much, at this p-value.
 _PAIRED_DISAGREEMENT = 0.02
 _PAIRED_P_VALUE = 0.05
+_DRIFT_SHARE = 0.5
 _INTERLEAVE = "Run both in turns, with `backspan run --against-rev REV` or `--against BASE`."
 
 
@@ -155,10 +156,12 @@ def _allow_for_machine(found: Judgement, base: Report, new: Report) -> Judgement
             f"Ops that did not change take {math.exp(movement):#.3g}× as long in NEW, all alike. "
             "The machine may have caused that, and not the code."
         )
+    # An assumed scatter stands mostly for the machine's drift, which must not count again once it has been measured.
+    counted = _DRIFT_SHARE * (found.high - found.change) if found.source == "floor" else 0.0
     return replace(
         found,
-        low=found.low - max(stretches[1], movement),
-        high=found.high + max(stretches[0], -movement),
+        low=found.low - max(stretches[1], movement - counted),
+        high=found.high + max(stretches[0], -movement - counted),
         machine=" ".join([*reasons, "The interval allows for this."]) if reasons else None,
         common_ratio=math.exp(movement) if movement else None,
     )
