@@ -182,6 +182,13 @@ def test_the_exit_status(gate, verdict, ratio, high, gradients, status):
     assert gate.decide(found).exit_status == status
 
 
+def test_a_run_that_is_fast_because_it_failed_does_not_pass():
+    new = profile({1: (1, [100])})
+    new.report.provenance.flaw = "out_of_memory"
+    found = GATE.decide(build_comparison(profile(STEADY), new))
+    assert (found.exit_status, found.reason) == (3, "NEW ran out of memory, so its step may not be whole.")
+
+
 def test_a_limit_that_is_no_number_is_refused():
     with pytest.raises(InputError, match="percentage"):
         Gate(float("nan"))

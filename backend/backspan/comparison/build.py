@@ -149,6 +149,7 @@ def _side(run: ComparedRun, is_unprofiled: bool) -> Side:
         hardware=report.provenance.hardware,
         git_commit=report.provenance.git_commit,
         git_dirty=report.provenance.git_dirty,
+        flaw=report.provenance.flaw,
     )
 
 

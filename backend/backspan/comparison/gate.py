@@ -9,6 +9,7 @@ from backspan.errors import InputError
 # No smaller change is ever called faster or slower, so no limit is stricter.
 LEAST_CHANGE = 0.01
 GateStatus = Literal["passed", "failed", "undecided"]
+_FLAWS = {"script_failed": "failed", "out_of_memory": "ran out of memory", "damaged": "has lost events"}
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Gate:
         status = self.speed_status(comparison.verdict, ratio, high)
         if status == "failed":
             return status, f"NEW is {ratio - 1:.1%} slower, and {limit}"
+        for title, side in (("NEW", comparison.new), ("BASE", comparison.base)):
+            if side.flaw:
+                return "undecided", f"{title} {_FLAWS[side.flaw]}, so its step may not be whole."
         if status == "passed":
             return status, f"NEW is {f'at most {high - 1:.1%}' if high > 1 else 'not'} slower, and {limit}"
         return status, f"NEW may be up to {high - 1:,.1%} slower, and {limit}"

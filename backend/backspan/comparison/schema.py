@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+from backspan.model.origin import Flaw
+
 Verdict = Literal["faster", "slower", "no_change", "inconclusive"]
 GradientVerdict = Literal["match", "differ", "unknown"]
 WorkName = Literal["ops", "nodes", "flops", "bytes"]
@@ -21,6 +23,7 @@ class Side:
     git_commit: str | None
     # Whether tracked files differed from that commit.
     git_dirty: bool | None = None
+    flaw: Flaw | None = None
 
 
 @dataclass
