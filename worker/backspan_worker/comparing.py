@@ -19,7 +19,8 @@ from backspan.gate.bisection import Bisection, CommitError
 from backspan.gate.history import History, Search, Trial
 from backspan.gate.pairs import SIDES, Pairs, PairSettings, gate_is_decided
 from backspan.launch.checkouts import MissingFileError, Repository, Revision
-from backspan.launch.groups import Launch, LocalGroups
+from backspan.launch.forking import ForkingGroups
+from backspan.launch.groups import Launch
 from backspan.launch.memory import MemoryWatch
 from backspan.launch.repeats import DEFAULT_BUDGET_S, target_of
 from backspan.launch.variants import Variant, variants_of_commands, variants_of_revisions
@@ -41,7 +42,7 @@ class ComparingJob:
         order = Order.read(scratch)
         self._scratch, self._code, self._claim = scratch, scratch / guardian.CODE, order.claim
         self._target = order.claim.parsed_target()
-        self._groups = LocalGroups(order.python, watcher=self, environment=order.environment)
+        self._groups = ForkingGroups(order.python, watcher=self, environment=order.environment)
         self._state = State(bisection=order.claim.bisection)
         self._label = ""
         # For each failure that a lack of memory explains, the message that says so.
@@ -51,7 +52,8 @@ class ComparingJob:
         os.chdir(self._code)
         claim = self._claim
         try:
-            result = self._bisect(claim.bisect) if claim.bisect else self._gate(claim.gate or sent.GateSettings())
+            with self._groups:
+                result = self._bisect(claim.bisect) if claim.bisect else self._gate(claim.gate or sent.GateSettings())
         except InputError as error:
             result = refusal(str(error)).result
         self._update(result=result)
