@@ -1,6 +1,7 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import { Link, useNavigate } from "@tanstack/react-router";
 import { useState } from "react";
+import { createPortal } from "react-dom";
 import { api, dataOf } from "../api/client";
 import type { Schemas } from "../api/schemas";
 import { Environment, variablesIn } from "../rerun/Environment";
@@ -52,20 +53,24 @@ export function BisectButton({ project, goodRunId, badRunId }: Props) {
         Bisect
       </button>
       {asking ? (
-        <Dialog
-          title="Find the first slow commit"
-          onClose={() => setAsking(false)}
-          onSubmit={(form) => submit.mutate({ plan, form })}
-          action={
-            <button className="primary" disabled={submit.isPending}>
-              Start bisect
-            </button>
-          }
-        >
-          <Secrets labels={plan.secrets} />
-          {plan.env_names.length > 0 && <Environment erased={plan.env_names} />}
-          <ErrorNotice error={submit.error} />
-        </Dialog>
+        // In its place, the dialog would inherit the alignment of a table's cell.
+        createPortal(
+          <Dialog
+            title="Find the first slow commit"
+            onClose={() => setAsking(false)}
+            onSubmit={(form) => submit.mutate({ plan, form })}
+            action={
+              <button className="primary" disabled={submit.isPending}>
+                Start bisect
+              </button>
+            }
+          >
+            <Secrets labels={plan.secrets} />
+            {plan.env_names.length > 0 && <Environment erased={plan.env_names} />}
+            <ErrorNotice error={submit.error} />
+          </Dialog>,
+          document.body,
+        )
       ) : (
         <ErrorNotice error={submit.error} />
       )}

@@ -111,12 +111,14 @@ export function JobPage() {
   );
 }
 
+const short = (revision: string) => (/^[0-9a-f]{40,}$/.test(revision) ? revision.slice(0, 8) : revision);
+
 function details(job: Schemas["Job"]): string[] {
   return [
-    job.git_url ? `${job.git_revision ?? "HEAD"} of ${job.git_url}` : "",
-    job.gate?.against_rev ? `against ${job.gate.against_rev}` : "",
+    job.git_url ? `${short(job.git_revision ?? "HEAD")} of ${job.git_url}` : "",
+    job.gate?.against_rev ? `against ${short(job.gate.against_rev)}` : "",
     typeof job.gate?.fail_slower === "number" ? `limit ${job.gate.fail_slower}%` : "",
-    job.bisect ? `bisect since ${job.bisect.good}` : "",
+    job.bisect ? `bisect since ${short(job.bisect.good)}` : "",
     `submitted ${dateTime(job.created_at)}${job.submitted_by ? ` by ${job.submitted_by}` : ""}`,
     job.worker && job.status !== "queued" ? `on ${job.worker}` : "",
     job.pool === "default" ? "" : `pool ${job.pool}`,

@@ -151,7 +151,7 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
               <label className="field">
                 Recording
                 <select {...bind("recording")}>
-                  <option value="auto">light for huge graphs</option>
+                  <option value="auto">automatic</option>
                   <option>full</option>
                   <option>light</option>
                 </select>
