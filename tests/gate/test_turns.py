@@ -42,13 +42,13 @@ def test_serial_steps_alternate_one_by_one_and_each_is_then_profiled_alone(tmp_p
     assert min(base + new) >= 19_000
 
 
-def test_a_loader_with_workers_gets_long_turns_that_first_use_up_what_they_fetched(tmp_path):
+def test_a_loader_with_workers_gets_one_long_turn_that_first_uses_up_what_they_fetched(tmp_path):
     _, done, order = run_pair(tmp_path, steps="torch.utils.data.DataLoader(range(1000), num_workers=2)")
     assert done.returncode == 0, done.stderr
     timed = len(report(tmp_path / "a.backspan").steps.unprofiled_us)
-    turns = re.findall("n{9,}", order)
+    (turn,) = re.findall("n{9,}", order)
     # The two workers hold four batches, and deliver in rounds.
-    assert (timed % 2, sum(map(len, turns)) - timed > 4 * len(turns)) == (0, True), order
+    assert (timed % 2, len(turn) - timed > 4) == (0, True), order
 
 
 def test_a_script_that_the_turns_would_use_up_is_still_profiled(tmp_path):

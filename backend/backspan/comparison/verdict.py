@@ -21,6 +21,7 @@ _MOST_DISAGREEMENT = 0.2
 _PAIRED_DISAGREEMENT = 0.02
 _PAIRED_P_VALUE = 0.05
 _DRIFT_SHARE = 0.5
+_MORE_PAIRS = "More pairs would narrow the interval: raise `--time-budget` or `--repeats`."
 _INTERLEAVE = "Run both in turns, with `backspan run --against-rev REV` or `--against BASE`."
 
 
@@ -82,12 +83,11 @@ def judge(base: Report, new: Report, noise: Noise | None = None) -> Judgement:
         )
     if are_paired(base, new) and len(ours) == len(theirs) > 1:
         found = _judge_pairs(ours, theirs, is_unprofiled, noise)
-        advice = "More pairs would narrow the interval: raise `--time-budget` or `--repeats`."
     else:
         found = _allow_for_machine(_judge_separate(ours, theirs, is_unprofiled, noise), base, new)
-        advice = _INTERLEAVE
-        if not (base.provenance.is_own_capture and new.provenance.is_own_capture):
-            advice += " Or push eight or more runs of unchanged code under one name, so that their scatter is known."
+    advice = _MORE_PAIRS if are_paired(base, new) else _INTERLEAVE
+    if not (base.provenance.is_own_capture and new.provenance.is_own_capture):
+        advice += " Or push eight or more runs of unchanged code under one name, so that their scatter is known."
     return replace(found, advice=advice if found.verdict == "inconclusive" else None)
 
 

@@ -103,6 +103,8 @@ class AlternatingStage:
         """Return whether the stage is over. If so this process has the turn, and keeps it for its profiled steps."""
         turns, timed = self._turns, len(self.steps_us)
         is_spent = time.monotonic() - self._began_s >= turns.plan.seconds or self._used >= turns.plan.most_steps
+        # A loader's one turn was sized to take all the time.
+        is_spent |= max(needs.skip, turns.other.skip) > MOST_WARMING_STEPS
         if timed >= self._count and (turns.other.has_enough or turns.is_alone):
             return True
         # Only the process that is ahead decides, so that both time the same steps.
