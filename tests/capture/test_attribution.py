@@ -2,6 +2,7 @@
 
 import pytest
 
+from backspan.capture.steps.torch_profiler import RECORDS_ALL_THREADS
 from support.commands import DELAY_US, Script
 from support.reports import assert_adds_up, costliest_backward, lines_with_ops, row, times
 
@@ -239,18 +240,22 @@ def test_a_torchscript_graph_and_an_op_on_lists_are_charged_to_their_own_lines(t
     assert report.totals.linked_share == 1
 
 
-def test_a_forward_pass_on_an_unrecorded_thread_is_not_mistaken_for_this_ones(tmp_path):
+def test_a_forward_pass_on_another_thread_is_not_mistaken_for_this_ones(tmp_path):
     script = Script(
         tmp_path,
         """
         from concurrent.futures import ThreadPoolExecutor
         weights, pool = torch.ones(4, requires_grad=True), ThreadPoolExecutor(1)
         for _ in range(50):
-            pool.submit(Slow.apply, weights).result().sum().backward()
+            out = pool.submit(Slow.apply, weights).result()  # handed over
+            out.sum().backward()
         """,
     )
     report = script.report()
-    assert min(row(report.rest, name="Backward with no recorded forward op").steps_us) >= DELAY_US
+    if RECORDS_ALL_THREADS:
+        assert min(row(report.lines, line=script.line("handed over")).backward_steps_us) >= DELAY_US
+    else:
+        assert min(row(report.rest, name="Backward with no recorded forward op").steps_us) >= DELAY_US
 
 
 def test_nodes_kept_from_steps_before_the_recording_keep_their_line(tmp_path):

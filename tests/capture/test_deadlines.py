@@ -131,9 +131,9 @@ def test_a_capture_tells_its_stage_its_step_and_when_it_will_end(tmp_path):
         from backspan.capture.progress import Progress
         from backspan.capture.session import Session
         for step in range(100):
-            while step in (5, 15) and (found := Progress.read(Session.running._scratch)).step != {{5: 3, 15: 2}}[step]:
-                time.sleep(0.05)
-            if step in (5, 15):
+            if expected := {{5: ("unprofiled", 3), 15: ("detail", 2)}}.get(step):
+                while ((found := Progress.read(Session.running._scratch)).stage, found.step) != expected:
+                    time.sleep(0.05)
                 with open("seen.log", "a") as log:
                     print(found.stage, found.steps, found.ends_at > {time.time()}, file=log)
             train()

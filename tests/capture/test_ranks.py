@@ -66,7 +66,9 @@ def assert_is_one_run(script, done, saved=()):
         assert slow.backward_us >= DELAY_US
         assert all(one.wait_us is not None for one in report.collectives)
         assert report.collectives
-        assert not [warning for warning in report.warnings if "rank" in warning.lower() and "times as" not in warning]
+        # Tests run beside each other, so a rank may be disturbed.
+        others = [one.text for one in report.notices if one.code not in ("profiler_overhead", "disturbed")]
+        assert not [warning for warning in others if "rank" in warning.lower()]
         assert_adds_up(report)
     assert (folder / "steps0").read_text().split()[-1] == (folder / "steps1").read_text().split()[-1] == "18"
     assert sorted(path.name for path in folder.glob("saved*")) == list(saved)

@@ -105,7 +105,7 @@ def test_a_thread_that_prepares_batches_is_no_part_of_the_step(tmp_path):
 
     def step():
         threading.Thread(target=lambda: torch.ones(8).cumsum(0)).start()
-        model(torch.ones(2, 8)).sum().backward()
+        torch.cat(new_pool(model, torch.ones(4, 8).chunk(2))).sum().backward()
 
     report = report_of(tmp_path / "r", step)
     assert "aten::cumsum" not in {op.name for op in report.ops}

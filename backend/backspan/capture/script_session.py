@@ -156,7 +156,8 @@ class ScriptSession(Session):
             progress.write(self._scratch)
 
     def _begin_measuring(self, pattern: StepPattern) -> None:
-        self._controller.report_progress(f"found the step (by {SIGNAL_NAMES[pattern.kind]}); measuring")
+        if not self._turns:
+            self._controller.report_progress(f"found the step (by {SIGNAL_NAMES[pattern.kind]}); measuring")
         self._training_deadline_s = None
         super()._begin_measuring(pattern)
 
@@ -225,6 +226,7 @@ class ScriptSession(Session):
             return None
         if not result.script_traces and self._barrier and self._barrier.is_broken:
             result.warnings.append(_OUT_OF_STEP)
-        self._controller.report_progress("writing the run file")
+        if not self._turns:
+            self._controller.report_progress("writing the run file")
         self._show(Progress("writing"))
         return result

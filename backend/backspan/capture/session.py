@@ -159,7 +159,9 @@ class Session(LoopListener):
             self._observers.backward_begins()
             if self._training_thread.backward_begins() or self._loop.is_outranked_by("backward"):
                 self._restart()
-            if self._loop.pattern is None and self._training_thread.is_this_thread:
+            if not self._training_thread.is_this_thread:
+                self._loop.threads.other_thread_trains()
+            elif self._loop.pattern is None:
                 self._hooks.optimizers.backward_begins()
                 self._loop.warmup.resume()
                 self._loop.warmup.lighten_if_huge()
@@ -171,7 +173,7 @@ class Session(LoopListener):
             self._inspector.before_pass(self._loop, roots)
             if detail_window(self._loop):
                 self._observers.graph_is_complete(roots)
-            elif self._loop.pattern is None:
+            elif self._loop.pattern is None and self._training_thread.is_this_thread:
                 self._loop.threads.graph_is_complete(roots)
             if light := self._light():
                 with profiler_suspended(is_traced=False):
@@ -222,6 +224,8 @@ class Session(LoopListener):
 
     def thread_ends(self) -> None:
         with self._lock:
+            if not self._training_thread.is_this_thread:
+                self._loop.threads.worker_ends()
             self._loop.stop_recording_this_thread()
             self._training_thread.thread_ends()
 

@@ -19,7 +19,7 @@ _imports = _Imports()
 
 def install(patches: Patches) -> None:
     """Follow the lock that every import holds. A wrapper around the import itself would show in its warnings."""
-    lock: Any = getattr(importlib._bootstrap, "_ModuleLockManager", None)  # type: ignore[attr-defined]
+    lock: Any = getattr(importlib._bootstrap, "_ModuleLockManager", None)
     if lock is None:
         return
     enter, leave = lock.__enter__, lock.__exit__

@@ -81,7 +81,7 @@ class RankRunner(ProcessRunner):
 
     def _start_capture(self, subject: Subject) -> None:
         if self._request.baton:
-            raise InputError("--together cannot make several ranks take turns. Leave it out.")
+            raise InputError("Several ranks cannot take turns.")
         atexit.register(self._leave_process_group)
         super()._start_capture(subject)
 

@@ -123,7 +123,7 @@ class Schedule:
         if current is None:
             return Progress("waiting")
         left_s = (max(current.steps - ended, 1) + current.later_steps) * self._typical_step_s
-        ends_at = round(time.time() - time.monotonic() + self._step_began_s + left_s, 1) if left_s else None
+        ends_at = round(time.time() - time.monotonic() + self._step_began_s + left_s, 1) if self._steps_s else None
         if ended < current.warmup_steps:
             return Progress("warm-up", len(self.sequences) + 1, self._options.warmup, ends_at)
         step, steps = ended + 1 - current.warmup_steps, current.steps - current.warmup_steps
@@ -131,7 +131,9 @@ class Schedule:
 
     def timed_steps(self) -> tuple[list[float], list[StepLoad]]:
         """Return the unprofiled steps to report, and the load of all steps that were measured."""
-        steps_us, loads = retakes.best_unprofiled(self._unprofiled, self._options.baseline)
+        steps_us, loads = retakes.best_unprofiled(
+            self._unprofiled, self._options.baseline, keeps_all=self.retake_s <= 0
+        )
         loads += [load for stage in (self.profiled, self.detail) if stage and stage.usable for load in stage.loads]
         return self.alternating.steps_us if self.alternating else steps_us, loads + self._discarded
 

@@ -79,7 +79,7 @@ def select_result(
         result.warnings += schedule.alternating.warnings
     if schedule and schedule.all_threads and not RECORDS_ALL_THREADS:
         result.warnings.append(
-            "Other threads run a part of the step, as under nn.DataParallel, and this version of torch cannot record "
+            "Other threads seem to run a part of the step, as under nn.DataParallel, and this torch cannot record "
             "them. Their ops have no times, and their backward nodes no lines. Upgrade torch, or run on one GPU."
         )
     if options.step_on is None and result.step_on in ("loader", "module"):

@@ -15,7 +15,7 @@ _MOST_PASSES, _MOST_NODES = 3, 20_000
 
 class ThreadUse:
     def __init__(self) -> None:
-        self._has_foreign_nodes = False
+        self._has_foreign_nodes = self._has_other_trainer = False
         self._passes = 0
         self._first_sequence = sequence_number()
         self._started = False
@@ -23,8 +23,16 @@ class ThreadUse:
         self._started_by_signal: list[bool] = []
 
     def is_shared(self, signals_per_step: int) -> bool:
-        """Return whether other threads made nodes of the graph, or the last step started threads."""
-        return self._has_foreign_nodes or any(self._started_by_signal[1:][-max(signals_per_step, 1) :])
+        """Return whether other threads make nodes for this one or, with no graph, whether each step starts threads."""
+        if not self._passes:
+            return any(self._started_by_signal[1:][-max(signals_per_step, 1) :])
+        return self._has_foreign_nodes and not self._has_other_trainer
+
+    def worker_ends(self) -> None:
+        self._has_foreign_nodes |= bool(self._passes and sequence_number())
+
+    def other_thread_trains(self) -> None:
+        self._has_other_trainer = True
 
     def thread_starts(self) -> None:
         self._started = True

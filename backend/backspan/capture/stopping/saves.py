@@ -79,7 +79,7 @@ class SaveMonitor:
         """Return the last file of each living thread that may be between two files of a save."""
         history = self._journal.read()
         paused = (_pause_of(saver) for task, saver in history.savers.items() if processes.is_living_thread(task))
-        return {file for file in paused if file.is_worth_waiting_for and not history.is_incidental(file.path)}
+        return {file for file in paused if file.is_worth_waiting_for and not history.is_incidental(f"{file.path}/")}
 
     def _judge(self, path: str, appends: bool, is_parked: bool, history: History) -> OpenFile | None:
         status = Path(path).stat()
