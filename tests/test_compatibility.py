@@ -44,6 +44,13 @@ def test_the_first_stored_observations_still_open():
     assert lines.items() >= {"graph_break": 17, "anomaly_mode": 25, "piled_hooks": 27, "kept_graph": 29}.items()
 
 
+def test_the_first_light_recording_still_opens():
+    report = build_report(load(Path(__file__).parent / "fixtures/light-1/interpolation.backspan"))
+    assert (report.gradient.nodes, report.steps.count, len(report.steps.load)) == (4105, 2, 7)
+    assert (report.findings[0].kind, report.findings[0].line) == ("scalar_graph", 15)
+    assert "light_recording" in report.warning_codes
+
+
 @each_format
 @pytest.mark.slow
 def test_an_old_data_folder_opens_whole(stored, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 import backspan
 from support.commands import DELAY_US, Script
-from support.reports import assert_adds_up, costliest_backward, row
+from support.reports import assert_adds_up, costliest_backward, first_warning, row
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +41,7 @@ def test_a_schedules_recording_is_the_run_and_gets_lines(tmp_path, cycle, steps,
     assert (report.steps.count, len(report.steps.unprofiled_us)) == (3 * files, unprofiled)
     assert costliest_backward(report.lines).line == script.line("slow")
     assert row(report.modules, root="model").backward_us > 0
-    assert "the script's own torch.profiler" in report.warnings[0]
+    assert "the script's own torch.profiler" in first_warning(report)
     assert_adds_up(report)
 
 
@@ -63,3 +63,10 @@ def test_its_recording_stays_the_run_where_the_traced_steps_differ(tmp_path):
     report = Script(tmp_path, loop.replace("torch.ones(4)", "model.bias if _ < 5 else model.bias.sin()")).report()
     assert (report.attribution, report.steps.count, report.steps.traced) == ("op", 3, False)
     assert any("cannot take their lines" in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize("options", ["", "schedule=schedule(wait=1, warmup=1, active=3, repeat=1), "])
+def test_memory_comes_from_the_scripts_recording_if_no_detail_step_ran(tmp_path, options):
+    report = Script(tmp_path, LOOP.format(options=f"{options}profile_memory=True", steps=5)).report()
+    assert report.memory[0].peak_bytes > 0
+    assert row(report.levels, name="memory").recorded

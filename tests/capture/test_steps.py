@@ -9,7 +9,7 @@ import pytest
 from backspan.pipeline import build_report
 from support.commands import BACKSPAN, DELAY_US, Script, is_gone, until
 from support.recordings import load
-from support.reports import assert_adds_up, costliest_backward, row
+from support.reports import assert_adds_up, costliest_backward, first_warning, row
 
 pytestmark = pytest.mark.slow
 
@@ -271,7 +271,7 @@ def test_a_script_that_ends_early_gets_a_report_and_a_warning(tmp_path, steps, u
     assert slow.backward_us >= DELAY_US
     assert script.line("set-up") not in [line.line for line in report.lines]
     assert (len(report.steps.unprofiled_us), report.steps.traced) == (unprofiled, traced)
-    assert f"ended after {steps} step" in report.warnings[0]
+    assert f"ended after {steps} step" in first_warning(report)
     assert_adds_up(report)
 
 
@@ -283,7 +283,7 @@ def test_a_thread_that_ends_early_gets_a_report(tmp_path, steps):
     """
     report = Script(tmp_path, MODELS + loop).report()
     assert "Slow.apply" in costliest_backward(report.lines).source
-    assert f"ended after {steps} step" in report.warnings[0]
+    assert f"ended after {steps} step" in first_warning(report)
 
 
 def test_a_long_set_up_does_not_keep_a_single_step_from_its_report(tmp_path):

@@ -1,5 +1,6 @@
 """A debugger and coverage keep working during a capture and after it, and the capture keeps its lines."""
 
+import importlib
 import inspect
 import io
 import os
@@ -152,3 +153,17 @@ def test_coverage_records_the_same_branches(tmp_path, monkeypatch, core):
     lines = {line for function in own for _, _, line in function.__code__.co_lines()}
     assert {arc for arc in arcs if arc[1] in lines} == {arc for arc in alone if arc[1] in lines} != set()
     assert_has_its_lines(profile)
+
+
+def test_the_import_of_a_library_is_not_traced_and_the_lines_after_it_are(tmp_path, monkeypatch):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "slow_to_import.py").write_text("import sys\nTRACE = sys.gettrace()\n")
+    monkeypatch.syspath_prepend(library)
+    monkeypatch.delitem(sys.modules, "slow_to_import", raising=False)
+    x = torch.ones(3, requires_grad=True)
+    with backspan.profile(tmp_path / "r") as profile:
+        module = importlib.import_module("slow_to_import")
+        line, y = sys._getframe().f_lineno, x.sin()
+        y.sum().backward()
+    assert module.TRACE is None
+    assert row(profile.report().lines, line=line).backward_us > 0

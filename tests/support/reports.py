@@ -86,3 +86,8 @@ def alarms(report):
 
 def kinds(report):
     return [one.kind for one in report.findings]
+
+
+def first_warning(report):
+    """Return the first warning that is not about other load, which tests that run beside each other can cause."""
+    return next(one.text for one in report.notices if one.code != "disturbed")

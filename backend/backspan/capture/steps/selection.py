@@ -106,7 +106,9 @@ def with_script_traces(
         warning += _TOO_FEW.format("lines and modules")
     elif not best.detail.detailed:
         warning += _TOO_FEW.format("and what is saved for the backward pass")
-    return replace(best or CaptureResult(None, None, None), profiled=None, script_traces=traces, warnings=[warning])
+    best = best or CaptureResult(None, None, None)
+    load = [step for step in best.load if step.stage != "profiled"]
+    return replace(best, profiled=None, script_traces=traces, warnings=[warning], load=load)
 
 
 def explain_no_result(ending: str, *, saw_other_profiler: bool) -> str:
