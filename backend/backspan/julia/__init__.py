@@ -36,8 +36,6 @@ def check(target: Target) -> None:
 
 def capture_command(request: Request, folder: Path) -> list[str]:
     target, options = request.target, request.options
-    if request.baton:
-        raise InputError("Julia processes cannot take turns. Leave out --together.")
     counts = {"warmup": options.warmup, "baseline": options.baseline, "steps": options.steps}
     fields = {"name": target.default_name, "command": target.command, "out": request.out, "counts": counts}
     stopper = None if options.run_exit_handlers else stopper_command(folder)

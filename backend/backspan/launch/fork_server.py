@@ -19,9 +19,6 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-ORDERS, REPLIES = "orders", "replies"
-# This file appears in the folder of a process that would have run differently had it imported torch by itself.
-NEEDS_FRESH = "needs-fresh"
 # The variables that torch and its libraries read when they are imported.
 _READ_AT_IMPORT = re.compile(rb"(G?OMP|KMP|MKL|OPENBLAS|NPY|ATEN|DNNL|ONEDNN|TRITON|C10|INDUCTOR)_|(PY)?TORCH")
 _HEAP_BLOCKS = 256
@@ -31,6 +28,7 @@ _heap_padding: list[bytearray] = []
 def serve(folder: Path) -> list[str] | None:
     """Return a command in each fork, and None in the server once it has ended."""
     from backspan.launch import process_tree
+    from backspan.launch.fork_files import ORDERS, REPLIES
 
     interrupts: list[int] = []
     usual_handler = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
@@ -98,6 +96,7 @@ def _wait_for(folders: dict[int, Path]) -> list[int]:
 
 def _prepare_fork(folder: Path, working_folder: str) -> None:
     from backspan.capture.request import Request
+    from backspan.launch.fork_files import NEEDS_FRESH
 
     if Path.cwd() != Path(working_folder):
         os.chdir(working_folder)
@@ -110,14 +109,14 @@ def _prepare_fork(folder: Path, working_folder: str) -> None:
     if roots and any(roots.counterpart(file) for module in tops if (file := vars(module).get("__file__"))):
         (folder / NEEDS_FRESH).touch()
     for name in ("putenv", "unsetenv"):
-        setattr(os, name, _watched(getattr(os, name), folder))
+        setattr(os, name, _watched(getattr(os, name), folder / NEEDS_FRESH))
 
 
-def _watched(change_variable: Any, folder: Path) -> Any:
+def _watched(change_variable: Any, marker: Path) -> Any:
     def change(name: str | bytes, *value: str | bytes) -> None:
         is_same = [os.environb.get(os.fsencode(name))] == [*map(os.fsencode, value)]
         if _READ_AT_IMPORT.match(os.fsencode(name)) and not is_same and not _is_torchs_own(sys._getframe(1)):
-            (folder / NEEDS_FRESH).touch()
+            marker.touch()
         change_variable(name, *value)
 
     return change

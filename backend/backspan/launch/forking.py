@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from backspan.capture.processes.turns import forget_ends
-from backspan.launch import fork_server
+from backspan.launch.fork_files import NEEDS_FRESH, ORDERS, REPLIES
 from backspan.launch.groups import WATCH_S, Launch, LocalGroups
+
+_SERVER = Path(__file__).with_name("fork_server.py")
 
 
 @dataclass
@@ -44,7 +46,7 @@ class ForkingGroups(LocalGroups):
             returncodes = self._run_forks(launches)
             if self._interrupted:
                 return returncodes or [1] * len(launches)
-            if returncodes and not any((one.folder / fork_server.NEEDS_FRESH).exists() for one in launches):
+            if returncodes and not any((one.folder / NEEDS_FRESH).exists() for one in launches):
                 return returncodes
             self._can_fork = False
             for baton in filter(None, (one.request.baton for one in launches)):
@@ -70,11 +72,11 @@ class ForkingGroups(LocalGroups):
     def _start_server(self, python: str, defaults: Mapping[str, str]) -> _Server:
         folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="backspan-")))
         pipes = []
-        for name in (fork_server.ORDERS, fork_server.REPLIES):
+        for name in (ORDERS, REPLIES):
             os.mkfifo(folder / name)
             pipes.append(os.open(folder / name, os.O_RDWR))
             self._cleanup.callback(os.close, pipes[-1])
-        process = self._spawn([python, fork_server.__file__, str(folder)], Path.cwd(), defaults)
+        process = self._spawn([python, str(_SERVER), str(folder)], Path.cwd(), defaults)
         self._cleanup.callback(process.wait)
         self._cleanup.callback(process.kill)
         return _Server(process, pipes[0], pipes[1], defaults)

@@ -388,6 +388,30 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/runs/{run_id}/bisect": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Plan Bisect
+         * @description Return what a bisect between a fast run and this slow one needs, or why there can be none.
+         */
+        get: operations["plan_bisect"];
+        put?: never;
+        /**
+         * Submit Bisect
+         * @description Queue a job that finds the first slow commit, with the repository and the options of this run's job.
+         */
+        post: operations["submit_bisect"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/jobs/{job_id}/cancel": {
         parameters: {
             query?: never;
@@ -565,7 +589,10 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Get Code */
+        /**
+         * Get Code
+         * @description Return the job's archive, or with `base` that of its gate's base.
+         */
         get: operations["get_code"];
         put?: never;
         post?: never;
@@ -1037,6 +1064,85 @@ export interface components {
             /** Memory Gib */
             memory_gib?: number | null;
         };
+        /** BisectOffer */
+        BisectOffer: {
+            plan?: components["schemas"]["BisectPlan"] | null;
+            /**
+             * Obstacle
+             * @description Why there is no plan.
+             */
+            obstacle?: string | null;
+        };
+        /** BisectPlan */
+        BisectPlan: {
+            /**
+             * Env Names
+             * @description The variables that the run's job set. Their values are not kept.
+             */
+            env_names: string[];
+            /**
+             * Secrets
+             * @description What was masked in the command or the URL. Each needs a value.
+             */
+            secrets: string[];
+            /**
+             * Job Id
+             * @description A job that is bisecting these commits, or has done so.
+             */
+            job_id: string | null;
+        };
+        /** BisectSettings */
+        BisectSettings: {
+            /**
+             * Time Budget S
+             * @description A comparison starts no further pair of processes after this long.
+             */
+            time_budget_s?: number | null;
+            /**
+             * Together
+             * @description Whether both variants may be in memory at once, and take turns.
+             * @default true
+             */
+            together?: boolean;
+            /**
+             * Good
+             * @description A fast revision of `git_url`. The slow one is `git_revision`.
+             */
+            good: string;
+        };
+        /** Bisection */
+        Bisection: {
+            /**
+             * Tried
+             * @description In the order of trial.
+             */
+            tried?: components["schemas"]["TriedCommit"][];
+            /**
+             * Commit
+             * @description The first slow commit, once it is known.
+             */
+            commit?: string | null;
+            /** Subject */
+            subject?: string | null;
+            /** @description The line that this commit slowed most. */
+            line?: components["schemas"]["SlowLine"] | null;
+            /**
+             * Suspects
+             * @description The candidates, if the answer is undecided.
+             */
+            suspects?: string[];
+            /**
+             * Scatter
+             * @description With `is_careful`, what another attempt needs to go on from here.
+             * @default 0
+             */
+            scatter?: number;
+            /**
+             * Is Careful
+             * @default false
+             */
+            is_careful?: boolean;
+        };
         /**
          * Bound
          * @description The work of those of a row's ops that have a model. They took `modelled_us`, which is `headroom_us` too long.
@@ -1073,7 +1179,18 @@ export interface components {
             /** Detail */
             detail?: number | null;
             /** Step On */
-            step_on?: ("loader" | "module" | "backward" | "optimizer") | null;
+            step_on?: ("loader" | "replay" | "module" | "backward" | "optimizer") | null;
+            /**
+             * Recording
+             * @default auto
+             * @enum {string}
+             */
+            recording?: "auto" | "full" | "light";
+            /**
+             * Patience S
+             * @description How long to wait for a step before stopping with what was recorded.
+             */
+            patience_s?: number | null;
             /**
              * Seed
              * @default 0
@@ -1097,6 +1214,12 @@ export interface components {
              * @default false
              */
             run_exit_handlers?: boolean;
+            /**
+             * Compiled Lines
+             * @description Charge torch.compile's kernels to their source lines.
+             * @default false
+             */
+            compiled_lines?: boolean;
             /**
              * Keep Source
              * @description Whether the run holds the text of its source files.
@@ -1130,6 +1253,10 @@ export interface components {
             timeout_s: number;
             capture: components["schemas"]["Capture"];
             bench: components["schemas"]["BenchSettings"] | null;
+            gate: components["schemas"]["GateSettings"] | null;
+            bisect: components["schemas"]["BisectSettings"] | null;
+            /** @description What earlier attempts at the bisect have found. */
+            bisection: components["schemas"]["Bisection"] | null;
             /**
              * Is Rerun
              * @description Whether the job runs the two variants of `/attempts/{token}/edits` in turns.
@@ -1233,6 +1360,25 @@ export interface components {
             kernels: components["schemas"]["OpChange"][];
             /** Files */
             files: components["schemas"]["FilePair"][];
+            /** Machine */
+            machine: string | null;
+            /** Common Ratio */
+            common_ratio: number | null;
+        };
+        /**
+         * CountChange
+         * @description An amount of work in a step, which is counted and not timed.
+         */
+        CountChange: {
+            /**
+             * Name
+             * @enum {string}
+             */
+            name: "ops" | "nodes" | "flops" | "bytes";
+            /** Base */
+            base: number;
+            /** New */
+            new: number;
         };
         /** Created */
         Created: {
@@ -1245,6 +1391,19 @@ export interface components {
             name: string;
             /** Password */
             password: string;
+        };
+        /**
+         * Decision
+         * @description What a gate or a bisect came to. The job succeeds only if it passed, or is allowed to be undecided.
+         */
+        Decision: {
+            /**
+             * Result
+             * @enum {string}
+             */
+            result: "passed" | "failed" | "refused" | "undecided";
+            /** Message */
+            message: string;
         };
         /** Delta */
         Delta: {
@@ -1266,7 +1425,7 @@ export interface components {
         };
         /**
          * DeviceLoad
-         * @description The state of the step's GPU when the step ended. None means that the driver does not tell.
+         * @description The state of the step's GPU when its stage ended. None means that the driver does not tell.
          */
         DeviceLoad: {
             /** Other Processes */
@@ -1415,6 +1574,15 @@ export interface components {
              * @default true
              */
             is_repeatable: boolean;
+            /** Read At */
+            read_at: ("optimizer" | "backward") | null;
+            /** Inputs */
+            inputs: components["schemas"]["InputPrint"][] | null;
+            constants: components["schemas"]["GraphConstants"] | null;
+            /** Left Out */
+            left_out: string[];
+            /** Problem */
+            problem: string | null;
         };
         /** FiniteBench */
         FiniteBench: components["schemas"]["Bench"];
@@ -1550,6 +1718,40 @@ export interface components {
             python_steps_us: number[];
         };
         /**
+         * GateSettings
+         * @description The options of `backspan run` that compare two variants.
+         */
+        GateSettings: {
+            /**
+             * Time Budget S
+             * @description A comparison starts no further pair of processes after this long.
+             */
+            time_budget_s?: number | null;
+            /**
+             * Together
+             * @description Whether both variants may be in memory at once, and take turns.
+             * @default true
+             */
+            together?: boolean;
+            /**
+             * Against Rev
+             * @description A revision of `git_url`, or the commit of `base_archive`. Or set `capture.against`.
+             */
+            against_rev?: string | null;
+            /** Fail Slower */
+            fail_slower?: number | null;
+            /**
+             * Fail Gradients
+             * @default false
+             */
+            fail_gradients?: boolean;
+            /**
+             * Allow Undecided
+             * @default false
+             */
+            allow_undecided?: boolean;
+        };
+        /**
          * GradientCost
          * @description `ratio` is backward time divided by forward time, and `nodes` counts the backward nodes in a step.
          */
@@ -1578,6 +1780,20 @@ export interface components {
             /** Error */
             error: number | null;
         };
+        /**
+         * GraphConstants
+         * @description The tensors that the graph saved and that need no gradient. Dropout's masks are among them.
+         */
+        GraphConstants: {
+            /** Shapes */
+            shapes: string;
+            /** Values */
+            values: string;
+            /** Is Random */
+            is_random: boolean | null;
+            /** Is Complete */
+            is_complete: boolean;
+        };
         /** HTTPValidationError */
         HTTPValidationError: {
             /** Detail */
@@ -1596,6 +1812,8 @@ export interface components {
              * @default
              */
             log?: string;
+            progress?: components["schemas"]["JobProgress"] | null;
+            bisection?: components["schemas"]["Bisection"] | null;
         };
         /** HeartbeatReply */
         HeartbeatReply: {
@@ -1622,6 +1840,27 @@ export interface components {
             /** Blocks */
             blocks: number | null;
         };
+        /**
+         * InputPrint
+         * @description The data that entered a module, or that a variable held. Its figures do not depend on order or on batching.
+         */
+        InputPrint: {
+            /**
+             * Source
+             * @enum {string}
+             */
+            source: "module" | "variable";
+            /** Key */
+            key: string;
+            /** Name */
+            name: string;
+            /** Count */
+            count: number;
+            /** Total */
+            total: number;
+            /** Squares */
+            squares: number;
+        };
         /** Job */
         Job: {
             /** Id */
@@ -1639,6 +1878,12 @@ export interface components {
             /** Env Names */
             env_names: string[];
             bench: components["schemas"]["BenchSettings"] | null;
+            gate: components["schemas"]["GateSettings"] | null;
+            bisect: components["schemas"]["BisectSettings"] | null;
+            /** @description What a bisect has found so far. */
+            bisection: components["schemas"]["Bisection"] | null;
+            /** @description What a gate or a bisect came to. */
+            decision: components["schemas"]["Decision"] | null;
             /** Timeout S */
             timeout_s: number;
             /** Pool */
@@ -1665,6 +1910,13 @@ export interface components {
              * @description Why a queued job has not started.
              */
             waiting: string | null;
+            /** @description How far a running job has come. */
+            progress: components["schemas"]["JobProgress"] | null;
+            /**
+             * Progress Text
+             * @description The same in words.
+             */
+            progress_text: string | null;
             /** Out Of Memory */
             out_of_memory: boolean;
             /** Cancel Requested */
@@ -1688,6 +1940,41 @@ export interface components {
             started_at: string | null;
             /** Finished At */
             finished_at: string | null;
+        };
+        /** JobProgress */
+        JobProgress: {
+            /** Stage */
+            stage: ("starting" | "warm-up" | "unprofiled" | "profiled" | "detail" | "loader" | "waiting" | "writing") | ("gpu" | "code" | "bench" | "comparing" | "storing");
+            /**
+             * Step
+             * @description The stage's running step, from 1.
+             */
+            step?: number | null;
+            /** Steps */
+            steps?: number | null;
+            /**
+             * Process
+             * @description The running process, from 1, of a job with repeats.
+             */
+            process?: number | null;
+            /** Processes */
+            processes?: number | null;
+            /**
+             * Variant
+             * @description Which of several variants runs, as in `pair 2, BASE`.
+             */
+            variant?: string | null;
+            /**
+             * Left S
+             * @description An estimate of the time until the last process ends.
+             */
+            left_s?: number | null;
+            /**
+             * Is Limit
+             * @description Whether `left_s` is a time budget, which may not be used up.
+             * @default false
+             */
+            is_limit?: boolean;
         };
         /**
          * KernelRow
@@ -1797,7 +2084,9 @@ export interface components {
             base_file: string | null;
             /** Base Line */
             base_line: number | null;
-            python?: components["schemas"]["Delta"] | null;
+            /** Work */
+            work: components["schemas"]["CountChange"][];
+            python: components["schemas"]["Delta"] | null;
         };
         /** LineRow */
         LineRow: {
@@ -1827,6 +2116,8 @@ export interface components {
             /** Python Causes */
             python_causes: components["schemas"]["PythonCause"][];
             called_from: components["schemas"]["Site"] | null;
+            /** Node Calls */
+            node_calls: number | null;
             /** Dispatch Us */
             dispatch_us: number | null;
             /** Gc Us */
@@ -1987,7 +2278,7 @@ export interface components {
             path: string;
             /** Type */
             type: string;
-            python?: components["schemas"]["Delta"] | null;
+            python: components["schemas"]["Delta"] | null;
         };
         /** ModuleRow */
         ModuleRow: {
@@ -2051,6 +2342,19 @@ export interface components {
             /** Steps Us */
             steps_us: number[];
         };
+        /** NewBisect */
+        NewBisect: {
+            /** Good Run Id */
+            good_run_id: string;
+            /** Env */
+            env?: {
+                [key: string]: string;
+            };
+            /** Secrets */
+            secrets?: {
+                [key: string]: string;
+            };
+        };
         /** NewJob */
         NewJob: {
             /**
@@ -2074,6 +2378,11 @@ export interface components {
              * @description A folder, as a zip file in base64.
              */
             archive?: string | null;
+            /**
+             * Base Archive
+             * @description For a `gate`, that folder at its base.
+             */
+            base_archive?: string | null;
             /**
              * Git Url
              * @description A repository that the worker can clone.
@@ -2107,12 +2416,17 @@ export interface components {
             };
             /**
              * Timeout S
+             * @description By default a gate also gets its time budget, and a bisect more.
              * @default 600
              */
             timeout_s?: number;
             capture?: components["schemas"]["Capture"];
             /** @description Time the strategies of FILE:FUNCTION; make no run. */
             bench?: components["schemas"]["BenchSettings"] | null;
+            /** @description Run in turns with another revision, and judge. */
+            gate?: components["schemas"]["GateSettings"] | null;
+            /** @description Find the first slow commit of `git_url`. */
+            bisect?: components["schemas"]["BisectSettings"] | null;
             /**
              * Project
              * @default default
@@ -2169,7 +2483,7 @@ export interface components {
             };
             /**
              * Repeats
-             * @description Processes of each variant.
+             * @description By default the plan's `repeats`.
              */
             repeats?: number | null;
             /** Name */
@@ -2411,8 +2725,11 @@ export interface components {
              * @description What was masked in the command, the repository's URL or the code, such as `--wandb-key` or `train.py:12`. A rerun needs a value for each.
              */
             secrets: string[];
-            /** Repeats */
-            repeats: number;
+            /**
+             * Repeats
+             * @description Processes of each variant. Null means until the comparison is decided.
+             */
+            repeats: number | null;
         };
         /** Point */
         Point: {
@@ -2432,6 +2749,11 @@ export interface components {
             value: number | null;
             /** Is Baseline */
             is_baseline: boolean;
+            /**
+             * Disturbance
+             * @description How other load spoiled this figure. Such a run is left out of change points and regressions.
+             */
+            disturbance: string | null;
         };
         /** ProjectHistory */
         ProjectHistory: {
@@ -2482,6 +2804,11 @@ export interface components {
             written_files: string[] | null;
             /** Flaw */
             flaw: ("script_failed" | "out_of_memory" | "damaged") | null;
+            /**
+             * Compiled Lines
+             * @default false
+             */
+            compiled_lines: boolean;
         };
         /**
          * PythonCause
@@ -2596,13 +2923,45 @@ export interface components {
              * @enum {string}
              */
             cause: "change point" | "baseline";
+            /** @description What the step is measured against: the last good run, or the baseline. */
             base: components["schemas"]["Point"];
-            new: components["schemas"]["Point"];
+            last_good: components["schemas"]["RegressionRun"];
+            /** @description The first slow run. */
+            new: components["schemas"]["RegressionRun"];
             /**
              * Ratio
              * @description The current step time divided by the earlier one.
              */
             ratio: number;
+        };
+        /** RegressionRun */
+        RegressionRun: {
+            /** Run Id */
+            run_id: string;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /** Git Commit */
+            git_commit: string | null;
+            /**
+             * Value
+             * @description Microseconds or bytes; null where the run does not have it.
+             */
+            value: number | null;
+            /** Is Baseline */
+            is_baseline: boolean;
+            /**
+             * Disturbance
+             * @description How other load spoiled this figure. Such a run is left out of change points and regressions.
+             */
+            disturbance: string | null;
+            /**
+             * Job Id
+             * @description The job that made the run, if one did.
+             */
+            job_id: string | null;
         };
         /** Relations */
         Relations: {
@@ -2716,6 +3075,7 @@ export interface components {
              * @default false
              */
             out_of_memory?: boolean;
+            decision?: components["schemas"]["Decision"] | null;
         };
         /** Roofline */
         Roofline: {
@@ -2799,6 +3159,11 @@ export interface components {
             step_us: number | null;
             /** Unprofiled Step Us */
             unprofiled_step_us: number | null;
+            /**
+             * Disturbance
+             * @description How other load on the machine spoiled its times, if it did.
+             */
+            disturbance: string | null;
             /**
              * Gradient Ratio
              * @description The backward phase over the forward phase.
@@ -2935,7 +3300,7 @@ export interface components {
             op: string;
             /** Shape */
             shape: string | null;
-            python?: components["schemas"]["Delta"] | null;
+            python: components["schemas"]["Delta"] | null;
         };
         /**
          * ShapeRow
@@ -3004,6 +3369,10 @@ export interface components {
             hardware: string | null;
             /** Git Commit */
             git_commit: string | null;
+            /** Git Dirty */
+            git_dirty?: boolean | null;
+            /** Flaw */
+            flaw?: ("script_failed" | "out_of_memory" | "damaged") | null;
         };
         /** Site */
         Site: {
@@ -3020,6 +3389,19 @@ export interface components {
             name: string;
             /** Skipped */
             skipped: string;
+        };
+        /** SlowLine */
+        SlowLine: {
+            /** File */
+            file: string;
+            /** Line */
+            line: number;
+            /** Function */
+            function: string;
+            /** Source */
+            source: string | null;
+            /** Delta Us */
+            delta_us: number;
         };
         /** SourceFile */
         SourceFile: {
@@ -3090,6 +3472,15 @@ export interface components {
              * @default true
              */
             is_used: boolean;
+            /** Lost Us */
+            lost_us: number | null;
+            /**
+             * Is Device Busy
+             * @default false
+             */
+            is_device_busy: boolean;
+            /** Summed Wait Us */
+            summed_wait_us: number | null;
         };
         /** StepTimes */
         StepTimes: {
@@ -3340,6 +3731,28 @@ export interface components {
             thread?: number;
             /** Peak Bytes */
             peak_bytes?: number | null;
+        };
+        /** TriedCommit */
+        TriedCommit: {
+            /** Commit */
+            commit: string;
+            /** Subject */
+            subject: string;
+            /**
+             * Finding
+             * @enum {string}
+             */
+            finding: "fast" | "slow" | "skipped";
+            /**
+             * Ratio
+             * @description Its step time divided by that of the good revision.
+             */
+            ratio?: number | null;
+            /**
+             * Reason
+             * @description Why it was skipped.
+             */
+            reason?: string | null;
         };
         /** User */
         User: {
@@ -4307,6 +4720,74 @@ export interface operations {
             };
         };
     };
+    plan_bisect: {
+        parameters: {
+            query: {
+                good_run_id: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["BisectOffer"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    submit_bisect: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewBisect"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Job"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     cancel_job: {
         parameters: {
             query?: never;
@@ -4634,7 +5115,9 @@ export interface operations {
     };
     get_code: {
         parameters: {
-            query?: never;
+            query?: {
+                base?: boolean;
+            };
             header?: never;
             path: {
                 token: string;

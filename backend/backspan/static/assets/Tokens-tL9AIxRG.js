@@ -1,1 +1,0 @@
-import{Zn as e}from"./index-BmNghtOI.js";var t=e();function n({tokens:e}){return e.map(({text:e,className:n},r)=>n?t.jsx(`span`,{className:n,children:e},r):e)}export{n as t};

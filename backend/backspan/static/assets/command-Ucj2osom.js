@@ -1,1 +1,0 @@
-import{G as e,Lt as t}from"./index-BmNghtOI.js";function n(t){return e([...t.is_module?[`-m`]:[],t.target,...t.args])}function r({started_at:e,finished_at:n}){return e&&n?t((Date.parse(n)-Date.parse(e))*1e3):``}var i=e=>e.out_of_memory?`out_of_memory`:e.status;export{r as n,i as r,n as t};
