@@ -16,7 +16,7 @@ MODULES = sorted(Path(findings.__file__).parent.rglob("*.py"))
 USERS_OWN = {
     *("Model", "activation", "backwards", "block", "bump", "compiled", "criterion", "f", "forwards", "head", "layer"),
     *("log_metrics", "loss", "loss_of", "make_batch", "make_curve", "mlp", "model", "module", "outer", "rnn", "step"),
-    *("excluded", "layers", "make_activation", "teacher", "train", "use"),
+    *("excluded", "layers", "make_activation", "newton", "teacher", "train", "use"),
 }
 
 
@@ -28,7 +28,7 @@ def checked():
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: path.stem)
 def test_a_rule_names_only_apis_that_a_check_runs(path, checked):
     source = path.read_text()
-    if "@rule(SampledEvidence)" in source:
+    if "@rule(SampledEvidence)" in source or path.stem == "obstacle_advice":
         checked = checked | used_in_julia((HERE.parent / "zygote.jl").read_text())
     named = set().union(*map(named_in, texts_of(source)))
     assert sorted(named - checked - USERS_OWN) == []

@@ -115,7 +115,7 @@ def test_a_checkpoint_file_is_written(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "command", ["backspan run --warmup 10 --package none missing.py", "backspan bench missing.py:f"]
+    "command", ["backspan run --warmup 10 --package none --recording full missing.py", "backspan bench missing.py:f"]
 )
 def test_backspan_takes_the_commands_and_options_that_advice_names(command, tmp_path):
     assert "missing.py" in backspan(*command.split()[1:], cwd=tmp_path).stderr

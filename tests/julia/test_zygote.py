@@ -12,7 +12,7 @@ from backspan.packaged.folders import bundled
 from support.commands import backspan, report_of
 from support.reports import alarms, assert_adds_up, costliest_backward
 from support.servers import program
-from support.zygote import FIXTURES
+from support.zygote import CAUSES, FIXTURES, PLANTED, assert_names_its_cause
 
 pytestmark = pytest.mark.julia
 INTERPOLATION = bundled("examples") / "interpolation.jl"
@@ -45,6 +45,13 @@ def test_both_cures_of_the_interpolation_keep_its_gradient(tmp_path):
     assert alarms(slow) == ["scalar_dispatch"]
     assert [compare_gradients(slow, one).verdict for one in cured] == ["match", "match"]
     assert not any("scalar_dispatch" in alarms(one) for one in cured)
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_a_cause_is_named_and_its_cure_keeps_the_gradient(tmp_path, name):
+    slow, cured = (profiled(tmp_path, f"{CAUSES}/{name}.jl:{function}") for function in ("workload", "cured"))
+    assert_names_its_cause(name, slow)
+    assert compare_gradients(slow, cured).verdict == "match"
 
 
 def test_forward_and_reverse_mode_agree_in_a_bench():

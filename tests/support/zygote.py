@@ -81,3 +81,29 @@ def run_file(folder, name, batch=1, **changes):
         archive.writestr("samples.json", json.dumps(samples))
         archive.write(FIXTURES / found["program"], "sources/1.txt")
     return path
+
+
+CAUSES = FIXTURES / "causes"
+# For each program in CAUSES: the kind of its first finding, the line to change, and words that its title or advice has.
+PLANTED = {
+    "abstract_container": ("scalar_dispatch", 6, "`Dict{Symbol, Any}`"),
+    "abstract_field": ("scalar_dispatch", 5, "Give `k::Real, rest::Real` a concrete type"),
+    "boxed_capture": ("scalar_dispatch", 8, "Assign `scale` only once"),
+    "branch": ("scalar_dispatch", 5, "Remove the branch"),
+    "generator": ("scalar_dispatch", 6, "`sum` has no rule"),
+    "global_beside_product": ("scalar_dispatch", 5, "Make `scale` `const`"),
+    "growing_vcat": ("repeated_concatenation", 8, "grows by `vcat`"),
+    "keywords": ("scalar_dispatch", 6, "Pass the arguments of `bump` by position"),
+    "module_path": ("scalar_dispatch", 7, "Import `ignore_derivatives` from `ChainRulesCore`"),
+    "outer_loop": ("scalar_dispatch", 8, "A loop of small steps"),
+    "scalar_loop": ("scalar_dispatch", 8, "A loop in a scalar function"),
+    "untaken_branch": ("scalar_dispatch", 11, "Remove the branch"),
+}
+
+
+def assert_names_its_cause(name, report):
+    kind, line, words = PLANTED[name]
+    (alarm,) = (one for one in report.findings if one.severity != "info")
+    assert (alarm.kind, Path(alarm.file).stem, alarm.line) == (kind, name, line)
+    assert words in f"{alarm.title} {alarm.advice}"
+    assert alarm.source.endswith("# planted") or name == "global_beside_product"

@@ -10,18 +10,17 @@ from backspan.findings.grading import allowing_for_load, finding_of, ranked, wit
 from backspan.findings.installed_packages import caveats_for
 from backspan.findings.registry import run_rules
 from backspan.findings.rules import recompilation, warm_up
-from backspan.findings.sampled_evidence import SampledEvidence
+from backspan.findings.sampled_evidence import SUSPICIOUS_MULTIPLE, SampledEvidence
 from backspan.findings.verdict import sum_up
 from backspan.model.columns import NONE
 from backspan.model.recording import Kind, Recording
 from backspan.model.report import Report
-from backspan.model.samples import Samples
+from backspan.model.samples import Samples, Work
 from backspan.model.text import shortened
 from backspan.model.units import duration
 
 _LEAST_SAMPLES = 50
-# A gradient that costs this many times its function is not called healthy.
-_SUSPICIOUS_MULTIPLE = 10
+_SUSPICIOUS_DISPATCH = 0.2
 # A healthy backward pass takes up to about three times the forward pass, and more if it takes higher derivatives.
 _SUSPICIOUS_RATIO, _SUSPICIOUS_HIGHER_ORDER_RATIO = 6, 20
 # Estimates get a caveat if the profiled step is this much slower than the profiler's overhead explains.
@@ -71,11 +70,14 @@ def _caveat_of_estimates(evidence: Evidence) -> str | None:
 
 def _diagnose_samples(recording: Recording, samples: Samples, attribution: Attribution, report: Report) -> None:
     evidence, multiple = SampledEvidence(attribution, samples, report), report.gradient.multiple or 0
+    dispatch = evidence.share(evidence.doing(Work.DISPATCH))
     doubts = {
         "there are too few samples to tell": samples.count < _LEAST_SAMPLES,
+        "none of your code was differentiated": samples.differentiated == 0 and not samples.sites,
         "no backward pass of Zygote's was sampled": not samples.is_backward.any(),
         "dispatch and GC could not be checked": not samples.tells_work,
-        f"the gradient costs {multiple:.0f} times the function": multiple >= _SUSPICIOUS_MULTIPLE,
+        f"the gradient costs {multiple:.0f} times the function": multiple >= SUSPICIOUS_MULTIPLE,
+        f"{dispatch:.0%} of the time is dynamic dispatch": dispatch >= _SUSPICIOUS_DISPATCH,
     }
     candidates, failure = run_rules(evidence) if samples.count >= _LEAST_SAMPLES else ([], None)
     unchecked = failure or next((doubt for doubt, holds in doubts.items() if holds), None)

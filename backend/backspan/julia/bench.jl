@@ -6,6 +6,8 @@ module BackspanBench
 include("workload.jl")
 
 const TURN_S = 0.05
+# How long a strategy runs by itself, to measure its garbage collection.
+const GC_S = 1.5
 const CHUNK = 12
 const TOLERANCES = Dict(16 => 1e-2, 32 => 1e-3, 64 => 1e-7)
 const FORWARD_DIFF = Base.PkgId(Base.UUID("f6369f11-7733-5829-9624-2563aa707210"), "ForwardDiff")
@@ -18,6 +20,9 @@ end
 
 mutable struct BenchState
     request::Dict{String,Any}
+    # For each size and strategy, the garbage collection that a call causes when it runs by itself.
+    gc_s::Dict{Any,Float64}
+    keywords::Any
     make::Any
     f::Any
     args::Tuple
@@ -26,7 +31,7 @@ mutable struct BenchState
     # For each strategy, a function of no arguments that runs it, and the time that a call takes.
     runs::Dict{String,Any}
     call_s::Dict{String,Float64}
-    BenchState(request) = new(request, nothing)
+    BenchState(request) = new(request, Dict(), nothing, nothing)
 end
 
 const Input = Union{AbstractFloat,AbstractArray{<:AbstractFloat}}
@@ -72,8 +77,8 @@ function load(state; keywords)
     make = workload_function(state)
     haskey(state.request, "seed") && Random.seed!(state.request["seed"])
     state.f, state.args = make_workload(make; (Symbol(name) => size for (name, size) in keywords)...)
-    pullback = chosen_pullback()
-    return Base.invokelatest(describe_problem, state, pullback)
+    state.keywords = keywords
+    return Base.invokelatest(describe_problem, state, chosen_pullback())
 end
 
 function describe_problem(state, pullback)
@@ -140,6 +145,8 @@ function prepare(state; plan, call_limit_s, memory_limit_bytes)
     end
     timed = @timed seeded(run)
     state.call_s[name] = timed.time
+    # This is measured now, so that the first turn takes no longer than the others.
+    own_gc_s(state, name, timed.time, timed.bytes)
     times = passes == 1 ? "once" : "$passes times"
     method = Dict(
         "primal" => "the function alone",
@@ -161,15 +168,31 @@ function check(state; plan, reverse = nothing)
     return (; max_error = Backspan.finite(error), agrees = isfinite(error) ? error <= state.tolerance : nothing, notes, warnings)
 end
 
+repeat_calls(run, count) = Base.invokelatest(Backspan.calls, run, (), count)
+
+"Return the time of garbage collection for each call, while only this strategy runs. It is measured once for a size."
+function own_gc_s(state, name, call_s, bytes)
+    bytes == 0 && return 0.0
+    return get!(state.gc_s, (state.keywords, name)) do
+        run, count = runner(state, name), Backspan.batch_size(max(call_s, 1e-9))
+        rounds = clamp(floor(Int, GC_S / max(count * call_s, 1e-9)), 1, 10)
+        repeat_calls(run, 0)
+        Backspan.steady_times(() -> repeat_calls(run, count), rounds; warmup = Int(rounds > 1)).gc_s / count
+    end
+end
+
+"A turn is too short to collect its own garbage, and collects that of other strategies. So it is charged `own_gc_s`."
 function turn(state; plan)
-    run = runner(state, plan["name"])
-    timed(count) = @elapsed Base.invokelatest(Backspan.calls, run, (), count)
-    # Warm up: the first call compiles the loop, and may collect the previous strategy's garbage.
-    call_s = get(state.call_s, plan["name"], 0.0)
-    call_s < TURN_S && (timed(1); call_s = timed(1))
-    timed(0)
-    count = clamp(round(Int, TURN_S / max(call_s, 1e-9)), 1, 1_000_000)
-    return 1e6 * timed(count) / count
+    name = plan["name"]
+    run = runner(state, name)
+    working_s(count) = (taken = @timed repeat_calls(run, count); taken.time - taken.gctime)
+    # Warm up: the first call compiles the loop, and fills the caches.
+    call_s = get(state.call_s, name, 0.0)
+    call_s < TURN_S && (working_s(1); call_s = max(working_s(1), 1e-9))
+    working_s(0)
+    count = clamp(round(Int, TURN_S / call_s), 1, 1_000_000)
+    timed = @timed repeat_calls(run, count)
+    return 1e6 * ((timed.time - timed.gctime) / count + own_gc_s(state, name, timed.time / count, timed.bytes))
 end
 
 peak(state; plan) = nothing

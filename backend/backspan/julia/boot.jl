@@ -4,12 +4,14 @@ module BackspanRun
 
 include("workload.jl")
 
-progress(message) = println(stderr, "backspan: ", message)
-
-function run(request)
+function run(request, folder)
+    # capture/progress.py reads this file.
+    function progress(stage)
+        write(joinpath(folder, "progress.json.partial"), Backspan.json((; stage)))
+        Base.Filesystem.rename(joinpath(folder, "progress.json.partial"), joinpath(folder, "progress.json"))
+    end
     target, seed = request["target"], get(request, "seed", nothing)
     seed === nothing || Random.seed!(seed)
-    progress("loading $(target["source"])")
     f, args = make_workload(load_file(target))
     counts = (Symbol(name) => count for (name, count) in request["counts"])
     name, command = request["name"], request["command"]
@@ -30,7 +32,7 @@ function main(folder)
     Base.exit_on_sigint(false)
     request = TOML.parsefile(joinpath(folder, "request.toml"))
     outcome = try
-        run(request)
+        run(request, folder)
         (status = "done", wrote_run = true)
     catch error
         (; is_refusal, message, trace) = explain_error(error, catch_backtrace())

@@ -63,7 +63,7 @@ function explain_error(error, trace)
     end
     first_line, rest... = split(text, '\n')
     headline = endswith(first_line, ':') && !isempty(rest) ? "$first_line $(lstrip(rest[1], ['#', ' ']))" : first_line
-    frames = collect(Iterators.takewhile(frame -> dirname(string(frame.file)) != @__DIR__, stacktrace(trace)))
+    frames = collect(Iterators.takewhile(frame -> !startswith(string(frame.file), Backspan.RECORDER_FOLDER), stacktrace(trace)))
     shown = Base.invokelatest(sprint, Base.show_backtrace, frames; context = :stacktrace_types_limited => Ref(false))
     return (is_refusal = false, message = headline, trace = "ERROR: $text$shown\n")
 end

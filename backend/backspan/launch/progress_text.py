@@ -6,6 +6,7 @@ from backspan.capture.progress import Progress, StageName
 
 STAGE_NAMES: dict[StageName, str] = {
     "starting": "Starting the script",
+    "compiling": "Compiling the gradient",
     "warm-up": "Warming up",
     "unprofiled": "Timing with no profiler",
     "profiled": "Profiling",

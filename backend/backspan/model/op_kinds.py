@@ -28,6 +28,7 @@ class OpKind(Enum):
 
     # Copying and filling.
     COPY = auto()
+    CONCATENATE = auto()
     FILL = auto()
     ZERO_FILL = auto()
 
@@ -63,6 +64,8 @@ class FrameworkKind(Enum):
     CHECKPOINT = auto()
     DETACH = auto()  # Cuts a tensor off from its graph, as a checkpoint does with what it recomputes.
     INTERNAL_FUNCTION = auto()  # A custom function that the framework defines to run other work.
+    RULE = auto()  # A hand-written rule of differentiation, in either pass.
+    MAPPING_RULE = auto()  # A rule that differentiates a given function for each element.
     DEFERRED = auto()  # A lazy gradient that was computed later.
     STACKLESS = auto()  # Native code in which the sampler could take no stack.
     ANOMALY_CHECK = auto()  # The op in which anomaly mode learns whether a gradient has a NaN.

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from backspan.model.columns import Ints, Mask
 from backspan.model.locations import Site
+from backspan.model.obstacles import Obstacle
 
 
 class Work(IntEnum):
@@ -20,6 +21,8 @@ class Work(IntEnum):
 
 
 WORK_NAMES = ["Compute", "Allocation", "Dispatch", "BLAS", "Compilation", "GC", "Waiting"]
+# This follows a rule's name where its lazy gradient was computed later.
+DEFERRED = ", deferred"
 
 
 @dataclass
@@ -48,3 +51,7 @@ class Samples:
     gradients_a_step: int | None = None
     first_call_us: float | None = None
     allocated_bytes: int | None = None
+    # None if inference was not asked.
+    obstacles: list[Obstacle] | None = None
+    # The number of the user's functions that were differentiated, counting each list of argument types.
+    differentiated: int | None = None

@@ -1,8 +1,10 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from backspan.findings.candidate import Advice, Candidate
 from backspan.findings.registry import rule
 from backspan.findings.sampled_evidence import SampledEvidence
+from backspan.model.op_kinds import OpKind
 from backspan.model.samples import Work
 from backspan.model.units import size
 
@@ -18,7 +20,15 @@ ADVICE = Advice(
         "The estimate is all the time in GC, and some of it will remain.",
     ),
 )
+_NOT_BROADCASTS = replace(
+    ADVICE,
+    cure="Make fewer or smaller arrays here: use `Float32`, move what does not change out of the gradient, or write "
+    "an `rrule` that reuses its arrays.",
+    before="x = rand(n)",
+    after="x = rand(Float32, n)",
+)
 _ALARM_SHARE = 0.2
+_MUCH = 0.3
 
 
 @rule(SampledEvidence)
@@ -27,8 +37,14 @@ def find(evidence: SampledEvidence) -> Iterator[Candidate]:
     facts = [f"{evidence.share(collecting):.0%} of the time is garbage collection."]
     if evidence.samples.allocated_bytes is not None:
         facts.append(f"One gradient allocates {size(evidence.samples.allocated_bytes)}.")
-    if evidence.share(collecting) >= _ALARM_SHARE / 2:
-        site = evidence.costliest_site(collecting)
-        yield Candidate(
-            ADVICE, evidence.true_us(collecting), facts + evidence.other_sites(collecting), site, None, _ALARM_SHARE
-        )
+    if evidence.share(collecting) < _ALARM_SHARE / 2:
+        return
+    name, pieces = evidence.costliest_rule(collecting)
+    if evidence.share(pieces) >= evidence.share(collecting) / 2:
+        facts.append(f"Most of it is set off by `{name}`.")
+    in_broadcasts = evidence.share(collecting & evidence.of_kind(OpKind.ELEMENTWISE)) / evidence.share(collecting)
+    advice = ADVICE if in_broadcasts >= _MUCH else _NOT_BROADCASTS
+    facts += evidence.other_sites(collecting)
+    yield Candidate(
+        advice, evidence.true_us(collecting), facts, evidence.costliest_site(collecting), None, _ALARM_SHARE
+    )

@@ -17,7 +17,7 @@ ADVICE = Advice(
         "A `view` does not help, nor does `for` over `eachcol` or a vector, which indexes it in each turn.",
         "Samples do not count calls: one index into a very large array looks the same.",
     ),
-    explains=("gc_pressure",),
+    explains=("gc_pressure", "costly_rule"),
 )
 # The gradients of indexing must take this many times as long as their function's forward pass.
 _LEAST_RATIO = 3

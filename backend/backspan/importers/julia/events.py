@@ -64,7 +64,7 @@ class ClassifiedStacks:
         stacks = [_inside(stack, at, outermost) for stack, at in zip(stacks, markers, strict=True)]
         counts = np.bincount(profile.stack, profile.count, len(stacks)).astype(np.int64).tolist()
         self.are_lines = has_lines(stacks, counts, profile.version)
-        self.sites = Sites(frames, sources, self.are_lines)
+        self.sites = Sites(frames, sources, self.are_lines, profile.unreached)
         self.call = np.array([self.sites.fold(stack) for stack in stacks], np.int64)
         self.names: dict[str, int] = {}
         self.rule = self.numbered(

@@ -43,6 +43,8 @@ class Profile:
     count: Ints
     version: tuple[int, int] | None = None
     warnings: list[str] = field(default_factory=list)
+    # For each file and line that never ran, the first line of its function.
+    unreached: dict[tuple[str, int], int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_entries(max(len(self.frames), len(self.stacks)))

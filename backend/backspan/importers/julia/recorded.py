@@ -2,6 +2,7 @@
 
 import re
 import statistics
+from dataclasses import replace
 from typing import Annotated
 
 import msgspec
@@ -12,7 +13,9 @@ from backspan.importers.julia.events import ClassifiedStacks, SampleIntervals, l
 from backspan.importers.julia.profile import Frame, Profile, check_size
 from backspan.model.captured import Passes
 from backspan.model.columns import NONE, Ints
+from backspan.model.obstacles import Obstacle
 from backspan.model.recording import Recording
+from backspan.model.text import shortened
 from backspan.runfile.reader import Manifest, Members, describe, read_member, read_sources
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
@@ -21,6 +24,19 @@ _Durations = list[Annotated[float, msgspec.Meta(ge=0, lt=1e15)]]
 _RECORDER = "@Backspan/recorder.jl"
 # Warn if other threads have more samples than this share of those of the gradient's thread.
 _NOTABLE_ELSEWHERE = 0.1
+_MOST_LINES = 20
+
+
+class _Unreached(msgspec.Struct):
+    file: str
+    line: int
+    function_line: int
+
+
+class _Inference(msgspec.Struct):
+    functions: _Count
+    obstacles: list[Obstacle]
+    unreached: list[_Unreached]
 
 
 class _SamplesFile(msgspec.Struct):
@@ -37,6 +53,7 @@ class _SamplesFile(msgspec.Struct):
     allocated_bytes: _Count | None = None
     is_full: bool = False
     elsewhere: _Count = 0
+    inference: _Inference | None = None
 
 
 def read(members: Members, manifest: Manifest, name: str) -> Recording:
@@ -59,12 +76,15 @@ def read(members: Members, manifest: Manifest, name: str) -> Recording:
             f"Other threads were running Julia code in {found.elsewhere:,} samples. Only the thread that took the "
             "gradient is shown, with the time that it waited for them."
         )
+    if found.inference:
+        profile.unreached = {(one.file, one.line): one.function_line for one in found.inference.unreached}
     sources = read_sources(manifest, members)
     intervals = _fold(marks_ns, time_ns, stack)
     count = int(np.count_nonzero(intervals.stack != NONE))
     recording = lay_out(ClassifiedStacks(profile, sources, _RECORDER), intervals, count)
     describe(recording, manifest, members)
     _add_timings(recording, found)
+    _add_inference(recording, found.inference)
     return recording
 
 
@@ -84,9 +104,18 @@ def _check(found: _SamplesFile, marks_ns: Ints, name: str) -> None:
         "a line number is impossible": any(
             abs(one.line) >= 2**31 for frame in found.frames for one in (frame, frame.owner) if one
         ),
+        "its results of inference are impossible": found.inference and not _is_possible(found.inference),
     }
     if problem := next((text for text, holds in problems.items() if holds), None):
         raise InputError(f"The run file's {name} is damaged: {problem}.")
+
+
+def _is_possible(inference: _Inference) -> bool:
+    lines = [one.function_line for one in inference.unreached] + [one.line for one in inference.obstacles]
+    return all(0 <= line < 2**31 for line in lines) and all(
+        one.reach and 0 <= min(one.calls, one.pullbacks) <= max(one.calls, one.pullbacks) < 2**53
+        for one in inference.obstacles
+    )
 
 
 def _fold(marks_ns: Ints, time_ns: Ints, stack: Ints) -> SampleIntervals:
@@ -115,8 +144,6 @@ def _add_timings(recording: Recording, found: _SamplesFile) -> None:
     assert samples is not None
     samples.is_timed, samples.gradients_a_step = True, found.batch
     samples.first_call_us, samples.allocated_bytes = found.first_call_us, found.allocated_bytes
-    used = {site.file for site in samples.sites}
-    recording.sources = {file: text for file, text in recording.sources.items() if file in used}
     recording.unprofiled_us = [sum(passes) for passes in zip(found.forward_us, found.backward_us, strict=True)]
     if found.forward_us:
         function_us = statistics.median(found.function_us) if found.function_us else None
@@ -124,3 +151,17 @@ def _add_timings(recording: Recording, found: _SamplesFile) -> None:
         # Split the median step by each pass's share, since two separate medians would not add up to it.
         passes_us = (step_us * sum(each_us) / all_us for each_us in (found.forward_us, found.backward_us))
         recording.passes = Passes(function_us or None, *passes_us)
+
+
+def _add_inference(recording: Recording, inference: _Inference | None) -> None:
+    """Add the obstacles, and keep the source files that have a sample or an obstacle."""
+    samples = recording.samples
+    assert samples is not None
+    if inference:
+        samples.differentiated = inference.functions
+        samples.obstacles = [
+            replace(one, name=shortened(one.name), type=shortened(one.type), more_lines=one.more_lines[:_MOST_LINES])
+            for one in inference.obstacles
+        ]
+    used = {site.file for site in samples.sites} | {one.file for one in samples.obstacles or []}
+    recording.sources = {file: text for file, text in recording.sources.items() if file in used}

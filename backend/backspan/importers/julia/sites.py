@@ -1,6 +1,8 @@
 """Reduces a sampled stack to the user's own functions and lines."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 from backspan.errors import LimitError
 from backspan.importers.julia.profile import MAX_CALL_PATHS, Frame
@@ -10,6 +12,7 @@ from backspan.model.locations import Site
 
 # The first version that is known to lose or shift the lines of differentiated code.
 _LOSES_LINES = (1, 12)
+_KEEPS_LINES = (1, 10)
 _CLOSURE = re.compile(r"#(\d*|(.+)##\d+)")
 _KEYWORD_BODY = re.compile(r"#+(.+?)#\d+")
 _OPENS_CLOSURE = re.compile(r"\bfunction\s*\(|->|\bdo\b|[(\[].*\bfor\b")
@@ -23,6 +26,8 @@ def has_lines(stacks: list[list[ClassifiedFrame]], counts: list[int], version: t
     """
     if version and version >= _LOSES_LINES:
         return not any(one.library == "Zygote" for stack in stacks for one in stack)
+    if version == _KEEPS_LINES:
+        return True
     kept = lost = 0
     for stack, count in zip(stacks, counts, strict=True):
         first = next((place for place, one in enumerate(stack) if _users_owner(one)), None)
@@ -41,10 +46,16 @@ def _users_owner(one: ClassifiedFrame) -> Frame | None:
 class Sites:
     """Numbers the distinct sites in the user's code, and the distinct call paths through them."""
 
-    def __init__(self, frames: list[ClassifiedFrame], sources: dict[str, str], are_lines: bool) -> None:
+    def __init__(
+        self,
+        frames: list[ClassifiedFrame],
+        sources: dict[str, str],
+        are_lines: bool,
+        unreached: dict[tuple[str, int], int],
+    ) -> None:
         self.sites: list[Site] = []
         self.calls: dict[tuple[int, int], int] = {}
-        self._are_lines = are_lines
+        self._are_lines, self._unreached = are_lines, unreached
         self._numbers: dict[tuple[str, int | str], int] = {}
         self._texts = {file: text.split("\n") for file, text in sources.items()}
         own = [one.frame for one in frames if one.library is None and one.frame.line > 0]
@@ -63,18 +74,34 @@ class Sites:
     def fold(self, stack: list[ClassifiedFrame]) -> int:
         """Return the number of the call path that the user's frames in this stack form, or NONE if it has none."""
         call = site = NONE
-        # If no frame gives a line, time in generated code goes to the first line of the function that it
-        # differentiates.
-        has_line = self._are_lines and any(one.library is None and one.frame.line > 0 for one in stack)
-        for one in stack:
-            frame = one.frame if one.library is None else None if has_line else self._owners.get(id(one))
-            if frame is None or frame.name == "macro expansion" or (self._are_lines and frame.line <= 0):
-                continue
+        for frame in self._lines(stack) if self._are_lines else self._functions(stack):
             if (found := self._site(frame)) != site:
                 call, site = self.calls.setdefault((call, found), len(self.calls)), found
         if len(self.calls) > MAX_CALL_PATHS:
             raise LimitError(f"The profile is over the limit of {MAX_CALL_PATHS:,} distinct call paths in your code.")
         return call
+
+    def _functions(self, stack: list[ClassifiedFrame]) -> Iterator[Frame]:
+        for one in stack:
+            frame = one.frame if one.library is None else self._owners.get(id(one))
+            if frame and frame.name != "macro expansion":
+                yield frame
+
+    def _lines(self, stack: list[ClassifiedFrame]) -> Iterator[Frame]:
+        """Yield the user's lines in the stack. Generated code with no true line goes to its function's first line."""
+        owner = None
+        last_call = max((place for place, one in enumerate(stack) if one.marks), default=NONE)
+        for place, one in enumerate(stack):
+            frame = one.frame
+            if one.is_generated:
+                yield from [owner] if owner and owner.line > 0 else []
+                owner = self._owners.get(id(one))
+            elif one.library is None and frame.line > 0 and frame.name != "macro expansion":
+                owner = None
+                # A line that calls a pullback did run, as it may under a random condition.
+                first_line = self._unreached.get((frame.file, frame.line)) if place > last_call else None
+                yield replace(frame, line=first_line) if first_line else frame
+        yield from [owner] if owner and owner.line > 0 else []
 
     def _site(self, frame: Frame) -> int:
         key = frame.file, frame.line if self._are_lines else self._title(frame)

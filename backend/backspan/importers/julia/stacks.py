@@ -7,7 +7,7 @@ from enum import Enum, auto
 from backspan.importers.julia.libraries import library_of
 from backspan.importers.julia.profile import Frame
 from backspan.model.op_kinds import FrameworkKind, KindTable, OpKind
-from backspan.model.samples import Work
+from backspan.model.samples import DEFERRED, Work
 
 _BACKWARD_NAMES = {"ZBack", "unthunk", "unthunk_tangent", "tailmemaybe", "_project_all", "∂"}
 _RULE_ENTRY = re.compile(r"#?(rrule|adjoint)(#\d+)?")
@@ -24,12 +24,15 @@ _ALLOCATION = re.compile(r"alloc|memalign|_new_array|jl_box_|jl_array_(grow|copy
 
 # Parts of the names that `rule_of` gives to events.
 _SUMMING = "Summing gradients (accum)"
-_DEFERRED = ", deferred"
 _STACKLESS = ", with no stack"
 ZYGOTE_KINDS: KindTable = {
     OpKind.PRODUCT: lambda name: name.startswith(("rrule(*)", "rrule in ChainRules/arraymath.jl")),
     OpKind.ADD: lambda name: name.startswith(_SUMMING),
-    FrameworkKind.DEFERRED: lambda name: name.endswith(_DEFERRED),
+    OpKind.CONCATENATE: re.compile(r"(rrule\(|@adjoint )(typed_)?(h?v|h|hvn)?cat\b").match,
+    OpKind.ELEMENTWISE: lambda name: "broadcast" in name,
+    FrameworkKind.RULE: lambda name: name.startswith(("rrule", "@adjoint")),
+    FrameworkKind.MAPPING_RULE: re.compile(r"broadcast|\bmap|rrule\((sum|foldl)\)|Zygote/array\.jl").search,
+    FrameworkKind.DEFERRED: lambda name: name.endswith(DEFERRED),
     FrameworkKind.STACKLESS: lambda name: name.endswith(_STACKLESS),
 }
 
@@ -110,7 +113,7 @@ def rule_of(stack: list[ClassifiedFrame], work: Work, has_inlined: bool) -> str:
     stack = [one for one in stack if not one.frame.is_c]
     if not stack:
         return ("BLAS" if work == Work.BLAS else "Native code") + _STACKLESS
-    suffix = _DEFERRED if any(one.frame.name == "unthunk" for one in stack) else ""
+    suffix = DEFERRED if any(one.frame.name == "unthunk" for one in stack) else ""
     is_summing = False
     for place in reversed(range(len(stack))):
         one = stack[place]
