@@ -163,7 +163,7 @@ def test_a_stock_trace_has_an_account_without_shapes_and_amounts_with_them():
 
 def test_measuring_a_cpus_roofs_draws_no_random_number():
     before = torch.get_rng_state()
-    measured = roofs._measure.__wrapped__(1)
+    measured = roofs._measure.__wrapped__(1, ("fp64", "fp32", "fp16", "bf16"))
     assert torch.equal(before, torch.get_rng_state())
     assert set(measured.flops_per_s) == {"fp64", "fp32", "fp16", "bf16"}
     assert min(measured.bytes_per_s, *measured.flops_per_s.values()) > 0

@@ -78,12 +78,12 @@ def test_a_server_that_is_killed_mid_upload_keeps_what_it_acknowledged_and_nothi
     head += f"Authorization: Bearer {team.token}\r\n"
     with socket.create_connection(("127.0.0.1", httpx.URL(team.url).port)) as half:
         half.sendall(f"{head}Idempotency-Key: k\r\nContent-Length: 900000\r\n\r\n".encode() + bytes(300_000))
-        until(lambda: [path for path in scratch.rglob("upload") if path.stat().st_size], "half an upload")
+        (partial,) = until(lambda: [path for path in scratch.rglob("upload") if path.stat().st_size], "its half")
         acknowledged = send(team)
         team.kill()
     (tmp_path / "go").touch()
     team.start()
-    assert (team.owner.get("/runs?project=cut").json()["total"], list(scratch.glob("*/*/upload"))) == (0, [])
+    assert (team.owner.get("/runs?project=cut").json()["total"], partial.exists()) == (0, False)
     assert_readable(team, acknowledged)
     assert_readable(team, send(team, params={"project": "cut"}, headers={"Idempotency-Key": "k"}))
     assert_succeeds_once(team, job_id)

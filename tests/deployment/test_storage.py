@@ -1,5 +1,6 @@
 """S3, PgBouncer, backups, and moving from SQLite to PostgreSQL."""
 
+import contextlib
 import os
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +38,11 @@ def test_with_s3_no_file_stays_in_the_data_folder_and_an_outage_loses_nothing(po
     def objects():
         return sorted(path.parent.name for path in (minio.objects / "bucket/team").glob("[jpr]*/**/xl.meta"))
 
+    def has_no_data():
+        # A scratch folder can be removed while it is listed.
+        with contextlib.suppress(FileNotFoundError):
+            return not any(path.is_file() and path.stat().st_size for path in team.data_dir.rglob("*"))
+
     with Team(tmp_path, postgres, env=minio.variables, blob_url="s3://bucket/team", lease_s=5) as team:
         job = team.ended_job(team.submit(script="print('from S3')"))
         assert team.job_log(job["id"]) == "from S3\n"
@@ -52,7 +58,7 @@ def test_with_s3_no_file_stays_in_the_data_folder_and_an_outage_loses_nothing(po
             assert team.settled_run(run_id)["step_us"] == 72
             assert team.owner.get(f"/runs/{run_id}/timeline").json()["duration_ns"] > 0
         assert team.owner.get(f"/runs/{run_ids[0]}/file").content == TRACE
-        until(lambda: not [path for path in team.data_dir.rglob("*") if path.is_file() and path.stat().st_size], "it")
+        until(has_no_data, "the data folder to empty")
         assert len(objects()) == 5
         assert team.admin("prune", "--days", 0).stdout == "Runs whose files were dropped: 2.\n"
         team.owner.delete(f"/jobs/{job['id']}")

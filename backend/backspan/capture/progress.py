@@ -6,7 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-StageName = Literal["starting", "compiling", "warm-up", "unprofiled", "profiled", "detail", "loader", "waiting", "writing"]
+StageName = Literal[
+    "starting", "compiling", "warm-up", "unprofiled", "profiled", "detail", "loader", "waiting", "writing"
+]
 # In a launcher's folder, a link to the folder of its first rank, whose progress is that of the run.
 FIRST_RANK = "first-rank"
 _NAME = "progress.json"

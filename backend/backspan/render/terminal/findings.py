@@ -28,7 +28,8 @@ def findings(report: Report) -> Iterator[Text | Table]:
         table.add_row("Change", one.advice)
         table.add_row("Code like", Text(one.before, "red"))
         table.add_row("becomes", Text(one.after, "green"))
-        table.add_row("Caveats", Text(" ".join(one.caveats), "dim"))
+        if one.caveats:
+            table.add_row("Caveats", Text(" ".join(one.caveats), "dim"))
         yield table
     table = _table()
     for one in report.findings[len(in_full) :]:
