@@ -89,7 +89,7 @@ def test_a_function_typed_at_the_prompt_has_its_text(tmp_path):
     terminal = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TERM": "xterm"}, **terminal) as process:
         os.close(theirs)
-        with open(ours, "r+b", buffering=0) as screen:
+        with os.fdopen(ours, "r+b", buffering=0) as screen:
             screen.write("".join(f"{line}\n" for line in typed).encode())
             with pytest.raises(OSError, match="Input/output"):
                 screen.readall()
