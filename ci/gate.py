@@ -110,9 +110,10 @@ def fetched(revision: str) -> str:
 
 
 def check_base_has(target: Target, base: str) -> None:
-    """Raise NoBase if the file that runs is tracked now, and the base lacks it."""
+    """Raise NoBase if the file that runs is tracked now, and the base lacks it or its function."""
     stem = target.source.replace(".", "/")
-    paths = [f"{stem}.py", f"{stem}/__main__.py"] if target.kind == "module" else [target.source]
+    modules = [f"{folder}{stem}{end}" for folder in ("", "src/") for end in (".py", "/__main__.py")]
+    paths = modules if target.kind == "module" else [target.source]
     # A launcher's script is among its arguments.
     paths += [word for word in target.args if word.endswith(".py")][: target.kind == "module"]
 
@@ -120,7 +121,14 @@ def check_base_has(target: Target, base: str) -> None:
         return bool(git("--literal-pathspecs", "ls-tree", commit, "--", path))
 
     path = next((path for path in paths if has("HEAD", path)), None)
-    if path is None or has(base, path):
+    if path is None:
+        return
+    if has(base, path):
+        if (
+            target.function
+            and git("--literal-pathspecs", "grep", "-qwF", "-e", target.function, base, "--", path) is None
+        ):
+            raise NoBase(f"The base, {base[:12]}, has no {target.function} in {path}.")
         return
     # Renaming the script must not get a change past the gate.
     renamed = git("diff", "--name-only", "--no-relative", "--find-renames", "--diff-filter=R", "-z", base, "HEAD") or ""

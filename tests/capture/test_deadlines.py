@@ -1,6 +1,8 @@
 """On real torch: loops whose steps cease, give way to a CUDA graph, or are too large to record."""
 
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -55,6 +57,20 @@ def test_a_script_whose_steps_cease_is_stopped_with_the_steps_that_it_had(tmp_pa
     assert row(report.lines, line=script.line("train")).backward_us > 0
     assert any("no step for" in warning and "--patience" in warning for warning in report.warnings)
     assert (tmp_path / "unwound").exists() == bool(handlers)
+    assert report.provenance.flaw == "stalled"
+
+
+def test_the_first_timed_step_may_be_as_slow_as_those_of_the_warm_up():
+    schedule = SimpleNamespace(slowest_step_s=0, is_over_memory=False)
+    loop = SimpleNamespace(schedule=schedule, pattern=SimpleNamespace(kind="optimizer"), is_recording=False)
+    watch, thread = deadlines.Deadlines(None), threading.get_ident()
+    for seconds in (1500, 45):
+        watch.pass_time(seconds, thread)
+        watch.note_signal(is_weaker=False)
+    watch.pass_time(50, thread)
+    assert not watch.should_stop(loop)
+    watch.pass_time(1000, thread)
+    assert watch.should_stop(loop)
 
 
 def test_a_script_that_never_steps_is_stopped_too(tmp_path):

@@ -137,6 +137,12 @@ def test_a_first_pull_request_passes_only_if_its_script_can_be_profiled(tmp_path
     assert (runner.calls, "has no kit/train.py" in runner.summary) == ([[], []], True)
 
 
+@pytest.mark.parametrize("inputs", [{"script": "kit/train.py:added"}, {"script": "pkg.train", "options": "-m"}])
+def test_a_new_function_or_a_new_module_under_src_has_no_base(tmp_path, monkeypatch, inputs):
+    added = {"kit/train.py": f"{SCRIPT}\ndef added(): ...", "src/pkg/train.py": "new"}
+    assert Runner(tmp_path, monkeypatch, {"kit/train.py": SCRIPT}, added).run(**inputs) == (0, "no-base")
+
+
 def test_renaming_the_script_does_not_pass_the_gate(tmp_path, monkeypatch):
     runner = Runner(tmp_path, monkeypatch, {"kit/old.py": SCRIPT}, {"kit/old.py": None, "kit/train.py": SCRIPT})
     os.chdir("kit")

@@ -192,3 +192,27 @@ def test_a_run_that_is_fast_because_it_failed_does_not_pass():
 def test_a_limit_that_is_no_number_is_refused():
     with pytest.raises(InputError, match="percentage"):
         Gate(float("nan"))
+
+
+def test_a_cost_that_the_same_one_step_pays_in_every_pair_is_not_passed():
+    chance = np.random.default_rng(0)
+    base, new = ([200_000 * np.exp(chance.normal(0, 0.01, 7)) for _ in range(4)] for _ in range(2))
+    for at, steps_us in enumerate(new):
+        steps_us[at] += 1e6
+    assert judge(timed(base, "pair"), timed(new, "pair")).verdict == "no_change"
+    for at, steps_us in enumerate(new):
+        steps_us[[at, 5]] = steps_us[[5, at]]
+    assert judge(timed(base, "pair"), timed(new, "pair")).verdict == "slower"
+
+
+def test_steps_of_different_numbers_of_backward_passes_get_no_verdict_if_they_end_differently():
+    def ended_by(step_on, passes, step_us):
+        report = timed([[step_us] * 5] * 4, "pair")
+        provenance = replace(report.provenance, step_on=step_on)
+        return replace(report, provenance=provenance, gradient=replace(report.gradient, micro_batches=passes))
+
+    base = ended_by("optimizer", 4, 4000)
+    assert judge(base, ended_by("optimizer", 2, 1000)).verdict == "faster"
+    found = judge(base, ended_by("backward", None, 1000))
+    assert GATE.speed_status(found.verdict, found.ratio, found.interval[1]) == "undecided"
+    assert "--step-on" in found.advice

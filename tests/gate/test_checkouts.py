@@ -1,13 +1,17 @@
 """A revision beside the working tree, on real git."""
 
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from backspan.capture.options import Target
+from backspan.capture.options import Options, Target
 from backspan.capture.provenance import find_checkout
+from backspan.capture.request import Outcome, Request
 from backspan.errors import InputError
 from backspan.launch.checkouts import MissingFileError, Repository
+from backspan.launch.commands import capture_command
 from backspan.launch.variants import variants_of_revisions
 
 pytestmark = pytest.mark.slow
@@ -100,3 +104,43 @@ def test_what_is_no_revision_is_refused(repo, name):
 def test_a_folder_outside_git_is_refused(tmp_path):
     with pytest.raises(InputError, match="needs a git repository"):
         Repository.around(Path(tmp_path))
+
+
+def test_a_module_that_became_an_untracked_package_does_not_hide_the_revisions(repo):
+    repo.commit({"train.py": "", "model.py": "old"})
+    repo.write({"model.py": None, "model/__init__.py": "new"})
+    with against(repo.root, "HEAD") as (base, _):
+        assert [path.name for path in base.working_folder.glob("model*")] == ["model.py"]
+
+
+SAVING = """
+import os, shutil, torch
+assert open("saved/last.pt").read() == "mine"
+torch.save(1, "saved/last.pt")
+with open("train.log", "a") as log:
+    log.write(" and more")
+assert open("train.log").read() == "mine and more"
+open("saved/deep/new", "w").close()
+os.replace("saved/deep/new", "saved/deep/best.pt")
+os.remove("saved/old.pt")
+shutil.rmtree("outputs")
+os.chdir("runs")
+open("1", "w").close()
+weight = torch.ones(2, requires_grad=True)
+while True:
+    weight.sum().backward()
+"""
+
+
+@pytest.mark.slow
+def test_a_revisions_script_changes_none_of_the_working_trees_files(repo):
+    repo.commit({"train.py": SAVING})
+    names = ("saved/last.pt", "saved/old.pt", "saved/deep/best.pt", "train.log", "outputs/1", "runs/1")
+    repo.write(dict.fromkeys(names, "mine"))
+    before = repo.snapshot()
+    with against(repo.root, "HEAD") as (base, _), tempfile.TemporaryDirectory() as scratch:
+        request = Request(base.target, Options(), f"{scratch}/run.backspan", 0, None, base.roots)
+        command = capture_command(request, Path(scratch), None)
+        subprocess.run(command, cwd=base.working_folder, capture_output=True)
+        assert Outcome.read(Path(scratch)).status == "done"
+    assert repo.snapshot() == before

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.julia, pytest.mark.slow]
 PROGRAM = """
 include(ARGS[1]); include(ARGS[2])
 tape_of(back) = Backspan.read_tape(back)
-obstacles = Backspan.find_obstacles(tape_of(map(pullback_of, CALLS)))
+obstacles = Backspan.find_obstacles(tape_of(map(call -> pullback_of(call, (1, 2)), CALLS)))
 
 inner = Pullback{Tuple{typeof(guarded),Float64},Any}((1, Any[1, 2], Any[]))
 cycle = Any[fill(pullback_of((plain, 1.0), (inner,)), 50), rand(10)]
@@ -60,6 +60,10 @@ def test_each_obstacle_is_found_at_the_line_to_change_and_nothing_else_is(found)
         (Path(one["file"]).name, one["line"], f"{one['kind']} {one['name']}".strip()) for one in found["obstacles"]
     }
     assert named == marked
+
+
+def test_a_global_that_is_read_after_a_loop_is_not_charged_for_its_rounds(found):
+    assert sorted(one["pullbacks"] for one in found["obstacles"] if one["kind"] == "global") == [1, 2]
 
 
 def test_a_tape_gives_calls_callers_and_the_statements_that_ran(found):

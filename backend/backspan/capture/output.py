@@ -68,6 +68,7 @@ def write_run_file(
         fingerprint=result.fingerprint,
         page_fault_bytes=result.page_fault_bytes,
         script_failed=result.script_failed,
+        stalled=result.stalled,
         observed=map_leaves(observed, lambda leaf: _renamed(leaf, sources)),
     )
     writer.write(out, contents, compress=compress)

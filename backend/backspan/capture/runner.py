@@ -49,7 +49,7 @@ class ProcessRunner:
         self._barrier: RankBarrier | None = None
         self._stopped = False
         self._thread_error: BaseException | None = None
-        self._gate = FileHooks.install(journal)
+        self._gate = FileHooks.install(journal, request.roots)
         self._hold = contextlib.ExitStack()
 
     def _run_program(self, program: Callable[[], None]) -> Outcome:

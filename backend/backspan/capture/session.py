@@ -40,7 +40,7 @@ from backspan.capture.steps.load import LoadMeter
 from backspan.capture.steps.loop import LoopCapture
 from backspan.capture.steps.profiler_window import ProfilerWindow, stop_this_threads_profiler
 from backspan.capture.steps.schedule import Schedule, Tracers
-from backspan.capture.steps.selection import CaptureResult, explain_no_result
+from backspan.capture.steps.selection import NO_STEP, CaptureResult, explain_no_result
 from backspan.capture.steps.torch_profiler import release_cupti
 from backspan.capture.steps.training_thread import TrainingThread
 from backspan.capture.steps.warmup import Warmup
@@ -347,7 +347,7 @@ class Session(LoopListener):
         if result is None:
             self.problem = explain_no_result(ending, saw_other_profiler=self._saw_other_profiler)
             return
-        result.script_failed = failed
+        result.script_failed, result.stalled = failed, ending.startswith(NO_STEP)
         self._inspector.add_to(result)
         aliases, observed = self._hooks.ranges.aliases, self._observers.result()
         result.warnings += self._observers.warnings

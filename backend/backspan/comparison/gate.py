@@ -9,7 +9,12 @@ from backspan.errors import InputError
 # No smaller change is ever called faster or slower, so no limit is stricter.
 LEAST_CHANGE = 0.01
 GateStatus = Literal["passed", "failed", "undecided"]
-_FLAWS = {"script_failed": "failed", "out_of_memory": "ran out of memory", "damaged": "has lost events"}
+_FLAWS = {
+    "script_failed": "failed",
+    "stalled": "stopped taking steps",
+    "out_of_memory": "ran out of memory",
+    "damaged": "has lost events",
+}
 
 
 @dataclass(frozen=True)

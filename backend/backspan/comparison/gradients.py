@@ -59,6 +59,9 @@ def _agreement(ours: Fingerprint, theirs: Fingerprint, pairs: list[_Pair], withi
         return _unknown(f"The run of an earlier release has no gradient of {_listed(missed)}. Record it again.")
     if gone and added:
         return _unknown(f"BASE has {_listed(gone)} where NEW has {_listed(added)}. The other gradients agree.")
+    dropped = [one.name for one in ours.tensors if id(one) not in paired and one.norm]
+    if dropped and ours.read_at == "optimizer":
+        return _unknown(f"NEW no longer trains {_listed(dropped)}. The other gradients agree.")
     if shown <= len(zero):
         return _unknown(f"The first step's gradients of {_listed(zero)} are zero in both runs, which shows nothing.")
     reason = f"All {shown} gradients of the first step agree" if shown > 1 else "The first step's gradient agrees"

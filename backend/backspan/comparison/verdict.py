@@ -73,14 +73,9 @@ def step_us(report: Report, is_unprofiled: bool) -> float:
 def judge(base: Report, new: Report, noise: Noise | None = None) -> Judgement:
     is_unprofiled = bool(base.steps.unprofiled_us and new.steps.unprofiled_us)
     ours, theirs = (_steps_us(report, is_unprofiled) for report in (base, new))
-    if any(report.sampling and not report.sampling.is_timed for report in (base, new)):
-        return replace(
-            _judge_separate(ours, theirs, is_unprofiled, noise),
-            low=-math.inf,
-            high=math.inf,
-            method="The ratio is only that of the numbers of samples.",
-            advice="An imported Julia profile does not say how many gradients it holds. Record with `backspan run`.",
-        )
+    if unlike := _unlike_steps(base, new):
+        found = _judge_separate(ours, theirs, is_unprofiled, noise)
+        return replace(found, low=-math.inf, high=math.inf, method=unlike[0], advice=unlike[1])
     if are_paired(base, new) and len(ours) == len(theirs) > 1:
         found = _judge_pairs(ours, theirs, is_unprofiled, noise)
     else:
@@ -89,6 +84,22 @@ def judge(base: Report, new: Report, noise: Noise | None = None) -> Judgement:
     if not (base.provenance.is_own_capture and new.provenance.is_own_capture):
         advice += " Or push eight or more runs of unchanged code under one name, so that their scatter is known."
     return replace(found, advice=advice if found.verdict == "inconclusive" else None)
+
+
+def _unlike_steps(base: Report, new: Report) -> tuple[str, str] | None:
+    """If the runs' steps are not the same unit of work, return what their ratio is, and what to do."""
+    if any(report.sampling and not report.sampling.is_timed for report in (base, new)):
+        return (
+            "The ratio is only that of the numbers of samples.",
+            "An imported Julia profile does not say how many gradients it holds. Record with `backspan run`.",
+        )
+    ends, passes = zip(*((it.provenance.step_on, it.gradient.micro_batches or 1) for it in (base, new)), strict=True)
+    if all(ends) and ends[0] != ends[1] and passes[0] != passes[1]:
+        return (
+            f"The ratio is that of unlike steps, with {passes[0]:g} backward passes in BASE and {passes[1]:g} in NEW.",
+            "Make both end their steps alike, with `--step-on`.",
+        )
+    return None
 
 
 def _steps_us(report: Report, is_unprofiled: bool) -> list[Floats]:
@@ -101,7 +112,7 @@ def _judge_pairs(base: list[Floats], new: list[Floats], is_unprofiled: bool, noi
     """Each pair is one observation. Whatever loaded the machine loaded both of its processes."""
     count, pairs = len(base), list(zip(base, new, strict=True))
     typical, variances = np.array([sequential.typical_change(*pair) for pair in pairs]).T
-    overall = np.array([sequential.overall_change(*pair) for pair in pairs])
+    overall = sequential.overall_changes(pairs)
     # The trimmed mean misses a cost that only some steps pay. Unlike a hiccup, such a cost shows in every pair.
     excess = overall - typical
     p_value = two_sided_p_value(count - 1, excess.mean() * math.sqrt(count) / max(excess.std(ddof=1), 1e-12))
@@ -158,13 +169,24 @@ def _allow_for_machine(found: Judgement, base: Report, new: Report) -> Judgement
         )
     # An assumed scatter stands mostly for the machine's drift, which must not count again once it has been measured.
     counted = _DRIFT_SHARE * (found.high - found.change) if found.source == "floor" else 0.0
+    drift = _drift_in_timed_steps(found.change, movement, base, new)
     return replace(
         found,
-        low=found.low - max(stretches[1], movement - counted),
-        high=found.high + max(stretches[0], -movement - counted),
+        low=found.low - max(stretches[1], drift - counted),
+        high=found.high + max(stretches[0], -drift - counted),
         machine=" ".join([*reasons, "The interval allows for this."]) if reasons else None,
         common_ratio=math.exp(movement) if movement else None,
     )
+
+
+def _drift_in_timed_steps(change: float, movement: float, base: Report, new: Report) -> float:
+    """Return the part of the ops' common movement that can also be in the steps that were compared.
+
+    Ops are timed in the profiled steps, and a machine's speed can change within a second. The profiled steps' own
+    change, less the movement, is free of the machine. Only what `change` has beyond that can be the machine's.
+    """
+    unconfirmed = change - (math.log(max(new.steps.mean_us, 1e-3) / max(base.steps.mean_us, 1e-3)) - movement)
+    return sorted((0.0, unconfirmed, movement))[1]
 
 
 def _log_steps(parts: list[Floats], by_mean: bool) -> Sample:

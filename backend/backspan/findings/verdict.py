@@ -13,6 +13,7 @@ from backspan.model.units import duration
 
 _FLAWS: dict[Flaw, str] = {
     "script_failed": "the script failed",
+    "stalled": "the script stopped taking steps",
     "out_of_memory": "an allocation ran out of memory",
     "damaged": "the file has lost events",
 }

@@ -22,6 +22,7 @@ from backspan.launch.variants import variants_of_revisions
 
 # A commit counts as slow if it has half of BAD's slowdown, or this much. So of two slowdowns the first is found.
 _SLOW = 0.07
+_SEEMS_SLOWER = 0.02
 # A commit is placed once one answer is this many times as likely as the other.
 _ODDS = 200
 # The scatter of a few pairs is uncertain, so it is taken this much larger, and as no less than the second figure.
@@ -90,13 +91,14 @@ class Bisection:
 
     def _compare_ends(self) -> BisectResult | None:
         good, bad = self.history.good, self.history.bad
-        comparison, found = self._compare(good, bad, lambda found: found.verdict != "inconclusive")
+        comparison, found = self._compare(good, bad, _is_settled)
         if found.verdict == "inconclusive":
             summary = f"Whether {bad.name} is slower than {good.name} was not decided within the time budget."
             return BisectResult("undecided", summary, None, None, comparison, [])
         if found.verdict != "slower":
             how = "is faster than" if found.verdict == "faster" else "does not differ in speed from"
-            summary = f"{bad.name} {how} {good.name}, so there is no slow commit to find."
+            bound = f" It is at most {found.interval[1] - 1:.1%} slower." if found.high > 0 else ""
+            summary = f"{bad.name} {how} {good.name}, so there is no slow commit to find.{bound}"
             return BisectResult("not_slower", summary, None, None, comparison, [])
         self.search.scatter = max(_scatter(found), found.step_error)
         self._record(Trial(bad.commit, self.history.subject(bad.commit), "slow", found.ratio))
@@ -134,10 +136,10 @@ class Bisection:
         base, new = _revision(before) if before else history.good, _revision(commit)
         self.say(f"comparing {new.name} with {base.name}")
         try:
-            comparison, found = self._compare(base, new, lambda found: found.verdict != "inconclusive")
+            comparison, found = self._compare(base, new, _is_settled)
         except (CommitError, MissingFileError):
             # A merge's first parent may never have been tried.
-            comparison, found = self._compare(history.good, new, lambda found: found.verdict != "inconclusive")
+            comparison, found = self._compare(history.good, new, _is_settled)
         if len(suspects) > 1:
             summary = f"The first slow commit is one of {len(suspects)}, of which only {new.name} could be run."
             return BisectResult("undecided", summary, None, None, comparison, trials, suspects)
@@ -176,6 +178,11 @@ class Bisection:
         self.search.trials.append(trial)
         self.say(f"{_revision(trial.commit).name} is {trial.finding}{f'. {trial.reason}' if trial.reason else ''}")
         self.on_trial(self.search)
+
+
+def _is_settled(found: Judgement) -> bool:
+    """`no_change` allows for 5%, so a smaller slowdown that seems to be there is measured on."""
+    return found.verdict != "inconclusive" and not (found.verdict == "no_change" and found.change > _SEEMS_SLOWER)
 
 
 def _revision(commit: str) -> Revision:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from backspan import julia
 from backspan.capture.options import Options
 from backspan.capture.own_imports import ImportNotes
 from backspan.capture.processes.turns import TurnPlan, make_pipes, steps_used
@@ -100,7 +101,9 @@ class Pairs:
             self._say(
                 f"after {self.count} pair{'s' * (self.count > 1)}, NEW takes {found.ratio:#.3g}× as long{interval}"
             )
-            is_over = time.monotonic() >= deadline_s or (self.count >= least_pairs and is_decided(found))
+            # No number of pairs gives unlike steps an interval.
+            is_over = time.monotonic() >= deadline_s or math.isinf(found.high)
+            is_over |= self.count >= least_pairs and is_decided(found)
             if self.count >= (settings.repeats or MAX_REPEATS) or (is_over and not settings.repeats):
                 return None
             self._adapt(time.monotonic() - began_s)
@@ -192,9 +195,11 @@ def _verify(side: int, launch: Launch, process: Process) -> None:
     if roots is None:
         return
     ran = [name for name in {row.file for row in process.report.lines} if Path(name).is_absolute()]
+    ran += julia.files_that_ran(launch.folder)
     if wrong := notes.wrong + [name for name in ran if roots.is_other_version(name)]:
         raise InputError(
             f"{SIDES[side]} ran {wrong[0]} in place of its own version of that file, so the two cannot be compared. "
-            "If it is an installed copy of your project, install that with `pip install -e`. "
+            "If it is an installed copy of your project, install that with `pip install -e`, or in Julia develop it "
+            "by a relative path. "
             "If the script loads it by its path, make the path relative to the script."
         )

@@ -42,6 +42,12 @@ def capture_command(request: Request, folder: Path) -> list[str]:
     return _command("boot.jl", folder, target, seed=request.seed, stopper=stopper, **fields)
 
 
+def files_that_ran(folder: Path) -> list[str]:
+    """Return the paths of the user's Julia files that the capture in `folder` saw. A run file has shorter names."""
+    listing = folder / "files.json"
+    return list(json.loads(listing.read_text())) if listing.exists() else []
+
+
 def bench_command(target: Target, seed: int | None, folder: Path) -> list[str]:
     return _command("bench.jl", folder, target, seed=seed)
 

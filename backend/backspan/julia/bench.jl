@@ -6,8 +6,6 @@ module BackspanBench
 include("workload.jl")
 
 const TURN_S = 0.05
-# How long a strategy runs by itself, to measure its garbage collection.
-const GC_S = 1.5
 const CHUNK = 12
 const TOLERANCES = Dict(16 => 1e-2, 32 => 1e-3, 64 => 1e-7)
 const FORWARD_DIFF = Base.PkgId(Base.UUID("f6369f11-7733-5829-9624-2563aa707210"), "ForwardDiff")
@@ -175,7 +173,7 @@ function own_gc_s(state, name, call_s, bytes)
     bytes == 0 && return 0.0
     return get!(state.gc_s, (state.keywords, name)) do
         run, count = runner(state, name), Backspan.batch_size(max(call_s, 1e-9))
-        rounds = clamp(floor(Int, GC_S / max(count * call_s, 1e-9)), 1, 10)
+        rounds = call_s < Backspan.STEP_S ? 3 : 1
         repeat_calls(run, 0)
         Backspan.steady_times(() -> repeat_calls(run, count), rounds; warmup = Int(rounds > 1)).gc_s / count
     end

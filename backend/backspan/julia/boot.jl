@@ -15,7 +15,8 @@ function run(request, folder)
     f, args = make_workload(load_file(target))
     counts = (Symbol(name) => count for (name, count) in request["counts"])
     name, command = request["name"], request["command"]
-    Backspan.record(request["out"], f, args; pullback = chosen_pullback(), name, command, seed, progress, counts...)
+    on_files(files) = write(joinpath(folder, "files.json"), Backspan.json(files))
+    Backspan.record(request["out"], f, args; pullback = chosen_pullback(), name, command, seed, progress, on_files, counts...)
 end
 
 "Run `stopper`, which kills this process and its children, so that no `atexit` hook or finalizer saves anything."

@@ -45,7 +45,7 @@ record(path, f, args; pullback = zygote().pullback, options...) =
 function record_with(
     pullback, path, f, args;
     name = string(f), command = [name], steps = nothing, baseline = 5, warmup = 3, seed = nothing, progress = _ -> nothing,
-    warnings = String[],
+    on_files = _ -> nothing, warnings = String[],
 )
     isdir(dirname(abspath(path))) || throw(Refusal("Cannot write $path: its folder does not exist."))
     dy = cotangent(f(args...))
@@ -69,12 +69,13 @@ function record_with(
     steps = something(steps, clamp(round(Int, 20STEP_S / step_s), 3, 20))
     progress("profiled")
     # Collect the function's garbage, and let the heap settle again.
-    steady_times(() -> run!(marks), min(warmup, 1); warmup = 0)
+    steady_times(() -> run!(marks), 0; warmup = min(warmup, 1))
     sampled, files = sample(run!, zeros(UInt64, 3batch * steps), sample_interval_s(steps * step_s))
     progress("writing")
     inference = explain(pullback, f, args, warnings)
 
     files = sort!(filter(file -> is_user_file(file) && text_of(file) !== nothing, files ∪ files_in(inference)))
+    on_files(files)
     git = git_checkout(dirname(something(get(filter(isabspath, files), 1, nothing), abspath("."))))
     names = short_names(files, git === nothing ? pwd() : git.root)
     sources = ["sources/$index.txt" => text_of(file) for (index, file) in enumerate(files)]

@@ -144,6 +144,9 @@ def _share(path: Path, place: Path, needed: Sequence[Path]) -> None:
         if place.is_symlink():
             return
         is_folder = path.is_dir() and not path.is_symlink()
+        # A module that has become a package would hide the revision's version of itself.
+        if is_folder and _is_package(path) and _module_beside(place) and not _module_beside(path):
+            return
         if is_folder and (place.is_dir() or any(one.is_relative_to(path) for one in needed) or _is_package(path)):
             place.mkdir(parents=True, exist_ok=True)
             for child in path.iterdir():
@@ -155,3 +158,7 @@ def _share(path: Path, place: Path, needed: Sequence[Path]) -> None:
 
 def _is_package(folder: Path) -> bool:
     return (folder / "__init__.py").exists()
+
+
+def _module_beside(folder: Path) -> bool:
+    return folder.with_name(f"{folder.name}.py").exists()

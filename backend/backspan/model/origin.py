@@ -7,9 +7,9 @@ from typing import Literal
 Recorder = Literal["torch_capture", "torch_profiler", "julia_capture", "julia_profiler"]
 OWN_CAPTURES: tuple[Recorder, ...] = ("torch_capture", "julia_capture")
 
-# Why a recording cannot stand for a sound run: the script raised an error or exited with one, an allocation failed,
-# or the file has lost events.
-Flaw = Literal["script_failed", "out_of_memory", "damaged"]
+# Why a recording cannot stand for a sound run: the script raised an error or exited with one, its steps ceased,
+# an allocation failed, or the file has lost events.
+Flaw = Literal["script_failed", "stalled", "out_of_memory", "damaged"]
 
 
 @dataclass

@@ -168,4 +168,5 @@ class RunContents:
     fingerprint: Fingerprint | None
     page_fault_bytes: int
     script_failed: bool
+    stalled: bool
     observed: Observed

@@ -65,6 +65,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     installed_sources: list[str] = []
     written_files: list[str] | None = None
     script_failed: bool = False
+    stalled: bool = False
     compiled_lines: bool = False
     page_fault_bytes: Annotated[int, msgspec.Meta(ge=0, le=2**60)] = 0
 
@@ -212,6 +213,6 @@ def describe(recording: Recording, manifest: Manifest, members: Members) -> None
         installed_sources=manifest.installed_sources,
         written_files=manifest.written_files,
         compiled_lines=manifest.compiled_lines,
-        flaw="script_failed" if has_failed else recording.origin.flaw,
+        flaw="script_failed" if has_failed else "stalled" if manifest.stalled else recording.origin.flaw,
     )
     recording.fingerprint = manifest.fingerprint

@@ -93,6 +93,7 @@ def _manifest(run: RunContents, script_traces: list[str], sources: dict[str, str
         "page_fault_bytes": run.page_fault_bytes,
         "compiled_lines": run.compiled_lines,
         "script_failed": run.script_failed,
+        "stalled": run.stalled,
         "ranks": [rank],
         "sources": sources,
         "packages": run.packages,

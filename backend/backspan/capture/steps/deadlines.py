@@ -30,15 +30,18 @@ class Deadlines:
     def __init__(self, patience_s: float | None) -> None:
         self._patience_s = patience_s
         self._silent_s = self.stepless_s = 0.0
+        # The longest time between two signals. It is None until the first, before which the script was setting up.
+        self._longest_s: float | None = None
 
     def note_signal(self, *, is_weaker: bool) -> None:
         self._silent_s = 0.0
         if not is_weaker:
+            self._longest_s = 0.0 if self._longest_s is None else max(self._longest_s, self.stepless_s)
             self.stepless_s = 0.0
 
     def pass_time(self, seconds: float, thread: int) -> None:
         if any(file.endswith(_PATIENT_FILES) for file in _files(sys._current_frames().get(thread))):
-            self.note_signal(is_weaker=False)
+            self._silent_s = self.stepless_s = 0.0
         else:
             self._silent_s += seconds
             self.stepless_s += seconds
@@ -48,19 +51,22 @@ class Deadlines:
         if self._overdue_s(loop) > 0:
             return loop.is_recording
         if schedule := loop.schedule:
-            is_late = self.stepless_s > max(self._patience_s or _PAUSE_S, _PAUSE_STEPS * schedule.slowest_step_s)
+            is_late = self.stepless_s > max(self._patience_s or _PAUSE_S, _PAUSE_STEPS * self._slowest_step_s(loop))
             return loop.is_recording and (is_late or schedule.is_over_memory)
         return loop.warmup.is_over_budget
 
     def should_stop(self, loop: LoopCapture) -> bool:
         return self._overdue_s(loop) > _PAUSING_S * loop.is_recording
 
+    def _slowest_step_s(self, loop: LoopCapture) -> float:
+        """Until a step has been timed, the warm-up's signals show how long one takes."""
+        return (loop.schedule.slowest_step_s if loop.schedule else 0) or self._longest_s or 0
+
     def _overdue_s(self, loop: LoopCapture) -> float:
         if self._patience_s:
             return self.stepless_s - self._patience_s
         trains = loop.pattern is not None and loop.pattern.kind not in ("loader", "module")
-        slowest_s = loop.schedule.slowest_step_s if loop.schedule else 0
-        patience_s = max(_PATIENCE_S if trains else _SET_UP_S, _PATIENCE_STEPS * slowest_s)
+        patience_s = max(_PATIENCE_S if trains else _SET_UP_S, _PATIENCE_STEPS * self._slowest_step_s(loop))
         return max(self._silent_s - patience_s, self.stepless_s - max(patience_s, _EVALUATION_S))
 
 

@@ -36,6 +36,7 @@ class CaptureResult:
     unused: UnusedLeaves | None = None
     page_fault_bytes: int = 0
     script_failed: bool = False
+    stalled: bool = False
     # The traces of the script's own profiler, which take the place of `profiled`.
     script_traces: list[Export] = field(default_factory=list)
 

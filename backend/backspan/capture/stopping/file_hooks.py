@@ -8,12 +8,15 @@ import contextlib
 import functools
 import os
 import pathlib
+import shutil
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from backspan.capture.hooks.import_hook import when_imported
 from backspan.capture.hooks.torch_save import wrap_file_writers
+from backspan.capture.own_imports import CodeRoots
+from backspan.capture.own_writes import make_own
 from backspan.capture.stopping.journal import Event, Journal
 from backspan.capture.stopping.save_gate import FileChange, SaveGate
 
@@ -43,18 +46,22 @@ class _LoggedCall:
 class FileHooks:
     _installed: "FileHooks | None" = None
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, roots: CodeRoots | None) -> None:
         self._journal = journal
+        self._checkout = roots if roots and roots.is_whole else None
         self._caches: set[str] = set()
         self._gate = SaveGate(journal)
 
     @classmethod
-    def install(cls, journal: Journal) -> SaveGate:
-        """Wrap the functions once. A forked rank inherits the wrappers, and only takes over as the main process."""
+    def install(cls, journal: Journal, roots: CodeRoots | None = None) -> SaveGate:
+        """Wrap the functions once. A forked rank inherits the wrappers, and only takes over as the main process.
+
+        If `roots` are those of a revision's checkout, its writes are kept out of the working tree.
+        """
         if cls._installed:
             cls._installed._gate.put_this_thread_in_front()
             return cls._installed._gate
-        cls._installed = hooks = cls(journal)
+        cls._installed = hooks = cls(journal, roots)
         plain, noted = open, _LoggedCall(open, hooks._open, "io")
         for module, name in {"builtins": "open", "io": "open", **_ALIASES}.items():
             if getattr(sys.modules.get(module), name, None) is plain:
@@ -67,6 +74,9 @@ class FileHooks:
             setattr(os, name, wrapper := _LoggedCall(function, note, "os"))
             for able in (os.supports_dir_fd, os.supports_follow_symlinks):
                 able.update([wrapper] if function in able else [])
+        if hooks._checkout:
+            for owner, name in ((os, "chdir"), (shutil, "rmtree")):
+                setattr(owner, name, _LoggedCall(getattr(owner, name), hooks._enter, owner.__name__))
         # Python 3.10's pathlib keeps its own references.
         if accessor := getattr(pathlib, "_NormalAccessor", None):
             accessor.open, accessor.mkdir, accessor.rename, accessor.replace = noted, os.mkdir, os.rename, os.replace
@@ -88,15 +98,20 @@ class FileHooks:
 
     def _mkdir(self, path: Any, mode: int = 0, *, dir_fd: int | None = None) -> None:
         if dir_fd is None:
+            self._make_own(path)
             # Loggers make sure of their folder before every write.
             self._add("folder", folder := _real(path), None if pathlib.Path(folder).is_dir() else "folder")
 
     def _rename(self, src: Any, dst: Any, *, dst_dir_fd: int | None = None, **kwargs: object) -> None:
         if dst_dir_fd is None:
+            self._make_own(src)
+            self._make_own(pathlib.Path(os.fsdecode(dst)).parent)
             is_own = self._journal.is_incidental(source := _real(src))
             self._add("folder" if pathlib.Path(source).is_dir() else "wrote", _real(dst), None if is_own else "write")
 
     def _delete(self, path: Any, *, dir_fd: int | None = None) -> None:
+        if dir_fd is None:
+            self._make_own(path, keeps_contents=False)
         # `shutil.rmtree` names each file by its folder's descriptor.
         folder = "" if dir_fd is None else f"/proc/self/fd/{dir_fd}"
         real = _real(pathlib.Path(folder, os.fsdecode(path)))
@@ -105,7 +120,15 @@ class FileHooks:
 
     def _write(self, file: Any, change: FileChange | None) -> None:
         """`change` is None for an append, which destroys nothing."""
+        self._make_own(file, keeps_contents=change != "truncate")
         self._add("wrote" if self._gate.is_foreground else "wrote in background", _real(file), change)
+
+    def _enter(self, path: Any, *args: object, **kwargs: object) -> None:
+        self._make_own(path)
+
+    def _make_own(self, path: Any, *, keeps_contents: bool = True) -> None:
+        if self._checkout:
+            make_own(self._checkout, os.fsdecode(path), keeps_contents=keeps_contents)
 
     def _add(self, event: Event, path: str, change: FileChange | None) -> None:
         for folder in filter(None, map(os.environ.get, _CACHE_VARIABLES)):

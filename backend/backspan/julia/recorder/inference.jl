@@ -68,7 +68,7 @@ function find_obstacles(tape)
     files = related_files([[source_path(one.method.file) for one in tape]; filter(!isnothing, collect(roots))])
     trees = [file => parsed(file) for file in files if is_user_file(file)]
     found = []
-    for one in tape, obstacle in obstacles_in(inferred[one], one.untyped_calls, trees)
+    for one in tape, obstacle in obstacles_in(inferred[one], one.calls, one.untyped_calls, trees)
         own = span_of(inferred[one], get(obstacle, :lines, inferred[one].lines))
         reach = [own; [span_of(inferred[caller], inferred[caller].lines) for caller in busy_callers(one)]]
         file, line = something(get(obstacle, :place, nothing), (own.file, obstacle.line))
@@ -95,8 +95,8 @@ function busy_callers(one)
     return found[2:end]
 end
 
-function obstacles_in(inferred, untyped_calls, trees)
-    found = [control_flow(inferred); abstract_fields(inferred, trees)]
+function obstacles_in(inferred, calls, untyped_calls, trees)
+    flow, found = control_flow(inferred), Any[abstract_fields(inferred, trees)...]
     for (at, statement) in enumerate(inferred.code)
         # A statement that only prepares an error costs nothing.
         leads_to_error(inferred, at) && continue
@@ -104,6 +104,10 @@ function obstacles_in(inferred, untyped_calls, trees)
             push!(found, (; obstacle..., line = inferred.lines[at]))
         end
     end
+    # Beside a loop, what is read outside it runs once for each call and not for each round.
+    loops = [loop.lines for loop in flow if loop.kind == "loop"]
+    is_outside(one) = !isempty(loops) && !any(lines -> one.line in lines, loops)
+    found = Any[flow; filter(!is_outside, found); [(; one..., pullbacks = calls) for one in found if is_outside(one)]]
     for (signature, count) in untyped_calls
         at = findfirst(statement -> any(f -> type_of(inferred, f) === signature.parameters[1], first(call_in(statement), 1)), inferred.code)
         # A loop or a destructuring iterates, and is reported as such.

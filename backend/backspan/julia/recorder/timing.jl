@@ -2,6 +2,8 @@
 
 # A step repeats the gradient for about this long, so that it gets enough samples and its share of garbage collection.
 const STEP_S = 0.2
+# Code that spends over this share of its time in garbage collection is timed for at least this long.
+const NOTABLE_GC, COLLECTING_S = 0.02, 4.0
 const MAX_GRADIENTS_PER_STEP = 10_000
 
 "Return the cotangent to pull back. An array gets fixed, uneven weights, since all ones give a softmax no gradient."
@@ -58,18 +60,26 @@ end
 batch_size(call_s) = clamp(round(Int, STEP_S / call_s), 1, MAX_GRADIENTS_PER_STEP)
 
 """
-Call `run` for `rounds` times after `warmup` calls. Return each call's time without garbage collection, the mean time
-of that, and each call's result.
+Call `run` for `rounds` steps after `warmup` calls. Return each step's time without garbage collection, the mean time of
+that, and the mean of what `run` returned.
 
 The heap is collected first, so all the garbage is this code's own. A collection falls on any one call, although all of
-them made its garbage, so only its mean has a meaning.
+them made its garbage, so only its mean has a meaning. Full collections are costly and seconds apart, so where there is
+much to collect, a step is the mean of several calls.
 """
 function steady_times(run, rounds; warmup)
     GC.gc()
     foreach(_ -> run(), 1:warmup)
-    timed = [@timed(run()) for _ in 1:rounds]
-    gc_s = sum(one -> one.gctime, timed; init = 0.0) / max(rounds, 1)
-    return (; working_s = Float64[one.time - one.gctime for one in timed], gc_s, results = [one.value for one in timed])
+    round_of_steps() = [@timed(run()) for _ in 1:rounds]
+    timed = round_of_steps()
+    total(field) = sum(one -> getfield(one, field), timed; init = 0.0)
+    while total(:time) < COLLECTING_S && total(:gctime) > NOTABLE_GC * total(:time)
+        append!(timed, round_of_steps())
+    end
+    repeats = length(timed) ÷ max(rounds, 1)
+    working_s = Float64[sum(one -> one.time - one.gctime, timed[at:rounds:end]) / repeats for at in 1:rounds]
+    result = sum(one -> something(one.value, 0.0), timed; init = 0.0) / length(timed)
+    return (; working_s, gc_s = total(:gctime) / length(timed), result)
 end
 
 "Run a batch of gradients, and return the forward pass's share of their time without garbage collection."
@@ -84,19 +94,20 @@ end
 """
 Time the gradient and then its function, for `rounds` steps each. Taking turns would make one collect the other's garbage.
 
-The passes do collect each other's garbage. So the forward pass is charged the collection that it needs when it runs
-alone, and the backward pass the rest.
+The passes do collect each other's garbage. So the forward pass is charged what it takes when it runs alone, as far as
+that leaves the backward pass its time without collection.
 """
 function time_passes(run!, marks, call, forward, rounds; warmup)
     count, batch = batch_size(call_time_s(call)), length(marks) ÷ 3
+    steps_s(times) = times.working_s .+ times.gc_s
     forward(1)
     both = steady_times(() -> forward_share(run!, marks), rounds; warmup)
-    forward_gc_s = min(steady_times(() -> forward(batch), rounds; warmup = min(warmup, 1)).gc_s, both.gc_s)
-    alone = steady_times(() -> call(count), rounds; warmup = min(warmup, 1))
+    forward_s = sum(steps_s(steady_times(() -> forward(batch), rounds; warmup = min(warmup, 1))))
+    share = min(forward_s / sum(steps_s(both)), 1 - (1 - both.result) * sum(both.working_s) / sum(steps_s(both)))
     return (;
-        function_us = 1e6 / count * (alone.working_s .+ alone.gc_s),
-        forward_us = 1e6 / batch * (both.working_s .* both.results .+ forward_gc_s),
-        backward_us = 1e6 / batch * (both.working_s .* (1 .- both.results) .+ (both.gc_s - forward_gc_s)),
+        function_us = 1e6 / count * steps_s(steady_times(() -> call(count), rounds; warmup = min(warmup, 1))),
+        forward_us = 1e6 / batch * share * steps_s(both),
+        backward_us = 1e6 / batch * (1 - share) * steps_s(both),
         allocated_bytes = @allocated(run!(zeros(UInt64, 3))),
     )
 end
