@@ -216,3 +216,10 @@ def test_steps_of_different_numbers_of_backward_passes_get_no_verdict_if_they_en
     found = judge(base, ended_by("backward", None, 1000))
     assert GATE.speed_status(found.verdict, found.ratio, found.interval[1]) == "undecided"
     assert "--step-on" in found.advice
+
+
+@pytest.mark.parametrize(("profiled_us", "verdict"), [(1000, "faster"), (6000, "inconclusive")])
+def test_a_gain_that_the_machine_diluted_stands_if_the_profiled_steps_confirm_it(profiled_us, verdict):
+    base = profile(STEADY | {3: (200, [8000])}, unprofiled_us=[12_000] * 5, unprofiled_median_us=12_000)
+    new = profile(STEADY | {3: (1, [profiled_us])}, unprofiled_us=[9000] * 5, unprofiled_median_us=9000)
+    assert build_comparison(base, new).verdict == verdict

@@ -21,6 +21,9 @@ _MOST_DISAGREEMENT = 0.2
 _PAIRED_DISAGREEMENT = 0.02
 _PAIRED_P_VALUE = 0.05
 _DRIFT_SHARE = 0.5
+# The half-width of the 95% interval of two single processes.
+_ASSUMED_MARGIN = 1.96 * math.sqrt(2) * ASSUMED_SIGMA
+_MOST_OVERHEAD = 2
 _MORE_PAIRS = "More pairs would narrow the interval: raise `--time-budget` or `--repeats`."
 _INTERLEAVE = "Run both in turns, with `backspan run --against-rev REV` or `--against BASE`."
 
@@ -169,24 +172,27 @@ def _allow_for_machine(found: Judgement, base: Report, new: Report) -> Judgement
         )
     # An assumed scatter stands mostly for the machine's drift, which must not count again once it has been measured.
     counted = _DRIFT_SHARE * (found.high - found.change) if found.source == "floor" else 0.0
-    drift = _drift_in_timed_steps(found.change, movement, base, new)
+    # Ops are timed in the profiled steps, and a machine's speed can change within a second. The profiled steps' own
+    # change, less the movement, is free of the machine. Only what the ratio has beyond that can be the machine's.
+    steady = math.log(max(new.steps.mean_us, 1e-3) / max(base.steps.mean_us, 1e-3)) - movement
+    drift = sorted((0.0, found.change - steady, movement))[1]
+    low, high = found.low - max(stretches[1], drift - counted), found.high + max(stretches[0], -drift - counted)
+    if work and counted and found.is_unprofiled and all(map(_profiles_truly, (base, new))):
+        # That change is a second measurement, so the interval need not reach far past both.
+        low = max(low, min(found.change - counted, steady - _ASSUMED_MARGIN))
+        high = min(high, max(found.change + counted, steady + _ASSUMED_MARGIN))
     return replace(
         found,
-        low=found.low - max(stretches[1], drift - counted),
-        high=found.high + max(stretches[0], -drift - counted),
+        low=low,
+        high=high,
         machine=" ".join([*reasons, "The interval allows for this."]) if reasons else None,
         common_ratio=math.exp(movement) if movement else None,
     )
 
 
-def _drift_in_timed_steps(change: float, movement: float, base: Report, new: Report) -> float:
-    """Return the part of the ops' common movement that can also be in the steps that were compared.
-
-    Ops are timed in the profiled steps, and a machine's speed can change within a second. The profiled steps' own
-    change, less the movement, is free of the machine. Only what `change` has beyond that can be the machine's.
-    """
-    unconfirmed = change - (math.log(max(new.steps.mean_us, 1e-3) / max(base.steps.mean_us, 1e-3)) - movement)
-    return sorted((0.0, unconfirmed, movement))[1]
+def _profiles_truly(report: Report) -> bool:
+    steps = report.steps
+    return not (steps.disturbed or steps.traced) and steps.mean_us < _MOST_OVERHEAD * step_us(report, True)
 
 
 def _log_steps(parts: list[Floats], by_mean: bool) -> Sample:
