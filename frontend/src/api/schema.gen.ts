@@ -1944,7 +1944,7 @@ export interface components {
         /** JobProgress */
         JobProgress: {
             /** Stage */
-            stage: ("starting" | "warm-up" | "unprofiled" | "profiled" | "detail" | "loader" | "waiting" | "writing") | ("gpu" | "code" | "bench" | "comparing" | "storing");
+            stage: ("starting" | "compiling" | "warm-up" | "unprofiled" | "profiled" | "detail" | "loader" | "waiting" | "writing") | ("gpu" | "code" | "bench" | "comparing" | "storing");
             /**
              * Step
              * @description The stage's running step, from 1.
@@ -2803,7 +2803,7 @@ export interface components {
             /** Written Files */
             written_files: string[] | null;
             /** Flaw */
-            flaw: ("script_failed" | "out_of_memory" | "damaged") | null;
+            flaw: ("script_failed" | "stalled" | "out_of_memory" | "damaged") | null;
             /**
              * Compiled Lines
              * @default false
@@ -3372,7 +3372,7 @@ export interface components {
             /** Git Dirty */
             git_dirty?: boolean | null;
             /** Flaw */
-            flaw?: ("script_failed" | "out_of_memory" | "damaged") | null;
+            flaw?: ("script_failed" | "stalled" | "out_of_memory" | "damaged") | null;
         };
         /** Site */
         Site: {
