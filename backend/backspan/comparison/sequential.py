@@ -4,7 +4,6 @@ Each look uses a t interval at a stricter level than 5%. The levels are such tha
 least one look from the 2nd pair to the 100th misses the truth less than once in twenty times.
 """
 
-
 import numpy as np
 
 from backspan.comparison.estimate import Floats
