@@ -82,9 +82,14 @@ def test_ctrl_c_prints_no_report_and_decides_nothing(tmp_path):
     Script(tmp_path, LOOP.format(steps="range(10**6)", setup="", extra=""))
     command = [BACKSPAN, "run", "--json", "--apart", "--baseline", "100000", "--against", "train.py b", "train.py", "n"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as process:
-        until(lambda: (tmp_path / "order").exists() and len((tmp_path / "order").read_text()) > 5, "steps")
-        os.killpg(process.pid, signal.SIGINT)
-        stdout, stderr = process.communicate(timeout=120)
+    # A test run that was started in the background ignores the signal, and so would its children.
+    options = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, cwd=tmp_path, **options, **pipes) as process:
+        try:
+            until(lambda: (tmp_path / "order").exists() and len((tmp_path / "order").read_text()) > 5, "steps")
+            os.killpg(process.pid, signal.SIGINT)
+            stdout, stderr = process.communicate(timeout=120)
+        finally:
+            process.terminate()
     assert (process.returncode, stdout, "nothing is decided" in stderr) == (130, "", True), stderr
     assert not list(tmp_path.glob("*.backspan"))
