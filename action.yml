@@ -17,6 +17,9 @@ inputs:
   fail-gradients:
     description: Whether to fail unless the gradients match.
     default: "false"
+  fail-memory:
+    description: The growth of the peak memory, in percent, that fails the step. By default it is not checked.
+    default: ""
   allow-undecided:
     description: Whether to pass when the time budget ends with no answer.
     default: "false"
@@ -63,6 +66,7 @@ runs:
         INPUT_AGAINST: ${{ inputs.against }}
         INPUT_FAIL_SLOWER: ${{ inputs.fail-slower }}
         INPUT_FAIL_GRADIENTS: ${{ inputs.fail-gradients }}
+        INPUT_FAIL_MEMORY: ${{ inputs.fail-memory }}
         INPUT_ALLOW_UNDECIDED: ${{ inputs.allow-undecided }}
         INPUT_TIME_BUDGET: ${{ inputs.time-budget }}
         INPUT_OPTIONS: ${{ inputs.options }}

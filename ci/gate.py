@@ -159,6 +159,7 @@ def gate() -> tuple[str, int, str]:
         raise InputError("There is no git checkout here. Run actions/checkout first, on a runner that has git.")
     options = [f"--fail-slower={given('fail-slower') or 5}", *flag("fail-gradients"), *flag("allow-undecided")]
     options += [f"--time-budget={given('time-budget')}"] if given("time-budget") else []
+    options += [f"--fail-memory={given('fail-memory')}"] if given("fail-memory") else []
     try:
         base = fetched(given("against") or default_base())
         check_base_has(Target.parse(given("script"), words("args"), is_module="-m" in words("options")), base)

@@ -97,3 +97,13 @@ def test_an_old_run_whose_upload_is_gone_keeps_its_report_and_timeline(stored, t
     assert essentials(report) == essentials(old)
     assert (report["totals"], report["warnings"]) == (old["totals"], old["warnings"])
     assert len(tile["role"]) == len(tile["name"]) > 0
+
+
+def test_the_first_notes_on_memory_still_open():
+    whole, killed = (
+        build_report(load(Path(__file__).parent / f"fixtures/memory-1/{name}.backspan"))
+        for name in ("blocks", "killed")
+    )
+    assert whole.memory[0].includes_earlier
+    assert whole.memory[0].at_peak.kinds["parameters"] == 4 * 3 * (2 * 64 * 256 + 256 + 64)
+    assert (killed.findings[0].kind, killed.findings[0].line) == ("out_of_memory", 11)

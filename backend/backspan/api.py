@@ -128,6 +128,8 @@ class profile:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         ending = "The block ended" if error is None else "The block raised an exception"
+        if isinstance(error, Exception) and self._owns_session and Session.running:
+            Session.running.note_error(error)
         if self._sampler:
             self._sampler.close(ending, failed=isinstance(error, Exception))
         elif self._session and self._owns_session:

@@ -161,7 +161,7 @@ const analyses = [
     ...inRun,
     path: "memory",
     component: lazyRouteComponent(() => import("./memory/MemoryPage"), "MemoryPage"),
-    validateSearch: search(["of", "by"], []),
+    validateSearch: search(["of", "by", "kind", "fit"], []),
   }),
   createRoute({
     ...inRun,

@@ -26,7 +26,7 @@ from backspan.timeline.build import build_timeline
 from support import huge
 from support.archives import zip_of
 from support.recordings import read_stock_trace
-from support.reports import row
+from support.reports import row, tables_of
 
 TABLES = ("lines", "functions", "ops", "op_rest", "shapes", "kernels", "self_times", "flop_ops", "collectives")
 
@@ -79,7 +79,7 @@ def unlinked_sums(report):
         sum(one.self_host_us for one in report.self_times),
         sum(one.forward.flops for one in report.flop_ops),
         sum(one.us for one in report.collectives),
-        *(sum(one.bytes for one in held) for pool in report.memory for held in vars(pool.at_peak).values() if held),
+        *(sum(one.bytes for one in held) for pool in report.memory for held in tables_of(pool.at_peak)),
         *(
             sum(node.forward_us for node in tree if node.parent is None)
             for tree in (report.flame.modules, report.flame.stacks)

@@ -243,9 +243,9 @@ def test_memory_that_is_kept_and_not_memory_that_is_replaced():
 
     def keeping(most):
         def step():
-            out = x * 2  # here
+            out = x * 2
             out.sum().backward()
-            history[:] = [*history, out.detach()][-most:]
+            history[:] = [*history, out.detach()][-most:]  # here
 
         return step
 

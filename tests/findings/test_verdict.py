@@ -74,10 +74,10 @@ def test_a_script_that_fails_is_not_healthy(tmp_path):
             for _ in range(7):
                 train()
                 profile.step()
-            raise MemoryError
+            raise KeyError
 
     assert own_report(train).diagnosis.verdict == "healthy"
-    with pytest.raises(MemoryError):
+    with pytest.raises(KeyError):
         crash()
     report = report_of(with_modelled_times(load(tmp_path / "run")))
     assert (report.diagnosis.verdict, report.provenance.flaw) == ("unknown", "script_failed")

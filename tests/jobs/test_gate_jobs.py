@@ -75,12 +75,26 @@ def test_the_base_is_sent_as_it_was_with_the_untracked_files_and_every_option(se
     history.commit({"train.py": "new", "gone.py": None, "added/new.py": ""})
     for name in ("data.txt", "weights.pt", "large.pt"):
         (history.folder / name).write_text(name)
-    options = ["--against-rev=main~", "--fail-slower=7", "--fail-gradients", "--allow-undecided", "--time-budget=900"]
+    options = [
+        "--against-rev=main~",
+        "--fail-slower=7",
+        "--fail-memory=3",
+        "--fail-gradients",
+        "--allow-undecided",
+        "--time-budget=900",
+    ]
     done, job_id = submit(service, history, *options, "--apart", "--pool=gates", "--include=weights.pt", "train.py")
     assert done.stderr == "backspan: The gate has not decided yet. With --wait, the exit status is its answer.\n"
     worker = service.client(service.new_token("worker"))
     claim = claim_job(worker, job_id, "gates")
-    given = {"fail_slower": 7, "fail_gradients": True, "allow_undecided": True, "time_budget_s": 900, "together": False}
+    given = {
+        "fail_slower": 7,
+        "fail_memory": 3,
+        "fail_gradients": True,
+        "allow_undecided": True,
+        "time_budget_s": 900,
+        "together": False,
+    }
     assert (claim["gate"], claim["timeout_s"]) == ({"against_rev": base, **given}, 1500)
     archive = zipfile.ZipFile(io.BytesIO(worker.get(f"/attempts/{claim['attempt']}/code?base=true").content))
     worker.post(f"/attempts/{claim['attempt']}/finish", json={"status": "succeeded"})

@@ -37,6 +37,7 @@ GIVEN = {
     "time_budget": "--time-budget 100",
     "together": "--apart",
     "packages": "--package timm",
+    "checkpoint": "--checkpoint model.a,model.b",
     "compiled_lines": "--compiled-lines",
     "run_exit_handlers": "--run-exit-handlers",
     "pool": "--pool options",
@@ -49,7 +50,7 @@ OF_THE_COMMAND = {"wait", "as_json", "by", "top", "server", "token", "markdown"}
 OF_THE_CODE = {"is_module", "folder", "include", "git", "revision"}
 OF_A_BENCH = {"bench", "sweep", "skip", "budget", "memory"}
 # A rerun's base is its original, and it has no limit. tests/jobs/test_gate_jobs.py follows these to the worker.
-OF_A_GATE = {"against_rev", "fail_slower", "fail_gradients", "allow_undecided"}
+OF_A_GATE = {"against_rev", "fail_slower", "fail_gradients", "fail_memory", "allow_undecided"}
 # The first contradicts `--seed`, and a job with the second cannot be rerun.
 LEFT_OUT = {"no_seed", "no_source"}
 # A setting of the machine.

@@ -38,8 +38,9 @@ def assert_adds_up(report):
     if len(report.devices) == 1:
         assert report.devices[0].parts[-1].us == pytest.approx(times(report.op_rest).get("Device idle", 0), abs=0.01)
     for pool in report.memory:
-        for held in filter(None, vars(pool.at_peak).values() if pool.at_peak else ()):
+        for held in tables_of(pool.at_peak):
             assert sum(one.bytes for one in held) == pool.peak_bytes
+            assert all(sum(one.kinds.values()) == one.bytes for one in held)
     assert_python_is_part_of_its_remainder(report)
     assert_flame_agrees(report)
     assert "check_failed" not in [notice.code for notice in report.notices], report.warnings
@@ -59,6 +60,10 @@ def assert_python_is_part_of_its_remainder(report):
     assert all(0 <= us <= whole_us * (1 + 1e-6) + 0.02 for us in parts_us), (parts_us, whole_us)
     for line in (*report.lines, *report.functions):
         assert sum(cause.us for cause in line.python_causes) <= (line.python_us or 0) + 0.01
+
+
+def tables_of(alive):
+    return list(filter(None, (alive.ops, alive.modules, alive.lines, alive.functions) if alive else ()))
 
 
 def row(rows, **fields):

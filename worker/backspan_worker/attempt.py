@@ -154,7 +154,7 @@ class Attempt:
         claim, scratch = self._claim, self._execution.scratch
         watch = MemoryWatch("The job")
         returncode = self._execution.run(command, self._environment())
-        outcome = commands.read_outcome(scratch, returncode)
+        outcome = watch.rescued(commands.read_outcome(scratch, returncode), scratch)
         if accept(outcome):
             return None
         return script_failure(outcome, watch.lack(outcome), claim, scratch)

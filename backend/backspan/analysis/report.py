@@ -1,7 +1,8 @@
 """Assembles the report of a recording."""
 
 import statistics
-from dataclasses import fields
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from backspan.analysis.sections.flame import build_flame
 from backspan.analysis.sections.flops import find_flops
 from backspan.analysis.sections.kernels import kernel_rows, role_times
 from backspan.analysis.sections.load import add_load
-from backspan.analysis.sections.memory import find_memory
+from backspan.analysis.sections.memory import add_memory
 from backspan.analysis.sections.sampled_timings import sampled_rows
 from backspan.analysis.sections.sampling import add_sampling
 from backspan.analysis.sections.self_times import self_time_rows
@@ -27,7 +28,7 @@ from backspan.model.columns import NONE
 from backspan.model.notices import Notice, notices
 from backspan.model.op_kinds import FrameworkKind
 from backspan.model.recording import Kind, Recording
-from backspan.model.report import GradientCost, Provenance, Report, StepTimes, Summary
+from backspan.model.report import TABLES, GradientCost, Provenance, Report, StepTimes, Summary
 
 
 def assemble_report(recording: Recording, attribution: Attribution) -> Report:
@@ -39,7 +40,17 @@ def assemble_report(recording: Recording, attribution: Attribution) -> Report:
     report = _assemble(recording, attribution, traced_rows(attribution), find_gaps(attribution))
     if not recording.light:
         add_bounds(report, attribution)
-    return report
+    add_memory(report, recording, attribution)
+    return report if recording.has_steps else _without_steps(report)
+
+
+def _without_steps(report: Report) -> Report:
+    """Keep only what a recording of memory alone can tell."""
+    empty: dict[str, Any] = {name: [] for name in TABLES}
+    steps = StepTimes(0, 0, 0, [], None, [], traced=False)
+    kept = replace(report, **empty, steps=steps, levels=[], account=None, roofline=None, flame=None, flops=None)
+    kept.notices = [one for one in report.notices if one.code == "recording"]
+    return kept
 
 
 def _assemble(recording: Recording, attribution: Attribution, row_format: RowFormat, gaps: list[Notice]) -> Report:
@@ -81,7 +92,6 @@ def _assemble(recording: Recording, attribution: Attribution, row_format: RowFor
         kernels=kernel_rows(attribution),
         self_times=self_time_rows(attribution),
         devices=find_device_times(attribution),
-        memory=find_memory(attribution),
         flops=flops,
         flop_ops=flop_ops,
         collectives=sorted(attribution.collectives.rows, key=lambda row: -row.us),

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 from pathlib import Path
 
 import torch
 
+from backspan.capture.hooks.instances import instances_of
 from backspan.capture.hooks.torch_internals import profiler_enabled
 from backspan.capture.options import Options
 from backspan.capture.provenance import Subject
@@ -23,7 +23,7 @@ def is_profiler_busy() -> bool:
     """
     if Session.running or profiler_enabled():
         return True
-    profilers = (item for item in gc.get_objects() if issubclass(type(item), torch.profiler.profile))
+    profilers = instances_of(torch.profiler.profile)
     inner = (getattr(profiler, "profiler", None) for profiler in profilers)
     return any(one is not None and one.entered and one.kineto_results is None for one in inner)
 

@@ -65,6 +65,8 @@ class Options:
     patience_s: float | None = None
     # How long to take further steps in place of those that other load spoiled. It is a setting of the machine.
     retake_s: float = field(default_factory=_retake_s)
+    # The modules to run under activation checkpointing, which the script itself does not do.
+    checkpoint: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, least in (("warmup", 0), ("baseline", 0), ("steps", 1), ("detail", 1)):

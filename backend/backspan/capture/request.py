@@ -10,6 +10,8 @@ from backspan.capture.options import Options, Target
 from backspan.capture.own_imports import CodeRoots
 from backspan.capture.processes.turns import TurnPlan
 
+# The run file, in a process's folder, that stands in for the one that it could not write if the system killed it.
+RESCUE_FILE = "last-known.backspan"
 Ending = Literal["ended", "failed", "was interrupted", "was stopped"]
 
 
@@ -26,7 +28,8 @@ class Request:
 
     def write(self, folder: Path) -> None:
         """Write the request, and remove any outcome that an earlier process left in the folder."""
-        (folder / "outcome.json").unlink(missing_ok=True)
+        for name in ("outcome.json", RESCUE_FILE):
+            (folder / name).unlink(missing_ok=True)
         (folder / "request.json").write_text(json.dumps(asdict(self)))
 
     @classmethod
@@ -51,6 +54,7 @@ class Outcome:
     killed: bool = False
     # The rank that the message is about.
     rank: int | None = None
+    lacked_memory: bool = False
 
     @classmethod
     def of_exit(cls, returncode: int) -> "Outcome":

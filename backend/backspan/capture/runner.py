@@ -64,8 +64,12 @@ class ProcessRunner:
             if os.getpid() != self._pid:
                 raise
             outcome = outcome_of_exit(error)
+            if outcome.status == "failed":
+                self._note_error(error)
         except BaseException as error:
             interrupted = is_interrupt(error)
+            if not interrupted:
+                self._note_error(error)
             outcome = outcome if interrupted else outcome_of_error(error)
             if not self._is_over:
                 print(outcome.traceback, end="", file=sys.stderr, flush=True)
@@ -75,7 +79,9 @@ class ProcessRunner:
             self._unwinder.main_thread_left()
         if outcome.status == "done" and not (interrupted or self._stopped):
             interrupted = not threads.wait_for_others()
-            outcome = outcome_of_error(self._thread_error) if self._thread_error else outcome
+            if self._thread_error:
+                self._note_error(self._thread_error)
+                outcome = outcome_of_error(self._thread_error)
         if self._stopped:
             self._leave_stopped()
             return outcome
@@ -153,6 +159,10 @@ class ProcessRunner:
     def _set_pass_timer(self, time_passes: PassTimer) -> None:
         assert self._session is not None
         self._session.time_passes = time_passes
+
+    def _note_error(self, error: BaseException) -> None:
+        if self._session and os.getpid() == self._pid:
+            self._session.note_error(error)
 
     def _note_thread_error(self, error: BaseException) -> None:
         self._thread_error = self._thread_error or error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
@@ -14,11 +15,14 @@ from typing import Protocol
 
 from backspan.capture.hooks.script_profiler import ScriptProfiler
 from backspan.capture.hooks.torch_internals import never_compiled
+from backspan.capture.memory.rescue import Rescue
 from backspan.capture.options import SIGNAL_NAMES, Options, SignalKind
+from backspan.capture.output import write_run_file
 from backspan.capture.processes.barrier import RankBarrier
 from backspan.capture.processes.turns import TurnTaker
 from backspan.capture.progress import Progress
 from backspan.capture.provenance import Subject
+from backspan.capture.request import RESCUE_FILE
 from backspan.capture.session import Session
 from backspan.capture.steps.discovery import StepPattern
 from backspan.capture.steps.function_timing import PassTimer
@@ -27,6 +31,8 @@ from backspan.capture.steps.schedule import Schedule
 from backspan.capture.steps.selection import NO_STEP, CaptureResult, with_script_traces
 from backspan.capture.stopping.step_notifier import StepNotifier
 from backspan.errors import InputError
+from backspan.model.observed.all import Observed
+from backspan.model.observed.memory import Exhaustion
 
 # A loop with no backward pass may be an evaluation before training, so the script gets this long to start training.
 _WAIT_FOR_TRAINING_S = 10.0
@@ -50,6 +56,8 @@ class ScriptSession(Session):
     """Reports its progress, and stops the script once it has enough steps or has failed."""
 
     _is_embedded = False
+    # The launcher compresses the run file when it adds the files that the script wrote.
+    _compresses = False
 
     def __init__(
         self,
@@ -81,6 +89,7 @@ class ScriptSession(Session):
         # The thread that closed the capture at a step's end, until it has stopped the script.
         self._stopping_thread: int | None = None
         self._stopped_for_failure = False
+        self._rescue = Rescue(self._exhaustion, self._write_rescue, self._guard)
 
     def start(self) -> None:
         super().start()
@@ -129,9 +138,16 @@ class ScriptSession(Session):
     def _check_deadlines(self, passed_s: float) -> None:
         super()._check_deadlines(passed_s)
         self._show(self._current_progress())
+        self._rescue.look(self._loop, self._meter, lambda: self.is_over or self._hooks.nested)
         if self._deadlines.should_stop(self._loop) and not self._is_giving_up and self._controller.may_be_stopped():
             self._is_giving_up = True
             threading.Thread(target=self._give_up, daemon=True).start()
+
+    def _write_rescue(self, found: Exhaustion) -> None:
+        result, observed = CaptureResult(None, None, None, script_failed=True), Observed()
+        observed.memory.exhaustion, out = found, self._scratch / RESCUE_FILE
+        with contextlib.suppress(OSError):
+            write_run_file(out, result, observed, self._subject, self._labels, self._files, {}, compress=False)
 
     def _give_up(self) -> None:
         """Stop a script whose steps have ceased. Its own thread may never come back to the capture."""
@@ -162,6 +178,11 @@ class ScriptSession(Session):
         super()._begin_measuring(pattern)
 
     def _configure(self, schedule: Schedule, pattern: StepPattern) -> None:
+        if missing := self._checkpointing.unmatched:
+            raise InputError(
+                f"--checkpoint {missing[0]} names no module that was called. `--by module` lists their names. "
+                f"For the members of a list, write {missing[0]}.*"
+            )
         self._controller.steps_found()
         self._show(Progress("warm-up", len(schedule.sequences) + 1))
         schedule.time_passes, schedule.turns = self.time_passes, self._turns

@@ -28,6 +28,9 @@ from backspan.capture.lines.trace_slot import close_this_threads_slot
 from backspan.capture.lines.tracer import LineTracer, Tracer
 from backspan.capture.lines.user_code import UserFiles
 from backspan.capture.lines.worker_threads import WorkerThreads
+from backspan.capture.memory.checkpointing import Checkpointing
+from backspan.capture.memory.errors import find_refusal
+from backspan.capture.memory.exhaustion import ExhaustionRecorder
 from backspan.capture.observers.base import CaptureParts
 from backspan.capture.observers.group import Observers
 from backspan.capture.options import Options, SignalKind
@@ -40,7 +43,7 @@ from backspan.capture.steps.load import LoadMeter
 from backspan.capture.steps.loop import LoopCapture
 from backspan.capture.steps.profiler_window import ProfilerWindow, stop_this_threads_profiler
 from backspan.capture.steps.schedule import Schedule, Tracers
-from backspan.capture.steps.selection import NO_STEP, CaptureResult, explain_no_result
+from backspan.capture.steps.selection import NO_STEP, RAN_OUT, CaptureResult, explain_no_result
 from backspan.capture.steps.torch_profiler import release_cupti
 from backspan.capture.steps.training_thread import TrainingThread
 from backspan.capture.steps.warmup import Warmup
@@ -72,9 +75,9 @@ class Session(LoopListener):
         self._files = UserFiles(subject.home, options.packages)
         self._hooks = TorchHooks(self, self._files, self._guard)
         self._inspector = GraphInspector(self._labels, self._files, self._hooks.optimizers)
-        self._observers = Observers(
-            CaptureParts(self._hooks.patches, self._files, self._labels, self._hooks.optimizers)
-        )
+        parts = CaptureParts(self._hooks.patches, self._files, self._labels, self._hooks.optimizers)
+        self._observers, self._exhaustion = Observers(parts), ExhaustionRecorder(parts)
+        self._checkpointing = Checkpointing(options.checkpoint, self._labels, self._hooks.patches)
         self._lock = threading.RLock()
         self._training_thread = TrainingThread()
         self._closed = False
@@ -118,6 +121,7 @@ class Session(LoopListener):
                 was_open = not self.is_over
                 if was_open:
                     self._detach()
+                    ending = RAN_OUT if ending and self._exhaustion.found else ending
                     self._write(ending, failed) if ending else self._finish_loop("")
                 if self.failure is None:
                     stop_this_threads_profiler(self._hooks.ranges)
@@ -127,6 +131,13 @@ class Session(LoopListener):
                             release_cupti()
             if self.failure is not None:
                 self.abandon()
+
+    @never_compiled
+    def note_error(self, error: BaseException) -> None:
+        """Take the error that ends the program, while its frames still hold their tensors."""
+        with self._lock, self._guard:
+            if not (self.is_over or self._exhaustion.found) and (refusal := find_refusal(error)):
+                self._exhaustion.note_refusal(refusal, self._loop)
 
     @never_compiled
     def abandon(self) -> None:
@@ -152,11 +163,11 @@ class Session(LoopListener):
         if kind == "step" and self.failure is not None and not self._closed:
             self.abandon()
 
-    def backward_begins(self) -> None:
+    def backward_begins(self, roots: Sequence[Any]) -> None:
         with self._lock:
             if self.is_over:
                 return
-            self._observers.backward_begins()
+            self._observers.backward_begins(roots)
             if self._training_thread.backward_begins() or self._loop.is_outranked_by("backward"):
                 self._restart()
             if not self._training_thread.is_this_thread:
@@ -254,6 +265,9 @@ class Session(LoopListener):
                 self._restart()
             # A variable that held the schedule would keep its recordings alive when the session ends.
             if (pattern := self._loop.pattern) is None:
+                if kind in ("optimizer", "step") and not self._loop.steps_so_far:
+                    with self._own_work():
+                        self._exhaustion.note_lengths(is_traced=self._loop.is_recording)
                 if found := self._loop.find_step(signal, can_record=not self._other_profiler_is_on):
                     self._begin_measuring(found)
             elif self._loop.schedule and pattern.ends_step(signal) and not self._other_profiler_is_on:
@@ -266,6 +280,7 @@ class Session(LoopListener):
         self._loop.warmup.finish()
         self._loop.warmup.spill_large_windows(self._out.parent)
         self._inspector.step_ended()
+        self._exhaustion.note_lengths(is_traced=False)
         schedule = self._loop.plan(pattern, Tracers(self._make_detail_tracer, self._follow_workers), self._meter)
         self._configure(schedule, pattern)
         schedule.advance()
@@ -343,14 +358,15 @@ class Session(LoopListener):
         return self._finish_loop(ending) or self._earlier_result
 
     def _write(self, ending: str, failed: bool) -> None:
-        result = self._final_result(ending)
+        result = self._final_result(ending) or (CaptureResult(None, None, None) if self._exhaustion.found else None)
         if result is None:
             self.problem = explain_no_result(ending, saw_other_profiler=self._saw_other_profiler)
             return
         result.script_failed, result.stalled = failed, ending.startswith(NO_STEP)
         self._inspector.add_to(result)
         aliases, observed = self._hooks.ranges.aliases, self._observers.result()
-        result.warnings += self._observers.warnings
+        observed.memory.exhaustion, observed.memory.resident_bytes = self._exhaustion.found, result.resident_bytes
+        result.warnings += self._observers.warnings + self._checkpointing.warnings()
         try:
             write_run_file(
                 self._out,
@@ -367,6 +383,7 @@ class Session(LoopListener):
             self.problem = f"Could not write {self._out}: {error.strerror or error}."
 
     def _make_tracer(self, window: ProfilerWindow) -> Tracer:
+        self._exhaustion.node_lines.follow(window)
         return LineTracer(window, self._labels, self._files, self._guard)
 
     def _make_detail_tracer(self, window: ProfilerWindow) -> Tracer:
@@ -383,11 +400,15 @@ class Session(LoopListener):
         # Shapes are not recorded: their many small allocations fragment the heap, which slows the profiled steps.
         window = ProfilerWindow(self._hooks.ranges)
         tracer = self._make_tracer(window)
-        tracer.on_module_call = self._inspector.module_called
+        tracer.on_module_call = self._module_called
         if self._options.recording == "light" or may_have_accelerator():
             window.lighten(tracer.mark_now)
         window.start()
         return tracer
+
+    def _module_called(self, module: torch.nn.Module, frame: FrameType) -> None:
+        self._checkpointing.module_called(module)
+        self._inspector.module_called(module, frame)
 
     def _module_returned(self, module: torch.nn.Module, graph: weakref.ref[object] | None) -> None:
         self._hooks.look_for_transforms()

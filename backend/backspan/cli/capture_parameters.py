@@ -67,6 +67,10 @@ Patience = Annotated[
         rich_help_panel=_STEPS,
     ),
 ]
+Checkpoint = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODULES", help="Checkpoint these modules, as in model.blocks.* or model.a,model.b[0:4]."),
+]
 Packages = Annotated[
     list[str] | None,
     typer.Option(
@@ -119,3 +123,7 @@ def require_source(target: Target, base: Path = Path()) -> Target:
     if target.kind != "module" and not (path / "__main__.py" if path.is_dir() else path).is_file():
         raise InputError(f"{path} is a folder with no __main__.py." if path.is_dir() else f"There is no file {path}.")
     return target
+
+
+def module_names(given: list[str] | None) -> list[str]:
+    return [name.strip() for names in given or () for name in names.split(",") if name.strip()]

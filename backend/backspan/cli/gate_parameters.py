@@ -40,6 +40,15 @@ FailGradients = Annotated[
         rich_help_panel=_GATE,
     ),
 ]
+FailMemory = Annotated[
+    float | None,
+    typer.Option(
+        min=0,
+        metavar="PERCENT",
+        help="Exit with 1 if NEW's peak memory is over this much higher, and with 3 if a whole peak is unknown.",
+        rich_help_panel=_GATE,
+    ),
+]
 AllowUndecided = Annotated[
     bool, typer.Option("--allow-undecided", help="Exit with 0 in place of 3.", rich_help_panel=_GATE)
 ]

@@ -46,6 +46,25 @@ Peaks = Annotated[
     ),
 ]
 
+
+def _checked_limit(text: str | None) -> str | None:
+    if text is not None:
+        from backspan.model.fit import MemoryLimit
+
+        MemoryLimit.parse(text)
+    return text
+
+
+FitTo = Annotated[
+    str | None,
+    typer.Option(
+        "--fit",
+        metavar="LIMIT",
+        callback=_checked_limit,
+        help="Plan how to bring the peak memory to a size such as 8GiB, or to a share of itself such as 70%.",
+    ),
+]
+
 DataDir = Annotated[
     Path | None, typer.Option(help="Where the database and files are kept.", show_default="your user data folder")
 ]

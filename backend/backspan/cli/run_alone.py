@@ -26,12 +26,21 @@ def import_analysis() -> None:
         import backspan.masking.runs
         import backspan.pipeline
         import backspan.render.terminal.report  # noqa: F401
+        from backspan.findings.registry import all_rules
+        from backspan.masking.text import mask_log
+
+        # These two import what they need when they are first called.
+        all_rules()
+        mask_log("", [])
 
 
 def capture_alone(
     request_to: Callable[[Path], Request], repeats: int | None, run_group: RunGroup, out: Path, *, keep_source: bool
-) -> Path:
-    """Run the processes, and return the run file. Stop after one that failed or was interrupted."""
+) -> tuple[Path, str | None]:
+    """Run the processes, and stop after one that failed or was interrupted.
+
+    Return the run file and, if its script ran out of memory, the message that says so. That run has a report to show.
+    """
     with tempfile.TemporaryDirectory(dir=out.parent.absolute(), prefix=".backspan-") as scratch:
         plan, saved = Repeats(repeats, Path(scratch)), None
         try:
@@ -39,13 +48,15 @@ def capture_alone(
         finally:
             if plan.files:
                 saved = save_run_file(plan.join(), out, keep_source=keep_source)
+    if outcome.lacked_memory and saved and len(plan.files) == 1 and outcome.wrote_run:
+        return saved, outcome.message
     if outcome.status == "failed":
         where = f"\nWhat it ran until then is in {saved}." if saved else ""
         print(f"backspan: {outcome.message}{where}", file=sys.stderr)
         raise typer.Exit(1)
     if outcome.status == "refused" or saved is None:
         raise InputError(outcome.message)
-    return saved
+    return saved, None
 
 
 def _run_all(plan: Repeats, request_to: Callable[[Path], Request], run_group: RunGroup) -> Outcome:

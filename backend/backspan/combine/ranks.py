@@ -14,6 +14,7 @@ from backspan.analysis.sections.totals import add_totals, numbered_backward_us
 from backspan.analysis.sums import ns_to_us
 from backspan.combine.findings import add_rank_findings
 from backspan.combine.straggler import Lateness, compare_ranks, time_in
+from backspan.model.memory import OUT_OF_MEMORY
 from backspan.model.notices import Notice, first_warnings, notices
 from backspan.model.recording import Recording
 from backspan.model.report import NamedTime, RankRow, Report, Straggler
@@ -73,6 +74,12 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
         for notice in result.report.notices
         if notice.code == "disturbed"
     ]
+    exhausted = [
+        replace(finding, title=f"Rank {rank}: {finding.title}")
+        for rank, result in results.items()
+        for finding in result.report.findings[:1]
+        if finding.kind == OUT_OF_MEMORY
+    ]
     reports = []
     for rank, result in results.items():
         report = replace(
@@ -82,6 +89,8 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
         report.notices = [*shared, *notices("recording", of_others), *report.notices]
         if not report.steps.disturbed:
             report.steps.disturbed, report.notices = disturbed, disturbances[:1] + report.notices
+        if not any(finding.kind == OUT_OF_MEMORY for finding in report.findings):
+            report.findings = exhausted[:1] + report.findings
         add_rank_findings(report)
         reports.append(report)
     return reports
@@ -107,6 +116,7 @@ def _row(rank: int, report: Report, found: Collectives, late: Lateness | None) -
         collective_us=ns_to_us(time_in(found, slice(None)) / report.steps.count) if report.collectives else None,
         wait_us=ns_to_us(time_in(found, late.calls, np.array(late.wait_ns)) / len(late.steps)) if late else None,
         late_us=ns_to_us(late.late_ns) if late else None,
+        is_whole_peak=report.memory[0].includes_earlier if report.memory else None,
     )
 
 

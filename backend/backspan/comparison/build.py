@@ -10,10 +10,12 @@ from backspan.comparison.estimate import Noise
 from backspan.comparison.folded import folded_bound_us
 from backspan.comparison.gradients import compare_gradients
 from backspan.comparison.line_identity import Place, pair_files, place_in_new
+from backspan.comparison.memory import are_unlike, changes_by_kind, changes_by_line, comparable_pools
 from backspan.comparison.rows import RowComparer
 from backspan.comparison.schema import Comparison, LineChange, ModuleChange, NamedChange, OpChange, ShapeChange, Side
 from backspan.comparison.verdict import are_paired, judge, step_us
 from backspan.comparison.work import counted_in, same_work_elsewhere, work_changes
+from backspan.errors import InputError
 from backspan.model.report import KernelRow, Report, Timing
 
 _TABLES = ("lines", "rest", "modules", "ops", "op_rest", "shapes", "kernels")
@@ -34,6 +36,8 @@ class ComparedRun:
 def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = None) -> Comparison:
     """Compare NEW against BASE. `noise` is the run-to-run scatter of their series, where that is known."""
     ours, theirs = base.report, new.report
+    if stepless := next((one for one in (base, new) if not one.report.steps.count), None):
+        raise InputError(f"{stepless.name} has memory and no steps, so it cannot be compared. Open it by itself.")
     judgement, gradients = judge(ours, theirs, noise), compare_gradients(ours, theirs)
     sources = [_texts(one) for one in (base, new)]
     files = pair_files(*sources)
@@ -44,7 +48,7 @@ def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = 
         for pair in files
         if pair.new and not (sources[0].get(pair.base or "") and sources[1][pair.new])
     }
-    places |= {(row.file, row.line): (bare[row.file], row.line) for row in ours.lines if row.file in bare}
+    places |= {(file, line): (bare[file], line) for file, line in _places(ours) if file in bare}
     warnings = find_differences(ours, theirs, places)
     is_same_text = any(base.sources.values()) and base.sources == new.sources
     if is_same_text and are_paired(ours, theirs) and ours.provenance.command == theirs.provenance.command:
@@ -65,10 +69,8 @@ def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = 
     )
     rest, op_rest = comparer.named("rest", "lines"), comparer.named("op_rest", "ops")
     sides = _side(base, judgement.is_unprofiled), _side(new, judgement.is_unprofiled)
-    peaks = [report.memory[0] for report in (ours, theirs) if report.memory]
-    same_count = (
-        len(peaks) == 2 and peaks[0].includes_earlier == peaks[1].includes_earlier and ours.clock == theirs.clock
-    )
+    pools = comparable_pools(ours, theirs)
+    alive = [pool.at_peak for pool in pools or () if pool.at_peak]
     return Comparison(
         verdict=judgement.verdict,
         ratio=judgement.ratio,
@@ -82,7 +84,7 @@ def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = 
         gradients=gradients.verdict,
         gradients_reason=gradients.reason,
         differing_gradients=gradients.differing,
-        peak_delta_bytes=peaks[1].peak_bytes - peaks[0].peak_bytes if same_count else None,
+        peak_delta_bytes=pools[1].peak_bytes - pools[0].peak_bytes if pools else None,
         warnings=warnings + _unlisted(comparer),
         phases=_significant_first(comparer.named("phases")),
         lines=lines,
@@ -95,14 +97,23 @@ def build_comparison(base: ComparedRun, new: ComparedRun, noise: Noise | None = 
         files=[] if "lines" in lacking else [pair for pair in files if pair.base not in bare and len(pair.lines) > 1],
         machine=judgement.machine,
         common_ratio=judgement.common_ratio,
+        are_peaks_unlike=pools is not None and are_unlike(*pools),
+        memory_kinds=changes_by_kind(*alive) if len(alive) == 2 else [],
+        memory_lines=changes_by_line(alive[0], alive[1], places) if len(alive) == 2 else [],
     )
+
+
+def _places(report: Report) -> list[Place]:
+    """Return the lines that have time, costliest first, and then those that hold memory."""
+    held = (row for pool in report.memory[:1] if pool.at_peak for row in pool.at_peak.lines or ())
+    return [(row.file, row.line) for row in report.lines] + [(it.file, it.line) for it in held if it.file and it.line]
 
 
 def _texts(run: ComparedRun) -> dict[str, str]:
     """Return the source of each file that has a row, costliest first. A file past the limit gets an empty text."""
     texts: dict[str, str] = {}
     room = MOST_SOURCE_LINES
-    for file in dict.fromkeys(row.file for row in run.report.lines):
+    for file in dict.fromkeys(file for file, _ in _places(run.report)):
         text = run.sources.get(file, "")
         lines = text.count("\n")
         texts[file], room = (text, room - lines) if lines <= room else ("", room)
@@ -150,6 +161,7 @@ def _side(run: ComparedRun, is_unprofiled: bool) -> Side:
         git_commit=report.provenance.git_commit,
         git_dirty=report.provenance.git_dirty,
         flaw=report.provenance.flaw,
+        is_whole_peak=report.memory[0].includes_earlier if report.memory else None,
     )
 
 

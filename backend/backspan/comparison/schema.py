@@ -24,6 +24,8 @@ class Side:
     # Whether tracked files differed from that commit.
     git_dirty: bool | None = None
     flaw: Flaw | None = None
+    # Whether `peak_bytes` includes what was allocated before the recording.
+    is_whole_peak: bool | None = None
 
 
 @dataclass
@@ -98,6 +100,19 @@ class ShapeChange(Change):
 
 
 @dataclass
+class MemoryChange:
+    """A part of the peak: a kind, a line or a named remainder."""
+
+    name: str
+    file: str | None
+    line: int | None
+    source: str | None
+    base_bytes: int
+    new_bytes: int
+    delta_bytes: int
+
+
+@dataclass
 class FilePair:
     """`lines` lays the two texts side by side: a line of BASE and one of NEW, either of which may be missing."""
 
@@ -154,3 +169,7 @@ class Comparison:
     machine: str | None = None
     # The factor by which ops that did not change moved together, if they did and the runs were not interleaved.
     common_ratio: float | None = None
+    # Whether a run's steps differ in size and the two peaks are of different batches.
+    are_peaks_unlike: bool = False
+    memory_kinds: list[MemoryChange] = field(default_factory=list)
+    memory_lines: list[MemoryChange] = field(default_factory=list)

@@ -8,6 +8,7 @@ from backspan.findings.general.step_work import split, step_work
 from backspan.findings.gradient_cost import add_gradient_cost
 from backspan.findings.grading import allowing_for_load, finding_of, ranked, without_symptoms
 from backspan.findings.installed_packages import caveats_for
+from backspan.findings.out_of_memory import finding_of_failure
 from backspan.findings.registry import run_rules
 from backspan.findings.rules import recompilation, warm_up
 from backspan.findings.sampled_evidence import SUSPICIOUS_MULTIPLE, SampledEvidence
@@ -32,7 +33,20 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
     """Add the findings and the diagnosis to a report that is otherwise complete."""
     if recording.samples:
         _diagnose_samples(recording, recording.samples, attribution, report)
-        return
+    elif recording.has_steps:
+        _diagnose_trace(recording, attribution, report)
+    for pool in report.memory[:1]:
+        if pool.failure:
+            finding = finding_of_failure(pool, pool.failure)
+            finding.source = _text_of(recording, finding.file, finding.line) if finding.file and finding.line else None
+            # A first step that was cut short says nothing of the others.
+            is_cut_short = recording.observed.memory.exhaustion and not report.steps.unprofiled_us
+            report.findings = [finding, *([] if is_cut_short else report.findings)]
+        if pool.failure or not recording.has_steps:
+            report.diagnosis = sum_up(report, report.diagnosis.unchecked if report.diagnosis else None)
+
+
+def _diagnose_trace(recording: Recording, attribution: Attribution, report: Report) -> None:
     if lacks_its_device(attribution):
         report.diagnosis = sum_up(report, "nothing could be checked, as the device's work was not recorded")
         return

@@ -5,6 +5,7 @@ from dataclasses import replace
 from backspan.findings.candidate import FIRST_STEP, GENERAL, NEVER, Candidate
 from backspan.findings.disturbance import certain_share, doubtful_share
 from backspan.model.locations import Site
+from backspan.model.memory import OUT_OF_MEMORY
 from backspan.model.report import Finding, Severity, StepTimes
 
 # The shares of the step from which a finding is listed, and from which its severity is `high`.
@@ -76,9 +77,11 @@ def _names_cause(named: tuple[Candidate, Finding], general: tuple[Candidate, Fin
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:
-    """Sort alarms first and then by recoverable time, and keep only the first few of each kind."""
+    """Sort a lack of memory first, then alarms, then by recoverable time, and keep only a few of each kind."""
     kept: list[Finding] = []
-    for one in sorted(findings, key=lambda one: (one.severity == "info", -(one.recoverable_us or 0))):
+    for one in sorted(
+        findings, key=lambda one: (one.kind != OUT_OF_MEMORY, one.severity == "info", -(one.recoverable_us or 0))
+    ):
         if sum(other.kind == one.kind for other in kept) < _MOST_OF_A_KIND:
             kept.append(one)
     return kept

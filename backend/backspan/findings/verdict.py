@@ -7,6 +7,7 @@ from backspan.analysis.attribution.charges import Rest
 from backspan.analysis.attribution.device_usage import DevicePart
 from backspan.analysis.sections.device_time import part_us
 from backspan.findings.step_limit import StepLimit, busiest_device, find_limit, rest_us
+from backspan.model.memory import OUT_OF_MEMORY
 from backspan.model.origin import Flaw
 from backspan.model.report import Diagnosis, Finding, Report, Timing
 from backspan.model.units import duration
@@ -43,6 +44,15 @@ _NEEDS_QUIET = "only an undisturbed run can show that the step is healthy"
 
 def sum_up(report: Report, unchecked: str | None = None) -> Diagnosis:
     """Return the report's verdict and summary. `unchecked` is a reason not to call the run healthy."""
+    if report.findings and report.findings[0].kind == OUT_OF_MEMORY:
+        rough = " Its times are those of a run that failed." * bool(
+            report.steps.count and report.findings[0].severity == "high"
+        )
+        return Diagnosis("findings", f"The program ran out of memory.{rough}", None, unchecked)
+    if not report.steps.count:
+        return Diagnosis(
+            "unknown", "A snapshot has memory and no times. It records no failed request.", None, unchecked
+        )
     step, flaw = find_limit(report), report.provenance.flaw and _FLAWS[report.provenance.flaw]
     opening = f"{_DISTURBED} {step.sentence}" if report.steps.disturbed else step.sentence
     if alarms := [one for one in report.findings if one.severity != "info"]:

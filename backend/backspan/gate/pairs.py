@@ -156,7 +156,8 @@ class Pairs:
         for side, variant in enumerate(self._variants):
             (own := folder / SIDES[side]).mkdir()
             baton = TurnPlan(str(folder), self._place(side), pace.seconds, pace.most_steps) if pace.together else None
-            request = Request(variant.target, options, f"{own}.backspan", self._settings.seed, baton, variant.roots)
+            own_options = replace(options, checkpoint=(*options.checkpoint, *variant.checkpoint))
+            request = Request(variant.target, own_options, f"{own}.backspan", self._settings.seed, baton, variant.roots)
             title = f"pair {self.count + 1}, {SIDES[side]}"
             launches.append(Launch(request, own, variant.working_folder, title, pace.variables))
         return launches

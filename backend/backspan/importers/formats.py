@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from backspan.errors import InputError
 from backspan.files.source import Content, Progress, Source
-from backspan.importers import julia
+from backspan.importers import julia, snapshot
 from backspan.importers.identity import Identity
 from backspan.importers.kineto import trace
 from backspan.model.recording import Recording
@@ -39,6 +39,7 @@ FORMATS = [
     Format(
         "a PyTorch profiler trace", "json", trace.detect, trace.read, SeveralFiles(trace.identify, trace.read_process)
     ),
+    Format("a memory snapshot", "pickle", snapshot.detect, snapshot.read),
     Format("a Julia profile", "tree.txt", julia.is_tree, julia.read_tree),
     Format("a Julia profile", "pb", julia.is_pprof, julia.read_pprof),
 ]

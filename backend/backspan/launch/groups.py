@@ -67,10 +67,11 @@ class LocalGroups:
         except BaseException:
             process_tree.abort(launches[0].folder)
             raise
+        folders = [one.folder for one in launches]
         with self._noting_interrupts():
-            for launch in launches:
-                written_files.add_to_run(launch.folder)
-        outcomes = map(commands.read_outcome, [one.folder for one in launches], returncodes)
+            outcomes = list(map(watch.rescued, map(commands.read_outcome, folders, returncodes), folders))
+            for folder in folders:
+                written_files.add_to_run(folder)
         return [
             replace(one, ending="was interrupted") if self._interrupted else watch.explained(one) for one in outcomes
         ]

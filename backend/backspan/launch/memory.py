@@ -2,14 +2,14 @@
 
 import contextlib
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from backspan.capture.request import Outcome
+from backspan.capture.memory.errors import ON_DEVICE, ON_HOST
+from backspan.capture.request import RESCUE_FILE, Outcome, Request
 
 _VMSTAT = Path("/proc/vmstat")
-_ON_DEVICE = re.compile(r"(CUDA|HIP|XPU|MPS backend)( error:)? out of memory|_STATUS_ALLOC_FAILED|OutOfMemoryError")
-_ON_HOST = re.compile(r"MemoryError|can't allocate memory|not enough memory|std::bad_alloc|Cannot allocate memory")
 _LOADER_KILLED = re.compile(r"DataLoader worker .* (killed by signal: Killed|exited unexpectedly)")
 
 
@@ -29,13 +29,22 @@ class MemoryWatch:
             victim = "a worker of its DataLoader"
         if (outcome.killed or _LOADER_KILLED.search(outcome.message)) and _kernel_kills() != self._kills:
             return f"{self._subject} ran out of memory, and the system killed {victim}."
-        for pattern, which in ((_ON_DEVICE, "GPU memory"), (_ON_HOST, "host memory")):
-            if pattern.search(outcome.message):
+        for pattern, which in ((ON_DEVICE, "GPU memory"), (ON_HOST, "host memory")):
+            # The error of a loader's worker has its cause at the end.
+            if pattern.search(outcome.message) or pattern.search(outcome.traceback.rstrip().rpartition("\n")[2]):
                 return f"{self._subject} ran out of {which}. {outcome.message}"
         return None
 
+    def rescued(self, outcome: Outcome, folder: Path) -> Outcome:
+        """If the system killed the process of this folder for memory, make its last known state the run file."""
+        if outcome.wrote_run or not (outcome.killed and self.lack(outcome) and (folder / RESCUE_FILE).exists()):
+            return outcome
+        shutil.move(folder / RESCUE_FILE, Request.read(folder).out)
+        return replace(outcome, wrote_run=True)
+
     def explained(self, outcome: Outcome) -> Outcome:
-        return replace(outcome, message=self.lack(outcome) or outcome.message)
+        message = self.lack(outcome)
+        return replace(outcome, message=message, lacked_memory=True) if message else outcome
 
 
 def _kernel_kills() -> int | None:

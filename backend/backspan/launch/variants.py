@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +17,8 @@ class Variant:
     working_folder: Path
     # None if both variants are code of one folder.
     roots: CodeRoots | None = None
+    # The modules that only this variant checkpoints.
+    checkpoint: Sequence[str] = ()
 
 
 def repository_of(target: Target, here: Path) -> Repository:

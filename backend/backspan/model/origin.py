@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-# What made a recording: Backspan's own capture of either framework, or the framework's profiler.
-Recorder = Literal["torch_capture", "torch_profiler", "julia_capture", "julia_profiler"]
+# What made a recording: Backspan's own capture of either framework, or the framework's own tools.
+Recorder = Literal["torch_capture", "torch_profiler", "julia_capture", "julia_profiler", "torch_snapshot"]
 OWN_CAPTURES: tuple[Recorder, ...] = ("torch_capture", "julia_capture")
 
 # Why a recording cannot stand for a sound run: the script raised an error or exited with one, its steps ceased,

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from backspan.model.blocks import NEVER, Census, FailedRequest, Snapshot
 from backspan.model.captured import Light, Loading, Marks, Passes, Saved, Unused, WorkerMarks
 from backspan.model.columns import NONE, Columns, Ints, Mask, no_ints, pick
 from backspan.model.fingerprint import Fingerprint
@@ -203,6 +204,22 @@ class Recording:
     kind_index: KindIndex = field(default_factory=KindIndex, compare=False)
     # What the timeline calls the track of `frames`.
     frames_title: str = "Python"
+    census: Census | None = None
+    failed_requests: list[FailedRequest] = field(default_factory=list)
+    snapshot: Snapshot | None = None
+    # False for a recording of memory alone, whose one step only spans its time.
+    has_steps: bool = True
+
+    def retime_memory(self, moved: Callable[[Ints], Ints]) -> None:
+        """Move the times of all that the recording has on memory."""
+        if self.allocations is not None:
+            self.allocations.time_ns = moved(self.allocations.time_ns)
+        if self.census:
+            seen, calls = self.census.sightings, self.census.calls
+            seen.seen_ns, calls.start_ns, calls.end_ns = map(moved, (seen.seen_ns, calls.start_ns, calls.end_ns))
+            seen.freed_ns = np.where(seen.freed_ns == NEVER, NEVER, moved(seen.freed_ns))
+        for request in self.failed_requests:
+            request.time_ns = int(moved(np.array([request.time_ns]))[0])
 
     def of_kind(self, *kinds: NameKind) -> Mask:
         """Return, for each event, whether it has any of these kinds."""

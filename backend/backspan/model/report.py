@@ -10,6 +10,7 @@ from typing import Annotated, ClassVar, Literal
 from backspan.model.bounds import Account, Bound, Limit, Roofline
 from backspan.model.fingerprint import Fingerprint
 from backspan.model.locations import Site
+from backspan.model.memory import MemoryPool
 from backspan.model.notices import Notice, WarningCode
 from backspan.model.origin import OWN_CAPTURES, Flaw, Recorder
 from backspan.model.step_load import StepLoad
@@ -88,6 +89,8 @@ class LineRow(Timing):
     called_from: Site | None = None
     # The backward nodes that its ops made and that ran. None where the recording has no nodes.
     node_calls: float | None = None
+    # Its part of the first pool's peak.
+    peak_bytes: int | None = None
 
 
 @dataclass
@@ -177,6 +180,7 @@ class NamedTime:
 
 @dataclass
 class StepTimes:
+    # It is 0, and so are the times, for a memory snapshot and for a process that ran out of memory with no trace.
     count: int
     mean_us: float
     median_us: float
@@ -286,7 +290,7 @@ class Tables:
             rest="rest",
             columns=(
                 *("file", "line", "function", "source", "allocated_bytes"),
-                *(*_TIMING_COLUMNS, "saved_bytes", "python_us"),
+                *(*_TIMING_COLUMNS, "saved_bytes", "python_us", "peak_bytes"),
             ),
         ),
     ]
@@ -391,53 +395,6 @@ class DeviceTime:
     parts: list[NamedTime]
     overlapped: list[NamedTime]
     idle: list[NamedTime]
-
-
-@dataclass
-class Held:
-    """Memory that is alive at the peak. `backward_bytes` is the part of `bytes` that the backward pass allocated."""
-
-    name: str
-    file: str | None
-    line: int | None
-    # Whether the row is a named remainder rather than an op, module, line or function.
-    is_rest: bool
-    bytes: int
-    backward_bytes: int | None
-    blocks: int | None
-
-
-@dataclass
-class Alive:
-    """What is alive at the peak. Each list adds up to it, or is None where the recording lacks that detail."""
-
-    ops: list[Held]
-    modules: list[Held] | None
-    lines: list[Held] | None
-    functions: list[Held] | None
-
-
-@dataclass
-class MemoryPool:
-    name: str
-    # Whether the figures include what was allocated before the recording began.
-    includes_earlier: bool
-    start_bytes: int
-    peak_bytes: int
-    peak_us: float
-    peak_step: int | None
-    peak_phase: str
-    reserved_bytes: int | None
-    # The curve, thinned so that it keeps its highs and lows.
-    time_us: list[float]
-    allocated_bytes: list[int]
-    step_start_us: list[float]
-    # None where allocations have no addresses.
-    at_peak: Alive | None
-    # The tensors saved for the backward pass when it began. Those of the `hiding_nodes`, which do not expose what
-    # they save, are missing from it.
-    saved_bytes: int | None = None
-    hiding_nodes: int = 0
 
 
 @dataclass
@@ -613,6 +570,8 @@ class RankRow:
     collective_us: float | None
     wait_us: float | None
     late_us: float | None
+    # Whether `peak_bytes` includes what was allocated before the recording.
+    is_whole_peak: bool | None = None
 
 
 @dataclass
@@ -637,7 +596,17 @@ class Distribution:
             key=("rank",),
             cost=("step_us",),
             is_sorted_by_cost=False,
-            columns=("rank", "host", "steps", "step_us", "collective_us", "wait_us", "late_us", "peak_bytes"),
+            columns=(
+                "rank",
+                "host",
+                "steps",
+                "step_us",
+                "collective_us",
+                "wait_us",
+                "late_us",
+                "peak_bytes",
+                "is_whole_peak",
+            ),
             is_shared_by_ranks=True,
         ),
     ] = field(default_factory=list)

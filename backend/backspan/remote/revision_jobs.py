@@ -27,10 +27,11 @@ class GateSettings(_PairSettings):
     )
     fail_slower: _Percent | None = None
     fail_gradients: bool = False
+    fail_memory: _Percent | None = None
     allow_undecided: bool = False
 
     def gate(self) -> Gate:
-        return Gate(self.fail_slower, self.fail_gradients, self.allow_undecided)
+        return Gate(self.fail_slower, self.fail_gradients, self.allow_undecided, self.fail_memory)
 
 
 class BisectSettings(_PairSettings):

@@ -54,6 +54,9 @@ class Capture(Input):
     run_exit_handlers: bool = Field(
         default=False, description="Let the stopped script run its `except` and `finally` blocks and exit handlers."
     )
+    checkpoint: Annotated[list[Name], Field(max_length=2000)] = Field(
+        default=[], description="The modules to run under activation checkpointing."
+    )
     compiled_lines: bool = Field(default=False, description="Charge torch.compile's kernels to their source lines.")
     keep_source: bool = Field(default=True, description="Whether the run holds the text of its source files.")
 

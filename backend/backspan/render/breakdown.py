@@ -60,7 +60,7 @@ class Breakdown:
 
 def breakdowns(report: Report, choice: TableChoice) -> list[Breakdown]:
     """Return the chosen table, or the default ones if none is chosen or the report lacks it."""
-    if choice.by and not why_missing(report, choice.by):
+    if choice.by and choice.by is not By.memory and not why_missing(report, choice.by):
         return [_breakdown(report, choice.by, choice.top)]
     has_own_ranges = any(not _TORCH_RANGES.match(row.name) for row in report.ranges)
     tables = [By.line if report.lines else By.op, *[By.range] * has_own_ranges]
@@ -68,7 +68,7 @@ def breakdowns(report: Report, choice: TableChoice) -> list[Breakdown]:
 
 
 def why_missing(report: Report, by: By | None) -> str | None:
-    if by is None or getattr(report, f"{by.value}s"):
+    if by is None or by is By.memory or getattr(report, f"{by.value}s"):
         return None
     return f"This run has no {by.value}s. {'A sampled run does not record them.' if report.sampling else _NEEDS[by]}"
 

@@ -1,10 +1,13 @@
 """The phrases and table rows of a comparison, which the terminal and Markdown views share."""
 
-from backspan.comparison.schema import Change, Comparison, CountChange, Delta, LineChange, Side
+from backspan.comparison.schema import Change, Comparison, CountChange, Delta, LineChange, MemoryChange, Side
+from backspan.model.memory import KIND_TITLES
 from backspan.model.units import duration, flops, size
 
 _ROWS = 8
 _NAMED_GRADIENTS = 5
+_KIND_TITLES = {str(kind): title for kind, title in KIND_TITLES.items()}
+_LEAST_MEMORY_SHARE = 0.005
 
 
 def verdict(comparison: Comparison) -> str:
@@ -48,7 +51,30 @@ def peak_memory(comparison: Comparison) -> str:
     base, new = comparison.base.peak_bytes, comparison.new.peak_bytes
     if comparison.peak_delta_bytes is None or base is None or new is None:
         return ""
-    return f"Peak memory: {size(base)} in both" if base == new else f"Peak memory: from {size(base)} to {size(new)}"
+    title = "Peak memory" + ", without what was allocated before the recordings" * (not comparison.new.is_whole_peak)
+    title += ", of batches of different sizes" * comparison.are_peaks_unlike
+    if base == new:
+        return f"{title}: {size(base)} in both"
+    kinds = _largest_of_memory(comparison, comparison.memory_kinds)
+    by_kind = ", ".join(f"{_KIND_TITLES.get(row.name, row.name)} {_signed_size(row.delta_bytes)}" for row in kinds)
+    return f"{title}: from {size(base)} to {size(new)}" + f" ({by_kind})" * bool(by_kind)
+
+
+def memory_lines(comparison: Comparison) -> str:
+    rows = _largest_of_memory(comparison, comparison.memory_lines)
+    places = (f"{f'{row.file}:{row.line}' if row.file else row.name} {_signed_size(row.delta_bytes)}" for row in rows)
+    return f"At the peak: {', '.join(places)}" if rows else ""
+
+
+def _largest_of_memory(comparison: Comparison, rows: list[MemoryChange]) -> list[MemoryChange]:
+    least_bytes = _LEAST_MEMORY_SHARE * (comparison.base.peak_bytes or 0)
+    return sorted((row for row in rows if abs(row.delta_bytes) > least_bytes), key=lambda row: -abs(row.delta_bytes))[
+        :4
+    ]
+
+
+def _signed_size(delta_bytes: int) -> str:
+    return f"{'+' if delta_bytes > 0 else '-'}{size(abs(delta_bytes))}"
 
 
 def changed_phases(comparison: Comparison) -> str:

@@ -15,6 +15,7 @@ def comparison_as_markdown(comparison: Comparison, gate: GateResult | None = Non
         comparison.machine or "",
         f"**Gradients: {comparison.gradients}.** {_escaped(comparison.gradients_reason)} {named}".strip(),
         text.peak_memory(comparison),
+        _escaped(text.memory_lines(comparison)),
         text.changed_phases(comparison),
         *(f"**Warning:** {_escaped(warning)}" for warning in comparison.warnings),
     ]

@@ -9,6 +9,7 @@ from backspan.model.report import Finding, Report
 from backspan.model.units import duration
 from backspan.render.breakdown import Breakdown, Entry, breakdowns, headroom, share_of_step, why_missing
 from backspan.render.hardware_text import hardware_lines
+from backspan.render.memory_text import peak_sentence
 from backspan.render.step_text import profiled_text
 from backspan.render.table_choice import By, TableChoice
 
@@ -62,6 +63,8 @@ def _paragraph(text: str) -> str:
 
 def _headline(report: Report) -> str:
     steps = report.steps
+    if not steps.count:
+        return " ".join(f"{peak_sentence(pool)}." for pool in report.memory)
     profiled = profiled_text(steps)
     if steps.unprofiled_median_us is None:
         return f"Step: {profiled}; not measured without the profiler."

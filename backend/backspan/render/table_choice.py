@@ -9,6 +9,7 @@ class By(str, Enum):
     module = "module"
     op = "op"
     range = "range"
+    memory = "memory"
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """What a PyTorch capture hands to the writer.
 
-The fields of the first six classes are JSON keys in the file. `torch_reader` has the limits on their values.
+The fields of the classes before `LabelTable` are JSON keys or positions in the file.
+`torch_reader` has the limits on their values.
 """
 
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from backspan.model.fingerprint import Fingerprint
 from backspan.model.observed.all import Observed
@@ -76,6 +78,44 @@ class GitState:
     dirty: bool
 
 
+class NotedStorage(NamedTuple):
+    """A time is a mark and the nanoseconds since it. `model/blocks.py` explains the other fields, and -1 is none."""
+
+    device: int
+    address: int
+    size_bytes: int
+    kind: int
+    module: int
+    first_node: int
+    last_node: int
+    seen_mark: int
+    seen_ns: int
+    freed_mark: int
+    freed_ns: int
+
+
+class NotedCall(NamedTuple):
+    module: int
+    start_mark: int
+    start_ns: int
+    end_mark: int
+    end_ns: int
+    first_node: int
+    last_node: int
+    changes_input: bool
+    inputs: list[int]
+
+
+@dataclass(frozen=True)
+class CensusNotes:
+    """What the storages of the detail steps were for, and the calls of modules."""
+
+    storages: list[NotedStorage]
+    calls: list[NotedCall]
+    batch_size: int | None
+    optimizer: str | None
+
+
 @dataclass(frozen=True)
 class LabelTable:
     """Says which line and module were running from each mark of the detail trace to the next."""
@@ -90,6 +130,7 @@ class LabelTable:
     trace_events: list[int] = field(default_factory=list)
     # For each other thread that was traced, the same as `marks`.
     thread_marks: list[list[int]] = field(default_factory=list)
+    census: CensusNotes | None = None
 
 
 @dataclass(frozen=True)

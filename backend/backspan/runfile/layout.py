@@ -1,9 +1,9 @@
 """The names of a run file's members, and of the profiler ranges that a capture puts into its traces."""
 
 FORMAT = "backspan-run"
-# A file has the lowest version that can hold it. Julia's samples need 2, and a light recording needs 3.
+# A file has the lowest version that can hold it. Julia's samples need 2, and a light recording or none needs 3.
 VERSION = 1
-LIGHT_VERSION = NEWEST_VERSION = 3
+NEWEST_VERSION = 3
 
 MANIFEST = "manifest.json"
 PROFILED_TRACE = "rank0/profiled.json"

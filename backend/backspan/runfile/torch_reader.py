@@ -8,6 +8,7 @@ import msgspec
 from backspan.errors import InputError, LimitError
 from backspan.files.source import Source
 from backspan.model.locations import Site
+from backspan.model.memory import KINDS
 from backspan.model.observed.all import Observed
 from backspan.model.observed.leaves import map_leaves
 from backspan.model.step_load import StepLoad
@@ -81,6 +82,28 @@ class _StoredLabel(msgspec.Struct):
     caller: _StoredCaller | None = None
 
 
+_Number = Annotated[int, msgspec.Meta(ge=-1, lt=2**62)]
+_Offset = Annotated[int, msgspec.Meta(ge=0, lt=2**50)]
+_Kind = Annotated[int, msgspec.Meta(ge=0, lt=len(KINDS))]
+_Device = Annotated[int, msgspec.Meta(ge=-1, lt=1024)]
+_Size = Annotated[int, msgspec.Meta(ge=0, lt=2**44)]
+
+
+class StoredCensus(msgspec.Struct):
+    """The tuples are those of `NotedStorage` and `NotedCall`."""
+
+    storages: Annotated[
+        list[tuple[_Device, _Index, _Size, _Kind, _Number, _Number, _Number, _Index, _Offset, _Number, _Offset]],
+        msgspec.Meta(max_length=200_000),
+    ]
+    calls: Annotated[
+        list[tuple[_Number, _Index, _Offset, _Index, _Offset, _Index, _Index, bool, list[_Index]]],
+        msgspec.Meta(max_length=20_000),
+    ]
+    batch_size: _Index | None
+    optimizer: str | None
+
+
 class StoredLabels(msgspec.Struct):
     labels: list[_StoredLabel]
     modules: list[ModulePath]
@@ -91,6 +114,7 @@ class StoredLabels(msgspec.Struct):
     tracing_ns: list[Annotated[int, msgspec.Meta(ge=0, lt=2**50)]] = []
     trace_events: list[Annotated[int, msgspec.Meta(ge=0, lt=2**40)]] = []
     thread_marks: list[list[Annotated[int, msgspec.Meta(ge=-1, lt=2**62)]]] = []
+    census: StoredCensus | None = None
 
 
 @dataclass(frozen=True)

@@ -75,11 +75,12 @@ def _manifest(run: RunContents, script_traces: list[str], sources: dict[str, str
         "passes": run.passes,
         "loading": run.loading,
     }
+    has_trace = run.profiled or run.detail or script_traces
     # Repeatability is worked out when repeats are read, and is not stored.
     fingerprint = run.fingerprint and {key: it for key, it in vars(run.fingerprint).items() if key != "is_repeatable"}
     return {
         "format": layout.FORMAT,
-        "version": layout.LIGHT_VERSION if run.light else layout.VERSION,
+        "version": layout.VERSION if has_trace and not run.light else layout.NEWEST_VERSION,
         "created": datetime.now(timezone.utc).isoformat(),
         "name": _valid_unicode(run.name),
         "command": [_valid_unicode(word) for word in run.command],
@@ -122,6 +123,7 @@ def _labels(run: RunContents) -> dict[str, Any]:
         "ranges": {alias: _valid_unicode(name) for name, alias in run.range_aliases.items()},
         "saved": run.saved,
         "unused": run.unused,
+        "census": run.labels.census,
     }
 
 

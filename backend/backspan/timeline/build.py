@@ -103,7 +103,7 @@ class _Builder:
 
         Of the levels from before the first op, only the last is shown.
         """
-        for pool, time_ns, level in levels_by_pool(self._recording):
+        for pool, time_ns, level in levels_by_pool(self._attribution):
             end_ns = np.minimum(np.append(time_ns[1:], self._duration_ns), self._duration_ns)
             shown = (time_ns <= self._duration_ns) & ((end_ns > 0) | (time_ns >= 0))
             if shown.any():

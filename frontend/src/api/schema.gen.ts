@@ -991,17 +991,21 @@ export interface components {
         };
         /**
          * Alive
-         * @description What is alive at the peak. Each list adds up to it, or is None where the recording lacks that detail.
+         * @description What is alive at one moment. Each list adds up to it, or is None where the recording lacks that detail.
          */
         Alive: {
             /** Ops */
-            ops: components["schemas"]["Held"][];
+            ops: components["schemas"]["Held"][] | null;
             /** Modules */
             modules: components["schemas"]["Held"][] | null;
             /** Lines */
             lines: components["schemas"]["Held"][] | null;
             /** Functions */
             functions: components["schemas"]["Held"][] | null;
+            /** Kinds */
+            kinds: {
+                [key: string]: number;
+            };
         };
         /** Arrow */
         Arrow: {
@@ -1215,6 +1219,12 @@ export interface components {
              */
             run_exit_handlers?: boolean;
             /**
+             * Checkpoint
+             * @description The modules to run under activation checkpointing.
+             * @default []
+             */
+            checkpoint?: string[];
+            /**
              * Compiled Lines
              * @description Charge torch.compile's kernels to their source lines.
              * @default false
@@ -1364,6 +1374,15 @@ export interface components {
             machine: string | null;
             /** Common Ratio */
             common_ratio: number | null;
+            /**
+             * Are Peaks Unlike
+             * @default false
+             */
+            are_peaks_unlike: boolean;
+            /** Memory Kinds */
+            memory_kinds: components["schemas"]["MemoryChange"][];
+            /** Memory Lines */
+            memory_lines: components["schemas"]["MemoryChange"][];
         };
         /**
          * CountChange
@@ -1391,6 +1410,13 @@ export interface components {
             name: string;
             /** Password */
             password: string;
+        };
+        /** CurvePlace */
+        CurvePlace: {
+            /** File */
+            file: string;
+            /** Line */
+            line: number;
         };
         /**
          * Decision
@@ -1745,6 +1771,8 @@ export interface components {
              * @default false
              */
             fail_gradients?: boolean;
+            /** Fail Memory */
+            fail_memory?: number | null;
             /**
              * Allow Undecided
              * @default false
@@ -1822,7 +1850,7 @@ export interface components {
         };
         /**
          * Held
-         * @description Memory that is alive at the peak. `backward_bytes` is the part of `bytes` that the backward pass allocated.
+         * @description Memory that is alive at one moment. `backward_bytes` is the part of `bytes` that the backward pass allocated.
          */
         Held: {
             /** Name */
@@ -1839,6 +1867,12 @@ export interface components {
             backward_bytes: number | null;
             /** Blocks */
             blocks: number | null;
+            /** Kinds */
+            kinds: {
+                [key: string]: number;
+            };
+            /** Source */
+            source: string | null;
         };
         /**
          * InputPrint
@@ -2033,6 +2067,22 @@ export interface components {
             ranks?: number[];
         };
         /**
+         * Leak
+         * @description Memory that grew from step to step. The line adds to the variable or, if that is None, allocated the memory.
+         */
+        Leak: {
+            /** Variable */
+            variable: string | null;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Function */
+            function: string | null;
+            /** Bytes */
+            bytes: number;
+        };
+        /**
          * Level
          * @description Whether one kind of detail, such as shapes or memory, was recorded, and how to record it.
          */
@@ -2118,6 +2168,8 @@ export interface components {
             called_from: components["schemas"]["Site"] | null;
             /** Node Calls */
             node_calls: number | null;
+            /** Peak Bytes */
+            peak_bytes: number | null;
             /** Dispatch Us */
             dispatch_us: number | null;
             /** Gc Us */
@@ -2214,6 +2266,79 @@ export interface components {
              */
             role: "viewer" | "contributor" | "developer" | "manager";
         };
+        /**
+         * MemoryChange
+         * @description A part of the peak: a kind, a line or a named remainder.
+         */
+        MemoryChange: {
+            /** Name */
+            name: string;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Source */
+            source: string | null;
+            /** Base Bytes */
+            base_bytes: number;
+            /** New Bytes */
+            new_bytes: number;
+            /** Delta Bytes */
+            delta_bytes: number;
+        };
+        /**
+         * MemoryFailure
+         * @description A request that could not be met, or the last that was known of a process that the system killed.
+         */
+        MemoryFailure: {
+            /**
+             * Cause
+             * @enum {string}
+             */
+            cause: "shortage" | "fragmentation" | "leak" | "unknown";
+            /**
+             * Outcome
+             * @enum {string}
+             */
+            outcome: "raised" | "killed" | "survived";
+            /** Requested Bytes */
+            requested_bytes: number | null;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Function */
+            function: string | null;
+            /** Step */
+            step: number | null;
+            /** Allocated Bytes */
+            allocated_bytes: number | null;
+            alive: components["schemas"]["Alive"] | null;
+            /** Reserved Bytes */
+            reserved_bytes: number | null;
+            /** Largest Free Bytes */
+            largest_free_bytes: number | null;
+            /** Free Bytes */
+            free_bytes: number | null;
+            /** Limit Bytes */
+            limit_bytes: number | null;
+            /** Leaks */
+            leaks: components["schemas"]["Leak"][];
+        };
+        /**
+         * MemoryPlan
+         * @description Changes to make together, with the predicted peak and the predicted step with no profiler.
+         */
+        MemoryPlan: {
+            /** Changes */
+            changes: components["schemas"]["PlanChange"][];
+            /** Peak Bytes */
+            peak_bytes: number;
+            /** Step Us */
+            step_us: number;
+            /** Changes Training */
+            changes_training: boolean;
+        };
         /** MemoryPool */
         MemoryPool: {
             /** Name */
@@ -2246,6 +2371,31 @@ export interface components {
              * @default 0
              */
             hiding_nodes: number;
+            /** Kind Bytes */
+            kind_bytes: {
+                [key: string]: number[];
+            };
+            /** Place At */
+            place_at: number[];
+            /** Places */
+            places: components["schemas"]["CurvePlace"][];
+            /**
+             * Is Timed
+             * @default true
+             */
+            is_timed: boolean;
+            /** Resident Bytes */
+            resident_bytes: number | null;
+            /** Fragmented Bytes */
+            fragmented_bytes: number | null;
+            /**
+             * Steps Vary
+             * @default false
+             */
+            steps_vary: boolean;
+            failure: components["schemas"]["MemoryFailure"] | null;
+            /** Plans */
+            plans: components["schemas"]["MemoryPlan"][];
         };
         /** ModuleChange */
         ModuleChange: {
@@ -2731,6 +2881,26 @@ export interface components {
              */
             repeats: number | null;
         };
+        /** PlanChange */
+        PlanChange: {
+            /**
+             * Method
+             * @enum {string}
+             */
+            method: "zero_grad" | "fused_optimizer" | "checkpoint" | "chunked_loss" | "accumulation" | "lean_optimizer";
+            /** Title */
+            title: string;
+            /** Before */
+            before: string;
+            /** After */
+            after: string;
+            /** Caveats */
+            caveats: string[];
+            /** Modules */
+            modules: string[];
+            /** Parts */
+            parts: number | null;
+        };
         /** Point */
         Point: {
             /** Run Id */
@@ -2775,7 +2945,7 @@ export interface components {
              * Recorder
              * @enum {string}
              */
-            recorder: "torch_capture" | "torch_profiler" | "julia_capture" | "julia_profiler";
+            recorder: "torch_capture" | "torch_profiler" | "julia_capture" | "julia_profiler" | "torch_snapshot";
             /** Command */
             command: string[] | null;
             /** Hardware */
@@ -2898,6 +3068,8 @@ export interface components {
             wait_us: number | null;
             /** Late Us */
             late_us: number | null;
+            /** Is Whole Peak */
+            is_whole_peak: boolean | null;
         };
         /** Registration */
         Registration: {
@@ -3257,6 +3429,11 @@ export interface components {
             /** Change Points */
             change_points: components["schemas"]["Shift"][];
             baseline: components["schemas"]["Point"] | null;
+            /**
+             * Is Whole Peak
+             * @description For memory, whether the figures include what was allocated before the recordings. The latest run decides, and runs of the other sort have no value.
+             */
+            is_whole_peak: boolean | null;
         };
         /** SeriesSummary */
         SeriesSummary: {
@@ -3373,6 +3550,8 @@ export interface components {
             git_dirty?: boolean | null;
             /** Flaw */
             flaw?: ("script_failed" | "stalled" | "out_of_memory" | "damaged") | null;
+            /** Is Whole Peak */
+            is_whole_peak?: boolean | null;
         };
         /** Site */
         Site: {
@@ -4591,7 +4770,7 @@ export interface operations {
                 metric?: "step" | "peak" | "phase" | "op" | "module" | "line";
                 /** @description The phase's or op's name, ROOT.PATH, or FILE:LINE. */
                 key?: string | null;
-                part?: "total" | "forward" | "backward";
+                part?: "total" | "forward" | "backward" | "memory";
                 limit?: number;
             };
             header?: never;

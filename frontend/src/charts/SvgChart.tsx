@@ -2,7 +2,7 @@ import { extent, sum, ticks } from "d3-array";
 import { useTheme } from "../ui/theme";
 import type { ChartProps } from "./plot";
 
-/** The part of Plotly's traces that the views of a report use: stacked bars, or one line that moves in steps. */
+/** The part of Plotly's traces that the views of a report use: stacked bars, or stacked areas that move in steps. */
 interface Series {
   type: "bar" | "scatter";
   name?: string;
@@ -10,7 +10,7 @@ interface Series {
   y: number[];
   customdata: string[];
   marker?: { color: string };
-  line?: { color: string };
+  stackgroup?: string;
   fillcolor?: string;
 }
 
@@ -31,7 +31,7 @@ function domainOf(values: number[]): [number, number] {
 export function SvgChart<T>({ label, of, plot }: ChartProps<T>) {
   useTheme();
   const { data, layout } = plot(of);
-  const series = data as Series[];
+  const series = (data as Series[]).filter(({ type, stackgroup }) => type === "bar" || stackgroup);
   const first = series[0]!;
   const isBars = first.type === "bar";
   const shapes = layout.shapes ?? [];
@@ -67,7 +67,7 @@ export function SvgChart<T>({ label, of, plot }: ChartProps<T>) {
           </text>
         ))}
         <svg {...SIDES}>
-          {isBars ? <Bars {...{ series, x, y }} gap={layout.bargap ?? 0} /> : <Curve {...{ x, y }} series={first} />}
+          {isBars ? <Bars {...{ series, x, y }} gap={layout.bargap ?? 0} /> : <Areas {...{ series, x, y }} />}
         </svg>
         {shapes.map(({ x0, x1, y0, y1, xref, yref, line }, at) => (
           <line
@@ -108,18 +108,12 @@ function Bars({ series, x, y, gap }: { series: Series[]; x: Scale; y: Scale; gap
   ));
 }
 
-function Curve({ series, x, y }: { series: Series; x: Scale; y: Scale }) {
-  const steps = series.x.map((time, at) => `H${x(time)}V${y(series.y[at]!)}`).join("");
-  return (
-    <>
-      <path d={`M0 ${y(0)}${steps}V${y(0)}Z`} fill={series.fillcolor} />
-      <path
-        d={`M0 ${y(series.y[0]!)}${steps}`}
-        fill="none"
-        stroke={series.line?.color}
-        strokeWidth={1.5}
-        vectorEffect="non-scaling-stroke"
-      />
-    </>
-  );
+/** Each area reaches down to the axis, so the highest is drawn first. */
+function Areas({ series, x, y }: { series: Series[]; x: Scale; y: Scale }) {
+  const areas = series.map((one, level) => {
+    const below = series.slice(0, level + 1);
+    const steps = one.x.map((time, at) => `H${x(time)}V${y(sum(below, (under) => under.y[at]))}`).join("");
+    return <path key={level} d={`M0 ${y(0)}${steps}V${y(0)}Z`} fill={one.fillcolor} />;
+  });
+  return areas.reverse();
 }

@@ -4,7 +4,8 @@ import type { ReactNode } from "react";
 import { errorOf } from "../api/retry";
 import { comparisonQuery } from "../api/queries";
 import type { Schemas } from "../api/schemas";
-import { bytes, duration, UNKNOWN } from "../ui/format";
+import { peakText } from "../memory/kinds";
+import { duration, UNKNOWN } from "../ui/format";
 import { ErrorNotice, Waiting } from "../ui/states";
 import { type Comparison, signed, times, changeClass, VERDICTS } from "./format";
 
@@ -74,7 +75,7 @@ export function ManyRuns({ ids: [baseId, ...ids] }: { ids: string[] }) {
             `${duration(base.step_us)} ${all[0]!.basis}`,
             (one) => `${duration(one.new.step_us)} ${one.basis}`,
           )}
-          {line("Peak memory", bytes(base.peak_bytes), (one) => bytes(one.new.peak_bytes))}
+          {line("Peak memory", peakText(base), (one) => peakText(one.new))}
           {line("Gradients", "", ({ gradients, gradients_reason }) => (
             <span className={gradients === "differ" ? "slower" : ""} title={gradients_reason}>
               {gradients}

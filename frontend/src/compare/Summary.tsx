@@ -1,8 +1,9 @@
+import { PARTIAL_PEAK } from "../memory/kinds";
 import { Figure } from "../ui/Figure";
 import { bytes, duration, UNKNOWN } from "../ui/format";
 import { Sentence } from "../ui/Panel";
 import { Warnings } from "../ui/Warnings";
-import { type Comparison, times, VERDICTS } from "./format";
+import { type Comparison, signedBytes, times, VERDICTS } from "./format";
 
 const NAMED_GRADIENTS = 6;
 
@@ -40,13 +41,12 @@ export function Summary({ comparison }: { comparison: Comparison }) {
         >
           of the first step
         </Figure>
-        <Figure
-          label="Peak memory"
-          value={peak === null ? UNKNOWN : peak ? `${peak > 0 ? "+" : "−"}${bytes(Math.abs(peak))}` : "the same"}
-        >
+        <Figure label="Peak memory" value={peak === null ? UNKNOWN : peak ? signedBytes(peak) : "the same"}>
           {peak === null
             ? "not recorded alike in both"
             : `from ${bytes(base.peak_bytes)} to ${bytes(comparison.new.peak_bytes)}`}
+          {peak !== null && !base.is_whole_peak && `, ${PARTIAL_PEAK}`}
+          {comparison.are_peaks_unlike && ", of batches of different sizes"}
         </Figure>
       </div>
       <div className="panel padded">

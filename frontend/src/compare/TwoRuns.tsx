@@ -8,6 +8,7 @@ import { Panel } from "../ui/Panel";
 import { Loaded } from "../ui/states";
 import { ChangedWork } from "./ChangedWork";
 import { ChangeTable } from "./ChangeTable";
+import { MemoryChanges } from "./MemoryChanges";
 import { SourceDiff } from "./SourceDiff";
 import { Summary } from "./Summary";
 import { VIEWS } from "./views";
@@ -27,6 +28,7 @@ export function TwoRuns({ ids }: { ids: string[] }) {
           </Panel>
           <Changes comparison={comparison} ids={ids} />
           <ChangedWork lines={comparison.lines} />
+          <MemoryChanges comparison={comparison} />
         </>
       )}
     </Loaded>

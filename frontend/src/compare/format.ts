@@ -45,3 +45,5 @@ export function breakdown({ lines, rest, ops, op_rest, phases }: Comparison): (S
     return [...lines.map((row) => ({ ...row, name: `${row.file.split("/").at(-1)}:${row.line}` })), ...rest];
   return ops.length || op_rest.length ? [...ops, ...op_rest] : phases;
 }
+
+export const signedBytes = (delta: number) => `${delta > 0 ? "+" : delta < 0 ? "−" : ""}${bytes(Math.abs(delta))}`;

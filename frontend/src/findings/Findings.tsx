@@ -1,7 +1,7 @@
 import type { Schemas } from "../api/schemas";
 import { LineLink } from "../report/LineLink";
 import { useRun } from "../report/RunContext";
-import { omitsSource } from "../report/source";
+import { holdsSource, omitsSource } from "../report/source";
 import { EditLink } from "../rerun/EditLink";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { duration } from "../ui/format";
@@ -10,6 +10,7 @@ import { Disturbance } from "./Disturbance";
 import { Rewrite } from "./Rewrite";
 
 type Finding = Schemas["Finding"];
+const OUT_OF_MEMORY = "out_of_memory";
 
 export function Findings() {
   const { findings, diagnosis, rank } = useRun().report;
@@ -28,7 +29,9 @@ export function Findings() {
         <details key={`${rank}.${index}`} open={index === 0 && finding.severity !== "info"}>
           <summary>
             <span className={`severity ${finding.severity}`}>{finding.severity}</span>
-            <b>{finding.title}</b>
+            <b>
+              <Sentence>{finding.title}</Sentence>
+            </b>
             <code className="muted clip grow">{placeOf(finding)}</code>
             <Gain finding={finding} />
           </summary>
@@ -43,8 +46,9 @@ function placeOf({ file, line, function: name }: Finding): string {
   return file === null ? "" : line === null ? `${name} in ${file}` : `${file}:${line}`;
 }
 
-function Gain({ finding: { recoverable_us, share } }: { finding: Finding }) {
+function Gain({ finding: { kind, recoverable_us, share } }: { finding: Finding }) {
   const isTimed = useRun().report.sampling?.is_timed ?? true;
+  if (kind === OUT_OF_MEMORY) return null;
   if (recoverable_us === null || share === null) return <span className="muted">no estimate</span>;
   return (
     <span className="gain">
@@ -63,7 +67,7 @@ function Gain({ finding: { recoverable_us, share } }: { finding: Finding }) {
 function Details({ finding, index }: { finding: Finding; index: number }) {
   const { file, line, source, evidence, find } = finding;
   const { run, report } = useRun();
-  const hasTimeline = !run.is_pruned;
+  const hasTimeline = !run.is_pruned && finding.kind !== OUT_OF_MEMORY;
   const place = file !== null && line !== null && source !== null && { file, line };
   return (
     <div className="finding">
@@ -90,7 +94,7 @@ function Details({ finding, index }: { finding: Finding; index: number }) {
           <EditLink file={file} line={line} finding={index} className="button primary">
             Edit and rerun
           </EditLink>
-          {place && <LineLink place={place}>Show in source</LineLink>}
+          {place && holdsSource(report) && <LineLink place={place}>Show in source</LineLink>}
           {hasTimeline && <ShowInTimeline q={find}>Show in timeline</ShowInTimeline>}
         </div>
       </div>

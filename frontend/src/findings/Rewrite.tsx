@@ -20,13 +20,15 @@ export function Rewrite({ finding: { advice, before, after, caveats } }: { findi
           <pre>{after}</pre>
         </dd>
       </dl>
-      <ul className="muted" aria-label="Caveats">
-        {caveats.map((text) => (
-          <li key={text}>
-            <Sentence>{text}</Sentence>
-          </li>
-        ))}
-      </ul>
+      {caveats.length > 0 && (
+        <ul className="muted" aria-label="Caveats">
+          {caveats.map((text) => (
+            <li key={text}>
+              <Sentence>{text}</Sentence>
+            </li>
+          ))}
+        </ul>
+      )}
     </div>
   );
 }

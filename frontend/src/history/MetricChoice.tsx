@@ -1,5 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { reportQuery } from "../api/queries";
+import { KIND_TITLES, kindsIn } from "../memory/kinds";
 import { PHASES } from "../ui/phases";
 
 const MAX_OPTIONS = 500;
@@ -15,6 +16,7 @@ interface Props {
 export function MetricChoice({ runId, value, onChange }: Props) {
   const report = useQuery({ ...reportQuery(runId ?? ""), enabled: runId !== undefined }).data;
   const groups: [label: string, metric: string, keys: string[]][] = [
+    ["Memory at the peak", "peak", kindsIn(report?.memory[0]?.at_peak?.kinds ?? {})],
     ["Phases", "phase", [...PHASES]],
     ["Lines", "line", report?.lines.map(({ file, line }) => `${file}:${line}`) ?? []],
     ["Modules", "module", report?.modules.map(({ root, path }) => (path ? `${root}.${path}` : root)) ?? []],
@@ -32,7 +34,7 @@ export function MetricChoice({ runId, value, onChange }: Props) {
             <optgroup key={metric} label={label}>
               {keys.slice(0, MAX_OPTIONS).map((key) => (
                 <option key={key} value={`${metric}:${key}`}>
-                  {key}
+                  {metric === "peak" ? `Peak memory: ${KIND_TITLES[key]}` : key}
                 </option>
               ))}
             </optgroup>

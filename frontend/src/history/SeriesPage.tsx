@@ -5,6 +5,7 @@ import { seriesQuery } from "../api/queries";
 import type { Schemas } from "../api/schemas";
 import { Chart } from "../charts/Chart";
 import { percent } from "../compare/format";
+import { PARTIAL_PEAK } from "../memory/kinds";
 import { Switch } from "../ui/filters";
 import { bytes, counted, duration } from "../ui/format";
 import { Panel } from "../ui/Panel";
@@ -25,7 +26,8 @@ export function SeriesPage() {
   const change = (changes: typeof search) => void navigate({ search: { ...search, ...changes }, replace: true });
   const { project = "default", name = "", hardware, branch, plot = "step", limit } = search;
   const metric = METRICS.find((one) => one === plot.split(":")[0]) ?? "step";
-  const part = PARTS.find((one) => one === search.part) ?? "total";
+  const parts = metric === "line" ? ([...PARTS, "memory"] as const) : PARTS;
+  const part = parts.find((one) => one === search.part) ?? "total";
   const key = plot.slice(metric.length + 1) || undefined;
   const query = useQuery(seriesQuery({ project, name, hardware, branch, metric, key, part, limit }));
   return (
@@ -47,7 +49,7 @@ export function SeriesPage() {
             <div className="toolbar">
               <MetricChoice runId={series.points.at(-1)?.run_id} value={plot} onChange={(plot) => change({ plot })} />
               {METRICS.indexOf(metric) > 2 && (
-                <Switch label="Part" options={PARTS} value={part} onChange={(part) => change({ part })} />
+                <Switch label="Part" options={parts} value={part} onChange={(part) => change({ part })} />
               )}
               <span className="grow" />
               {series.branches.length > 1 && (
@@ -74,7 +76,11 @@ export function SeriesPage() {
                 </button>
               )}
             </div>
-            <History series={series} isBytes={metric === "peak"} byCommit={search.by === "by commit"} />
+            <History
+              series={series}
+              isBytes={metric === "peak" || part === "memory"}
+              byCommit={search.by === "by commit"}
+            />
           </>
         )}
       </Loaded>
@@ -106,6 +112,7 @@ function History({ series, isBytes, byCommit }: { series: Schemas["Series"]; isB
         title={`The latest ${counted(series.points.length, "run")}`}
         aside={[
           !isBytes && `Per ${series.basis} step`,
+          series.is_whole_peak === false && `The peaks are ${PARTIAL_PEAK}s`,
           lacking && `${lacking} do not have this figure`,
           disturbed.length && "Hollow points are disturbed runs",
           "Click a run to open it",

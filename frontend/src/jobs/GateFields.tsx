@@ -18,6 +18,13 @@ export function GateFields({ draft, change }: { draft: Draft; change: (changes: 
               <Field label="Fail if slower by (%)" type="number" min={0} step="any" {...bind("failSlower")} />
               <Field label="Time budget (s)" type="number" min={0} placeholder="300" {...bind("timeBudget")} />
             </div>
+            <Field
+              label="Fail if the peak memory grows by (%)"
+              type="number"
+              min={0}
+              step="any"
+              {...bind("failMemory")}
+            />
             <Checkbox
               label="Fail unless the gradients match"
               checked={draft.failGradients}

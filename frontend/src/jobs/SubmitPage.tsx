@@ -158,6 +158,7 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
               </label>
               <Field label="Wait for a step (s)" type="number" min={1} placeholder="30" {...bind("patience")} />
               <Field label="Packages whose lines count" placeholder="all; or timm, or none" {...bind("packages")} />
+              <Field label="Modules to checkpoint" placeholder="none; or model.blocks.*" {...bind("checkpoint")} />
               <Field label="Seed" type="number" min={0} placeholder="0" {...bind("seed")} />
             </div>
             <Checkbox

@@ -1,13 +1,16 @@
 import { useMemo } from "react";
 import type { Schemas } from "../api/schemas";
 import { LineLink } from "../report/LineLink";
+import { useRun } from "../report/RunContext";
+import { isOwnCapture } from "../report/source";
 import { numberColumn, textColumn } from "../table/columns";
 import { Table } from "../table/Table";
 import { lineSearchTerm } from "../timeline/searchTerms";
 import { Switch } from "../ui/filters";
 import { bytes, count, share } from "../ui/format";
 import { Panel } from "../ui/Panel";
-import { Legend } from "../ui/phases";
+import { Swatch } from "../ui/phases";
+import { fatalFailure, KIND_TITLES, kindsIn } from "./kinds";
 
 type Row = Schemas["Held"];
 const GROUPINGS = ["lines", "functions", "modules", "ops"] as const;
@@ -18,72 +21,105 @@ const FIND: Record<(typeof GROUPINGS)[number], (row: Row) => string> = {
   ops: ({ name }) => `op:${name}`,
 };
 
-function AllocationSite({ row: { name, file, line, is_rest } }: { row: Row }) {
+function Holder({ row: { name, file, line, is_rest, source } }: { row: Row }) {
   if (is_rest) return name;
   if (file === null || line === null) return <code>{name}</code>;
   return (
     <>
       <code>
-        <LineLink place={{ file, line }} />
+        <LineLink place={{ file, line }} short />
       </code>
-      <code className="muted aside">{name}</code>
+      <code className="muted aside">{source ?? name}</code>
     </>
   );
 }
 
-const columnsOf = (peakBytes: number) => [
-  textColumn<Row>("name", "Allocated by", ({ name, file, line }) => (file ? `${file}:${line} ${name}` : name), {
-    show: (row) => <AllocationSite row={row} />,
+const columnsOf = (totalBytes: number, isOneKind: boolean) => [
+  textColumn<Row>("name", "Held for", ({ name, file, line }) => (file ? `${file}:${line} ${name}` : name), {
+    show: (row) => <Holder row={row} />,
   }),
-  numberColumn<Row>("blocks", "Blocks", (row) => row.blocks, count),
-  numberColumn<Row>("backward", "By backward", (row) => row.backward_bytes, bytes, { width: 110 }),
+  ...(isOneKind ? [] : [numberColumn<Row>("blocks", "Blocks", (row) => row.blocks, count)]),
   numberColumn<Row>("bytes", "Size", (row) => row.bytes, bytes),
   numberColumn<Row>(
     "share",
-    "Of peak",
+    "Of all",
     (row) => row.bytes,
-    (size) => share(size, peakBytes),
+    (size) => share(size, totalBytes),
   ),
 ];
 
-function parts({ bytes, backward_bytes, is_rest }: Row): Record<string, number> {
-  return is_rest ? { other: bytes } : { forward: bytes - (backward_bytes ?? 0), backward: backward_bytes ?? 0 };
+function only(rows: Row[], kind: string | undefined): Row[] {
+  if (!kind) return rows;
+  const own = rows.filter((row) => row.kinds[kind]);
+  return own
+    .map((row) => ({ ...row, bytes: row.kinds[kind]!, kinds: { [kind]: row.kinds[kind]! } }))
+    .sort((a, b) => b.bytes - a.bytes);
 }
+
+const parts = ({ kinds, bytes }: Row) =>
+  kindsIn(kinds).length ? Object.fromEntries(kindsIn(kinds).map((kind) => [kind, kinds[kind]!])) : { unknown: bytes };
 
 interface Props {
   pool: Schemas["MemoryPool"];
   by: string | undefined;
-  onBy: (by: string) => void;
+  kind: string | undefined;
+  onChange: (changes: { by?: string; kind?: string }) => void;
 }
 
-export function AtPeak({ pool: { at_peak, peak_bytes }, by, onBy }: Props) {
-  const columns = useMemo(() => columnsOf(peak_bytes), [peak_bytes]);
-  if (!at_peak) {
+export function AtPeak({ pool, by, kind: wanted, onChange }: Props) {
+  const { report } = useRun();
+  const hasTimeline = report.steps.count > 0 && pool.time_us.length > 0;
+  const failure = fatalFailure(pool);
+  const alive = failure ? failure.alive : pool.at_peak;
+  const title = failure ? "Alive when memory ran out" : "Alive at the peak";
+  const totalBytes = failure?.allocated_bytes ?? pool.peak_bytes;
+  const offered = GROUPINGS.filter((name) => alive?.[name]);
+  const grouping = offered.find((name) => name === by) ?? offered[0];
+  const kind = kindsIn(alive?.kinds ?? {}).find((one) => one === wanted);
+  const columns = useMemo(() => columnsOf(totalBytes, Boolean(kind)), [totalBytes, kind]);
+  const rows = useMemo(() => only((grouping && alive?.[grouping]) ?? [], kind), [alive, grouping, kind]);
+  if (!alive || !grouping) {
     return (
-      <Panel title="Alive at the peak">
-        <p className="padded muted">Unknown: this version of torch did not record the addresses of allocations.</p>
+      <Panel title={title}>
+        <p className="padded muted">
+          Unknown:{" "}
+          {failure
+            ? "the tensors could not be counted in time."
+            : "this version of torch did not record the addresses of allocations."}
+        </p>
       </Panel>
     );
   }
-  const offered = GROUPINGS.filter((name) => at_peak[name]);
-  const grouping = offered.find((name) => name === by) ?? offered[0]!;
   return (
     <Panel
-      title="Alive at the peak"
+      title={title}
       aside={
         <>
-          <span className="muted grow">What a backward node allocated, such as a gradient, goes to its forward op</span>
-          <Legend phases={["forward", "backward"]} />
-          <Switch label="Group by" options={offered} value={grouping} onChange={onBy} />
+          <span className="muted grow">
+            {isOwnCapture(report) && "A gradient, and a weight's state, go to the forward line that uses the weight"}
+          </span>
+          <Switch label="Group by" options={offered} value={grouping} onChange={(by) => onChange({ by })} />
         </>
       }
     >
+      <div className="toolbar padded kinds" role="group" aria-label="Kind">
+        {kindsIn(alive.kinds).map((one) => (
+          <button
+            key={one}
+            aria-pressed={one === kind}
+            onClick={() => onChange({ kind: one === kind ? undefined : one })}
+          >
+            <Swatch phase={one} />
+            {KIND_TITLES[one]} <b>{bytes(alive.kinds[one]!)}</b>
+          </button>
+        ))}
+      </div>
       <Table
-        label="Alive at the peak"
+        label={title}
         className="scroll short"
-        rows={at_peak[grouping]!}
+        rows={rows}
         columns={columns}
-        find={(row) => (row.is_rest ? null : FIND[grouping](row))}
+        find={hasTimeline ? (row) => (row.is_rest ? null : FIND[grouping](row)) : undefined}
         bar={parts}
       />
     </Panel>

@@ -2,6 +2,7 @@ import { Link } from "@tanstack/react-router";
 import { useMemo } from "react";
 import type { Schemas } from "../api/schemas";
 import { Collectives } from "../device/Collectives";
+import { PARTIAL_PEAK, peakText } from "../memory/kinds";
 import { useRun } from "../report/RunContext";
 import { type Column, numberColumn, textColumn } from "../table/columns";
 import { Table } from "../table/Table";
@@ -39,7 +40,11 @@ const WAITS = [
     title: "The time in collectives before the last rank arrived",
   }),
 ];
-const PEAK = numberColumn<Row>("peak", "Peak memory", (row) => row.peak_bytes, bytes, { width: 110 });
+const PEAK = numberColumn<Row>("peak", "Peak memory", (row) => row.peak_bytes, bytes, {
+  width: 150,
+  title: `With "+ earlier", it is ${PARTIAL_PEAK}`,
+  show: peakText,
+});
 const phasesOf: Parts = (row) => row.phases;
 const devicePartsOf: Parts = (row) => row.device_parts;
 

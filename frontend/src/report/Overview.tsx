@@ -1,3 +1,4 @@
+import { Link } from "@tanstack/react-router";
 import type { ReactNode } from "react";
 import { join } from "shlex";
 import type { Schemas } from "../api/schemas";
@@ -5,6 +6,8 @@ import { DeviceSummary } from "../device/DeviceSummary";
 import { Findings } from "../findings/Findings";
 import { GradientCost } from "../findings/GradientCost";
 import { AccountSummary } from "../hardware/AccountSummary";
+import { fatalFailure } from "../memory/kinds";
+import { PoolFigures } from "../memory/PoolFigures";
 import { Verdict } from "../ranks/Verdict";
 import { Facts } from "../ui/Facts";
 import { bytes, count, counted, duration } from "../ui/format";
@@ -23,6 +26,7 @@ import { WrittenFiles } from "./WrittenFiles";
 
 export function Overview() {
   const { run, report } = useRun();
+  if (!report.steps.count || report.memory.some(fatalFailure)) return <MemoryOverview />;
   return (
     <>
       <Findings />
@@ -63,6 +67,33 @@ export function Overview() {
           <Levels />
         </div>
       </div>
+    </>
+  );
+}
+
+/** A run that ran out of memory has no sound times, and a snapshot has none. */
+function MemoryOverview() {
+  const { run, report } = useRun();
+  const pool = report.memory[0]!;
+  return (
+    <>
+      <Findings />
+      <Warnings warnings={report.warnings.filter((_, index) => report.warning_codes[index] !== "disturbed")} />
+      <WrittenFiles />
+      <PoolFigures pool={pool} />
+      <Panel
+        title="About this run"
+        aside={
+          <Link to="/runs/$runId/memory" params={{ runId: run.id }}>
+            What holds the memory
+          </Link>
+        }
+      >
+        <div className="padded stack">
+          {run.notes && <p className="notes">{run.notes}</p>}
+          <Facts facts={factsOf(run, report)} />
+        </div>
+      </Panel>
     </>
   );
 }

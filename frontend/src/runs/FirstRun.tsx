@@ -33,7 +33,8 @@ export function FirstRun() {
         <section className="panel padded stack">
           <h3>Upload a trace</h3>
           <p>
-            Drop a run file, a torch.profiler trace or a Julia profile anywhere on this page, or send it from a cluster.
+            Drop a run file, a torch.profiler trace, a memory snapshot or a Julia profile anywhere on this page, or send
+            it from a cluster.
           </p>
           <pre>{`${curl} --data-binary @trace.json.gz \\\n  "${SERVER}/api/v1/runs?${query}"`}</pre>
         </section>

@@ -17,21 +17,22 @@ const OF_ONE_RANK = Object.fromEntries(["from", "to", "span", "range", "fold", "
 export function RunTabs() {
   const { run, report } = useRun();
   const params = { runId: run.id };
+  const hasSteps = report.steps.count > 0;
   const tables = Object.keys(TABLES)
     .map((name) => [name, tableOf(name, report)] as const)
-    .filter(([, table]) => table.isOffered?.(report) ?? true);
+    .filter(([, table]) => hasSteps && (table.isOffered?.(report) ?? true));
   const mayRerun = useMayRerun();
   const onDevice = report.clock === "device";
   const pages = [
-    ["/runs/$runId/flame", "Flame graph", true],
-    ["/runs/$runId/self-times", "Self times", !report.sampling],
+    ["/runs/$runId/flame", "Flame graph", hasSteps],
+    ["/runs/$runId/self-times", "Self times", hasSteps && !report.sampling],
     ["/runs/$runId/kernels", "Kernels", onDevice],
     ["/runs/$runId/device", "Device", onDevice],
     ["/runs/$runId/hardware", "Hardware", Boolean(report.account)],
     ["/runs/$runId/memory", "Memory", !report.sampling],
-    ["/runs/$runId/flops", "FLOPs", !report.sampling],
+    ["/runs/$runId/flops", "FLOPs", hasSteps && !report.sampling],
     ["/runs/$runId/ranks", "Ranks", report.ranks.length > 0],
-    ["/runs/$runId/timeline", "Timeline", true],
+    ["/runs/$runId/timeline", "Timeline", hasSteps],
     ["/runs/$runId/edit", "Edit and rerun", mayRerun],
   ] as const;
   return (

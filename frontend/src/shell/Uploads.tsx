@@ -63,7 +63,9 @@ export function Uploads() {
         }}
       />
       {offered.length > 0 && <UploadDialog files={offered} onSend={mutate} onClose={() => setOffered([])} />}
-      {dragging && <div className="drop">Drop run files, torch.profiler traces, Julia profiles or a folder</div>}
+      {dragging && (
+        <div className="drop">Drop run files, torch.profiler traces, memory snapshots, Julia profiles or a folder</div>
+      )}
       {error && (
         <div className="notice bad toast toolbar" role="alert">
           <span className="grow">{error.message}</span>

@@ -1,6 +1,6 @@
 import { memo, useEffect, useMemo, useRef } from "react";
 import type { Schemas } from "../api/schemas";
-import { duration } from "../ui/format";
+import { bytes, duration } from "../ui/format";
 import { Bar } from "../ui/phases";
 import { highlightLines, type Token } from "./highlight";
 import { Tokens } from "./Tokens";
@@ -17,11 +17,13 @@ interface Props {
   /** The time of a full bar. It is the same for every file and for every gutter. */
   fullUs: number;
   hasPython: boolean;
+  /** What each line holds at the peak of memory, if that is known. */
+  held?: Map<number, number>;
   selected?: number;
   onSelect: (line: number) => void;
 }
 
-export function Code({ text, file, rows, selectable, fullUs, hasPython, selected, onSelect }: Props) {
+export function Code({ text, file, rows, selectable, fullUs, hasPython, held, selected, onSelect }: Props) {
   const lines = useMemo(() => highlightLines(text, file), [text, file]);
   const byLine = useMemo(() => new Map(rows.map((row) => [row.line, row])), [rows]);
   const box = useRef<HTMLDivElement>(null);
@@ -33,11 +35,18 @@ export function Code({ text, file, rows, selectable, fullUs, hasPython, selected
     if (offsetPx < 30 || offsetPx > view.clientHeight - 30) view.scrollTop = line.offsetTop - view.clientHeight / 3;
   }, [selected]);
   return (
-    <div ref={box} className={hasPython ? "code with-python" : "code"} tabIndex={0} aria-label="Source" role="group">
+    <div
+      ref={box}
+      className={`code${hasPython ? " with-python" : ""}${held ? " with-memory" : ""}`}
+      tabIndex={0}
+      aria-label="Source"
+      role="group"
+    >
       <div className="line heading">
         <span>Forward</span>
         <span>Backward</span>
         {hasPython && <span>Python</span>}
+        {held && <span title="The memory that the line holds at the peak">At peak</span>}
       </div>
       {lines.map((tokens, index) => (
         <Line
@@ -47,6 +56,7 @@ export function Code({ text, file, rows, selectable, fullUs, hasPython, selected
           row={byLine.get(index + 1)}
           fullUs={fullUs}
           hasPython={hasPython}
+          heldBytes={held && (held.get(index + 1) ?? 0)}
           isSelectable={selectable.has(index + 1)}
           isSelected={index + 1 === selected}
           onSelect={onSelect}
@@ -60,6 +70,7 @@ interface LineProps extends Pick<Props, "fullUs" | "hasPython" | "onSelect"> {
   number: number;
   tokens: Token[];
   row?: LineRow;
+  heldBytes?: number;
   isSelectable: boolean;
   isSelected: boolean;
 }
@@ -68,6 +79,7 @@ const Line = memo(function Line({
   number,
   tokens,
   row,
+  heldBytes,
   fullUs,
   hasPython,
   isSelectable,
@@ -93,6 +105,7 @@ const Line = memo(function Line({
           </span>
         );
       })}
+      {heldBytes !== undefined && <span className="gutter held">{heldBytes > 0 && bytes(heldBytes)}</span>}
       {isSelectable ? (
         <button className="lineno" aria-label={`Line ${number}`} aria-pressed={isSelected}>
           {number}

@@ -50,7 +50,7 @@ export function LineDetails({ row, file, line }: { row?: LineRow; file: string; 
 }
 
 function Summary({ row }: { row: LineRow }) {
-  const { steps, sampling } = useRun().report;
+  const { steps, sampling, memory } = useRun().report;
   const facts: [string, ReactNode][] = [
     ["Forward", duration(row.forward_us)],
     ["Backward", duration(row.backward_us)],
@@ -60,6 +60,8 @@ function Summary({ row }: { row: LineRow }) {
   if (sampling) for (const [key, heading] of SAMPLED_PARTS) facts.push([heading, duration(row[key])]);
   else if (!isOnlyPython(row))
     facts.push(["Forward allocates", bytes(row.allocated_bytes)], ["Saved for backward", bytes(row.saved_bytes)]);
+  if (row.peak_bytes)
+    facts.push([`At the peak${memory[0]?.includes_earlier ? "" : " of new memory"}`, bytes(row.peak_bytes)]);
   if (row.called_from)
     facts.push([
       "Called from",

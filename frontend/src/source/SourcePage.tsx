@@ -46,6 +46,11 @@ function Source() {
   const ranked = useMemo(() => report.lines.toSorted((a, b) => ranking.us(b) - ranking.us(a)), [report, ranking]);
   const file = search.file ?? ranked[0]!.file;
   const rows = useMemo(() => ranked.filter((row) => row.file === file), [ranked, file]);
+  const held = useMemo(() => {
+    const [pool] = report.memory;
+    const lines = pool?.includes_earlier ? pool.at_peak?.lines : null;
+    return lines ? new Map(lines.filter((row) => row.file === file).map((row) => [row.line!, row.bytes])) : undefined;
+  }, [report, file]);
   const places = [...rows, ...report.phase_lines, ...report.lines.flatMap(({ called_from }) => called_from ?? [])];
   const selectable = new Set(places.flatMap((place) => (place.file === file ? (place.line ?? []) : [])));
   const line = search.line ?? rows[0]?.line;
@@ -86,6 +91,7 @@ function Source() {
               selectable={selectable}
               fullUs={fullUs}
               hasPython={hasPython(ranked)}
+              held={held}
               selected={line}
               onSelect={select}
             />

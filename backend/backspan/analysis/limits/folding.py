@@ -50,8 +50,9 @@ def foldable_tables(report: Report) -> Iterator[Foldable]:
             continue
         title = _TITLES.get(name, name.replace("_", " "))
         yield _with_last_row(report, name, title, table.cost_of, _JOINS.get(name, remainders.summed_row))
-    for alive in (pool.at_peak for pool in report.memory if pool.at_peak):
-        for name in (name for name, rows in vars(alive).items() if rows):
+    moments = (one for pool in report.memory for one in (pool.at_peak, pool.failure and pool.failure.alive))
+    for alive in {id(one): one for one in moments if one}.values():
+        for name in (name for name, rows in vars(alive).items() if rows and isinstance(rows, list)):
             yield _with_last_row(alive, name, "memory at the peak", lambda row: abs(row.bytes), remainders.held_row)
     if report.flame:
         yield _flame(report.flame, "modules")

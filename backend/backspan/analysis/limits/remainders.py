@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from backspan.model.memory import KINDS, Held
 from backspan.model.report import (
     FlopCount,
     FlopRow,
-    Held,
     KernelRow,
     ModuleRow,
     NamedTime,
@@ -95,7 +95,8 @@ def summed_row(rows: Sequence[Any]) -> Any:
 
 
 def held_row(rows: Sequence[Held]) -> Held:
-    return Held(FOLDED, None, None, is_rest=True, **_sums(rows, "bytes", "backward_bytes", "blocks"))
+    kinds = {kind: size for kind in KINDS if (size := sum(row.kinds.get(kind, 0) for row in rows))}
+    return Held(FOLDED, None, None, is_rest=True, **_sums(rows, "bytes", "backward_bytes", "blocks"), kinds=kinds)
 
 
 def flop_row(rows: Sequence[FlopRow]) -> FlopRow:

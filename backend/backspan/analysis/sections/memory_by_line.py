@@ -3,6 +3,7 @@
 import numpy as np
 
 from backspan.analysis.attribution.build import Attribution
+from backspan.analysis.memory.trace_blocks import ops_of_nodes
 from backspan.model.captured import Saved
 from backspan.model.columns import NONE, Ints, pick
 
@@ -39,14 +40,8 @@ def saved_by_site(attribution: Attribution) -> Ints | None:
     """Return the bytes that each line had saved when the backward pass began, or -1 if a node does not expose them."""
     if (saved := saved_on_clock(attribution)) is None:
         return None
-    detailed = attribution.detailed
-    labels, links, events = detailed.labels, detailed.structure.links, detailed.structure.recording.events
-    # A node that ran is linked to its op. A node that did not run is found by the sequence number of its op.
-    makers, nodes = np.flatnonzero(links.is_maker), np.flatnonzero(links.origin != NONE)
-    sequence, op = events.sequence[np.append(makers, nodes)], np.append(makers, links.origin[nodes])
-    order = np.argsort(sequence, kind="stable")
-    found = pick(order, np.searchsorted(sequence[order], saved.sequence, "right") - 1)
-    site = pick(labels.site, np.where(pick(sequence, found) == saved.sequence, pick(op, found), NONE))
+    labels = attribution.detailed.labels
+    site = pick(labels.site, ops_of_nodes(attribution.detailed.structure, saved.sequence))
     sizes = np.rint(np.bincount(site + 1, saved.size_bytes, len(labels.sites) + 1)).astype(np.int64)
     sizes[site[saved.size_bytes == NONE] + 1] = NONE
     return sizes[1:]

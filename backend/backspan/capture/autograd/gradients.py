@@ -1,6 +1,5 @@
 """Takes the fingerprint of the first step's gradients. docs/gradients.md describes it."""
 
-import gc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -17,6 +16,7 @@ from backspan.capture.autograd.step_inputs import StepInputs, generators
 from backspan.capture.autograd.tensor_names import TensorNames
 from backspan.capture.hooks.func_tensors import unwrapped, without_own_level
 from backspan.capture.hooks.graph_internals import tensor_version
+from backspan.capture.hooks.instances import instances_of
 from backspan.capture.hooks.optimizers import OptimizerTracker
 from backspan.capture.lines.labels import LabelRegistry
 from backspan.model.fingerprint import Fingerprint, GraphConstants, TensorPrint
@@ -234,7 +234,7 @@ def _state(tensors: Iterable[Tensor]) -> list[object]:
 
 def _leaves_with_gradients(names: TensorNames) -> list[Tensor]:
     """Search the heap, which takes less time than a walk over a huge graph."""
-    tensors = (one for one in gc.get_objects() if type(one) is Tensor or type(one) is Parameter)
+    tensors = (one for one in instances_of(Tensor) if type(one) is Tensor or type(one) is Parameter)
     leaves = [one for one in tensors if one.is_leaf and one.grad is not None]
     # One that no variable leads to may be garbage, or belong to an earlier model.
     return [one for one in leaves if names.of(one, "")] or leaves

@@ -4,12 +4,12 @@ import gc
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import compress, repeat
 from typing import Any
 
 from torch import Tensor
 
-from backspan.capture.hooks.graph_internals import node_sequence_number
+from backspan.capture.hooks.graph_internals import base_of, node_sequence_number
+from backspan.capture.hooks.instances import instances_of
 
 Collection = list[Any] | deque[Any] | dict[Any, Any] | set[Any]
 _MOST_NODES = 300_000
@@ -58,7 +58,7 @@ class LiveGraphs:
 
 def find_live_graphs() -> LiveGraphs | None:
     """Return None if there are too many nodes to walk."""
-    roots = [(tensor, node) for tensor in _live_tensors() if (node := _node_of(tensor))]
+    roots = [(tensor, node) for tensor in instances_of(Tensor) if (node := _node_of(tensor))]
     sequence: dict[Any, int] = {}
     waiting = [node for _, node in roots]
     while waiting:
@@ -71,15 +71,8 @@ def find_live_graphs() -> LiveGraphs | None:
     return LiveGraphs([(tensor, node) for tensor, node in roots if node in sequence], sequence)
 
 
-def _live_tensors() -> list[Tensor]:
-    """A heap can have millions of objects. This loop runs in C, so the tracer is not called for each."""
-    objects = gc.get_objects()
-    return list(compress(objects, map(issubclass, map(type, objects), repeat(Tensor))))
-
-
 def _node_of(tensor: Tensor) -> Any:
-    """A view stands for its base: if the base has changed, reading the view's `grad_fn` makes a node or raises."""
-    return (tensor if tensor._base is None else tensor._base).grad_fn
+    return base_of(tensor).grad_fn
 
 
 def collections_holding(tensors: Iterable[Tensor], least_items: int) -> list[Collection]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from backspan.capture.lines.frame_variables import variables_of
 from backspan.capture.lines.user_code import UserFiles
 
 _MOST_OBJECTS = 20_000
@@ -21,7 +22,7 @@ def user_variables(files: UserFiles, frame: FrameType | None) -> dict[str, Any]:
     """Return the variables of the program's frames from this one outwards. An inner one hides an outer one's name."""
     scopes: dict[int, Any] = {}
     while (frame := files.innermost(frame)) is not None:
-        for scope in (frame.f_locals, frame.f_globals):
+        for scope in (variables_of(frame), frame.f_globals):
             scopes.setdefault(id(scope), scope)
         frame = frame.f_back
     variables: dict[str, Any] = {}

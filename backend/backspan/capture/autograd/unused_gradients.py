@@ -1,6 +1,5 @@
 """Finds the work of a backward pass whose gradients nothing uses."""
 
-import gc
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +10,7 @@ from torch.optim import Optimizer
 from backspan.capture.autograd.graph import reachable_nodes
 from backspan.capture.autograd.sketch import sketch
 from backspan.capture.hooks.graph_internals import node_sequence_number
+from backspan.capture.hooks.instances import instances_of
 from backspan.runfile.contents import UnusedLeaves
 
 # Maps a node's id to its sequence number and to the ids of the nodes that it feeds. A leaf's id stands for its
@@ -51,7 +51,7 @@ class UnusedGradients:
         unused = {key for key, same in is_same.items() if same and trains}
         if unused:
             # An optimizer that was made before the capture, and steps rarely, has not been seen yet.
-            optimizers = (item for item in gc.get_objects() if issubclass(type(item), Optimizer))
+            optimizers = instances_of(Optimizer)
             groups = (group for optimizer in optimizers for group in getattr(optimizer, "param_groups", ()))
             unused -= {id(parameter) for group in groups for parameter in group["params"]}
         return UnusedLeaves(

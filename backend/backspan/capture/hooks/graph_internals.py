@@ -34,6 +34,11 @@ def tensor_version(tensor: torch.Tensor) -> int:
     return tensor._version
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A view stands for its base: if the base has changed, reading the view's `grad_fn` makes a node or raises."""
+    return tensor if tensor._base is None else tensor._base
+
+
 def own_tensors(module: torch.nn.Module) -> list[torch.Tensor]:
     """Return a module's own parameters and buffers, without calling a method that it could override."""
     return [one for one in (*module._parameters.values(), *module._buffers.values()) if one is not None]

@@ -12,7 +12,7 @@ class LoopListener:
     def signal(self, kind: SignalKind, key: Hashable) -> None:
         """Handle an event that may end a step. `key` tells apart the optimizers, loaders, modules or call sites."""
 
-    def backward_begins(self) -> None:
+    def backward_begins(self, roots: Sequence[Any]) -> None:
         """Handle the start of an outermost backward pass."""
 
     def graph_is_complete(self, roots: Sequence[Any]) -> None:

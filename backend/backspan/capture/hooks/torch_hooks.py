@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -86,8 +86,8 @@ class TorchHooks:
             return run(*args, **kwargs)
         create_graph = bool(args[3] if len(args) > 3 else kwargs.get("create_graph"))
         # `create_graph` is part of the key, since an inner gradient and the pass through it can share a line.
-        key = self._begin_backward(), create_graph
         roots = args[0] if args else ()
+        key = self._begin_backward(roots), create_graph
         self._listener.graph_is_complete(roots)
         name = GRAPH_MAKING_BACKWARD_PASS if create_graph else BACKWARD_PASS
         self._thread.backward += 1
@@ -106,10 +106,10 @@ class TorchHooks:
         return result
 
     @never_compiled
-    def _begin_backward(self) -> Hashable:
+    def _begin_backward(self, roots: Sequence[Any]) -> Hashable:
         """Identify a backward call by its line, and by whether a forward pass came since the last one."""
         self.look_for_transforms()
-        self._listener.backward_begins()
+        self._listener.backward_begins(roots)
         return self._user_line(), sequence_number() != self._thread.sequence_after_backward
 
     def _user_line(self) -> Hashable:

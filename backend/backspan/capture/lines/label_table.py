@@ -1,13 +1,14 @@
 """Turns the tracer's labels into the run file's table, and warns of lines that the tracer could not see."""
 
 from array import array
+from dataclasses import replace
 from itertools import pairwise
 
 from backspan.capture.lines.labels import LOST_LABEL, NO_LABEL, CodeLine, LabelRegistry
 from backspan.capture.lines.sources import NamedFile, marks_in_steps
 from backspan.capture.lines.user_code import UserFiles, is_in_package
 from backspan.capture.steps.profiler_window import ProfilerWindow
-from backspan.runfile.contents import LabelLine, LabelTable
+from backspan.runfile.contents import CensusNotes, LabelLine, LabelTable
 
 
 def label_table(labels: LabelRegistry, window: ProfilerWindow | None, sources: dict[str, NamedFile]) -> LabelTable:
@@ -33,7 +34,17 @@ def label_table(labels: LabelRegistry, window: ProfilerWindow | None, sources: d
     )
     # A light recording's clock leaves the tracer's time out already.
     tracing_ns = [0] * len(marks) if window.light else _increases(window.tracing_ns)
-    return LabelTable(rows, list(module_index), marks, tracing_ns, _increases(window.events), thread_marks)
+    indexes = {key: module_index[path] for key, path in paths.items()}
+    census = _with_module_indexes(window.census(), indexes) if window.census else None
+    return LabelTable(rows, list(module_index), marks, tracing_ns, _increases(window.events), thread_marks, census)
+
+
+def _with_module_indexes(notes: CensusNotes, indexes: dict[int, int]) -> CensusNotes:
+    return replace(
+        notes,
+        storages=[one._replace(module=indexes.get(one.module, -1)) for one in notes.storages],
+        calls=[one._replace(module=indexes.get(one.module, -1)) for one in notes.calls],
+    )
 
 
 def _increases(totals: "array[int]") -> list[int]:

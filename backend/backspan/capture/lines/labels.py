@@ -1,6 +1,5 @@
 """Numbers the labels. A label is a line of the user's code together with the module that was running."""
 
-import gc
 import itertools
 import re
 from collections import Counter
@@ -9,6 +8,8 @@ from typing import Any, NamedTuple
 
 from torch.nn import Module
 
+from backspan.capture.hooks.instances import instances_of
+from backspan.capture.lines.frame_variables import variables_of
 from backspan.runfile.contents import ModulePath
 
 NO_LABEL = -1
@@ -34,6 +35,8 @@ class LabelRegistry:
         # Whether a debugger or coverage traced too, and whether Inductor ran kernels that had no provenance.
         self.had_other_tracer = False
         self.lacks_compiled_lines = False
+        # Every module in the process, once the detail steps have looked for them.
+        self.all_modules: list[Module] = []
         self._variables: dict[int, str] = {}
         self._numbers = itertools.count()
 
@@ -48,18 +51,23 @@ class LabelRegistry:
         if id(module) in self.modules:
             return
         self.modules[id(module)] = module
-        for scope in (user_frame.f_globals, user_frame.f_locals) if user_frame else ():
+        for scope in (user_frame.f_globals, variables_of(user_frame)) if user_frame else ():
             for name, value in list(scope.items()):
                 if issubclass(type(value), Module) and name != "self":
                     self._variables.setdefault(id(value), name)
 
     def module_names(self) -> dict[int, ModulePath]:
+        return {id(module): path for module, path in self.named_modules()}
+
+    def named_modules(self) -> list[tuple[Module, ModulePath]]:
         """Name each noted module and its ancestors, also where the outermost one is never called itself."""
         if not self.modules:
-            return {}
-        names: dict[int, ModulePath] = {}
+            return []
+        names: dict[int, tuple[Module, ModulePath]] = {}
         taken: Counter[str] = Counter()
-        for root, members in _trees():
+        for root, members in _trees(
+            [*self.all_modules, *self.modules.values()] if self.all_modules else instances_of(Module)
+        ):
             if all(id(member) in names or id(member) not in self.modules for _, member in members):
                 continue
             title = self._variables.get(id(root), type(root).__name__)
@@ -68,8 +76,8 @@ class LabelRegistry:
                 taken[title] += 1
                 title += f" ({taken[title]})" if taken[title] > 1 else ""
             for path, member in members:
-                names.setdefault(id(member), ModulePath(title, path, type(member).__name__))
-        return names
+                names.setdefault(id(member), (member, ModulePath(title, path, type(member).__name__)))
+        return list(names.values())
 
 
 def outermost_modules(objects: list[Any]) -> list[Module]:
@@ -79,9 +87,12 @@ def outermost_modules(objects: list[Any]) -> list[Module]:
     return [module for module in modules if id(module) not in contained]
 
 
-def _trees() -> list[tuple[Module, list[tuple[str, Module]]]]:
+def _trees(modules: list[Module]) -> list[tuple[Module, list[tuple[str, Module]]]]:
     """Return every outermost module with its submodules, largest first."""
-    trees = [(root, list(root.named_modules())) for root in outermost_modules(gc.get_objects())]
+    trees = [
+        (root, list(root.named_modules()))
+        for root in outermost_modules(list({id(one): one for one in modules}.values()))
+    ]
     return sorted(trees, key=lambda tree: -len(tree[1]))
 
 

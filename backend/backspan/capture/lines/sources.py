@@ -32,7 +32,7 @@ def find_sources(
         (set(window.marks).union(*window.thread_marks), marks_in_steps(window)) if window else (set(), set())
     )
     kept = {name: file for name in sorted(named_files) if (file := files[name])}
-    for (site, _, caller), label in labels.ids.items():
+    for (site, _, caller), label in list(labels.ids.items()):
         for line in filter(None, (site, caller)):
             if (file := files[line.filename]) and label in (in_steps if file.installed_as else used):
                 kept[line.filename] = file

@@ -25,6 +25,10 @@ class TraceSlot:
         self._installed: Trace | None = None
 
     @property
+    def is_on_this_thread(self) -> bool:
+        return _open.slot is self
+
+    @property
     def was_replaced(self) -> bool:
         """Whether someone has replaced the trace function of this thread, as `breakpoint()` does."""
         return _open.slot is self and sys.gettrace() is not self._installed

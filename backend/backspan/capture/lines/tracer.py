@@ -46,6 +46,14 @@ class Companion(Protocol):
         """This is called only while the tracer is muted, and so makes no marks."""
 
 
+class ModuleWatcher(Protocol):
+    """These calls count as the tracer's time, so they must be quick and run no op."""
+
+    def module_begins(self, module: Module, frame: FrameType) -> None: ...
+
+    def module_ends(self, frame: FrameType) -> None: ...
+
+
 class MarkSink(Protocol):
     marks: list[int]
 
@@ -80,6 +88,7 @@ class LineTracer(Generic[_Sink]):
         # Called when the window's steps begin, and when each ends.
         self.on_boundary: Callable[[], None] | None = None
         self.companion: Companion | None = None
+        self.module_watcher: ModuleWatcher | None = None
         self.site: CodeLine | None = None
         # The line in force where none of the thread's frames is the program's.
         self.outer_site: CodeLine | None = None
@@ -145,16 +154,23 @@ class LineTracer(Generic[_Sink]):
     def own_work(self) -> Iterator[None]:
         """Stop the clock of a light recording. In a profiler's trace a range marks such work."""
         began_ns, entered_ns, spent_ns, events = perf_counter_ns(), self.entered_ns, self.spent_ns, self.events
-        # A traced thread runs Python at half the speed.
+        with self.paused() if self.window.light else contextlib.nullcontext():
+            try:
+                yield
+            finally:
+                if self.window.light:
+                    # A trace function that called this must not count the time again.
+                    took_ns = perf_counter_ns() - began_ns
+                    self.entered_ns, self.spent_ns, self.events = entered_ns + took_ns, spent_ns + took_ns, events
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave this thread untraced for a while. A traced thread runs Python at half the speed."""
         is_alone = self.is_tracing and not (self._slot.other_trace or self._slot.was_replaced)
-        resume = self._slot.pause() if self.window.light and is_alone else None
+        resume = self._slot.pause() if is_alone and self._slot.is_on_this_thread else None
         try:
             yield
         finally:
-            if self.window.light:
-                # A trace function that called this must not count the time again.
-                took_ns = perf_counter_ns() - began_ns
-                self.entered_ns, self.spent_ns, self.events = entered_ns + took_ns, spent_ns + took_ns, events
             if resume:
                 resume()
 
@@ -238,6 +254,8 @@ class LineTracer(Generic[_Sink]):
                         # The importer cuts this call out of the step, so it must not count as the tracer's time too.
                         self.spent_ns += began_ns - self.entered_ns
                         self.entered_ns = perf_counter_ns()
+                if self.module_watcher and not (self._modules and self._modules[-1][1] is module):
+                    self.module_watcher.module_begins(module, frame)
                 self._modules.append((frame, module))
                 if not (counts or self._slot.other_trace):
                     frame.f_trace_lines = False
@@ -269,6 +287,8 @@ class LineTracer(Generic[_Sink]):
             elif event == "return":
                 self._kernels.pop(frame, None)
                 module = self._modules.pop()[1] if self._modules and self._modules[-1][0] is frame else None
+                if module is not None and self.module_watcher:
+                    self.module_watcher.module_ends(frame)
                 self._move_to(frame.f_back)
                 self._update()
                 if module is not None and not self._modules and self.on_module_return:

@@ -3,7 +3,7 @@
 import sys
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
@@ -24,6 +24,8 @@ class CaptureParts:
     files: UserFiles
     labels: LabelRegistry
     optimizers: OptimizerTracker
+    # The length of each of the program's collections in the warm-up, by its id.
+    earlier_lengths: dict[int, int] = field(default_factory=dict)
 
     def calling_site(self) -> Site | None:
         """Return the innermost line of the program's own code that is running, or else that of a package."""
@@ -49,8 +51,8 @@ class Observer:
     def install(self) -> None:
         """Patch what it needs to, through `parts.patches`. This comes right after torch is imported."""
 
-    def backward_begins(self) -> None:
-        """This is called in timed steps too, so it must take no more than a microsecond or two."""
+    def backward_begins(self, roots: Sequence[Any]) -> None:
+        """This is called in timed steps too, so it must take no more than a few microseconds."""
 
     def module_returned(self, graph: weakref.ref[object] | None) -> None:
         """An outermost module returns in the warm-up. The reference lives as long as the graph of its output."""

@@ -9,6 +9,9 @@ from torch.nn import Module
 
 from backspan.capture.hooks.suspend import capturing_cuda_graph, profiler_suspended
 from backspan.capture.lines.tracer import Tracer
+from backspan.capture.memory.census import CensusObserver
+from backspan.capture.memory.growth import GrowthObserver
+from backspan.capture.memory.larger_steps import LargerStepObserver
 from backspan.capture.observers.averaged import AverageObserver
 from backspan.capture.observers.base import CaptureParts, Observer
 from backspan.capture.observers.batches import BatchObserver
@@ -29,6 +32,9 @@ _KINDS = (
     AverageObserver,
     CompilerObserver,
     BatchObserver,
+    GrowthObserver,
+    CensusObserver,
+    LargerStepObserver,
     CallObserver,
     RoofObserver,
 )
@@ -43,8 +49,8 @@ class Observers:
     def install(self) -> None:
         self._each(lambda observer: observer.install())
 
-    def backward_begins(self) -> None:
-        self._each(lambda observer: observer.backward_begins())
+    def backward_begins(self, roots: Sequence[Any]) -> None:
+        self._each(lambda observer: observer.backward_begins(roots))
 
     def module_returned(self, graph: weakref.ref[object] | None) -> None:
         self._each(lambda observer: observer.module_returned(graph))

@@ -2,6 +2,8 @@
 
 import weakref
 from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
 from backspan.capture.observers.base import CaptureParts, Observer
 from backspan.model.observed.all import Observed
@@ -22,7 +24,7 @@ class UnusedGraphObserver(Observer):
         self._found: UnusedGraphs | None = None
         self._has_backward = False
 
-    def backward_begins(self) -> None:
+    def backward_begins(self, roots: Sequence[Any]) -> None:
         self._has_backward = True
 
     def module_returned(self, graph: weakref.ref[object] | None) -> None:

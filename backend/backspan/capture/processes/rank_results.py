@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from backspan.capture.processes.launchers import RankLaunches
-from backspan.capture.request import Outcome
+from backspan.capture.request import RESCUE_FILE, Outcome
 from backspan.runfile.joining import join_ranks
 
 # Files in a rank's folder. NUMBER holds the rank, and exists only where that may differ from the folder's name.
@@ -25,6 +25,10 @@ def merge_rank_results(launches: RankLaunches, own: Outcome, out: Path) -> Outco
     folders = dict(sorted((_number(folder), folder) for folder in launches.ranks))
     outcomes = {rank: Outcome.read(folder) for rank, folder in folders.items()}
     files = {rank: folders[rank] / RUN_FILE for rank, outcome in outcomes.items() if outcome and outcome.wrote_run}
+    for rank, folder in folders.items():
+        is_killed = launches.returncode(folder) == -signal.SIGKILL and not launches.were_stopped
+        if is_killed and outcomes[rank] is None and (folder / RESCUE_FILE).exists():
+            files = dict(sorted({**files, rank: folder / RESCUE_FILE}.items()))
     outcome = _cause(outcomes, {rank: launches.returncode(folder) for rank, folder in folders.items()})
     if outcome is None and not launches.were_stopped and own.status == "failed":
         outcome = own

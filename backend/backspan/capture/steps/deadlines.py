@@ -22,7 +22,7 @@ _PATIENT_FILES = ("/_dynamo/convert_frame.py", "/_inductor/compile_fx.py", "/bdb
 _CAPTURE = Path(__file__).parents[1]
 _OWN_WORK = tuple(
     str(_CAPTURE / name)
-    for name in ("autograd", "light", "lines", "observers", "steps", "session.py", "hooks/ranges.py")
+    for name in ("autograd", "light", "lines", "memory", "observers", "steps", "session.py", "hooks/ranges.py")
 )
 
 

@@ -1,6 +1,7 @@
 """Measures what the machine gave each timed step, and how much of the step other load took."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from backspan.capture.steps.device_load import DeviceLoadReader
@@ -37,6 +38,8 @@ class LoadMeter:
 
     def __init__(self, root: int, companions: int = 0) -> None:
         """The program is the process `root` and its descendants. `companions` take turns with it on its GPU."""
+        # Work that has waited for the end of a timed step, and that no step is to include.
+        self.deferred: Callable[[], None] | None = None
         self._root = root
         self._devices = DeviceLoadReader(companions)
         self._top_clock_mhz = 0
@@ -65,6 +68,10 @@ class LoadMeter:
             )
         )
         self._last = now
+        if work := self.deferred:
+            self.deferred = None
+            work()
+            self._last = self._read()
 
     def end(self, stage: TimedStage, skip: int) -> list[StepLoad]:
         """Return the load of the stage's steps, but for the first `skip`."""

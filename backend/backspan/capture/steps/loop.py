@@ -55,6 +55,19 @@ class LoopCapture:
     def steps_so_far(self) -> int:
         return len(self._detector.step_ends())
 
+    @property
+    def step_ends(self) -> list[int]:
+        """The thread's sequence number at the end of each step so far."""
+        return self.schedule.sequences if self.schedule else [end.sequence for end in self._detector.step_ends()]
+
+    @property
+    def training_step(self) -> int | None:
+        """The step that is running, from 1. It is None in a later step of a loop that has no backward pass."""
+        ends = self._detector.step_ends()
+        if ends and ends[0].kind in ("loader", "module"):
+            return 1 if len(self.step_ends) == 1 else None
+        return len(self.step_ends) + 1
+
     def note_graphed_optimizer(self) -> None:
         self._detector.has_graphed_optimizer = True
 
@@ -113,8 +126,7 @@ class LoopCapture:
         hooks = self._hooks
         self.pattern, self._grad_was_enabled = pattern, torch.is_grad_enabled()
         hooks.modules.follow(self.signalling_modules())
-        sequences = [end.sequence for end in self._detector.step_ends()]
-        self.schedule = schedule = Schedule(self._options, hooks, tracers, meter, sequences)
+        self.schedule = schedule = Schedule(self._options, hooks, tracers, meter, self.step_ends)
         schedule.all_threads = self.threads.is_shared(pattern.length)
         schedule.events_per_node = self.warmup.events_per_node
         schedule.shapes = not hooks.saw_transforms

@@ -1,6 +1,8 @@
 """A window: one recording, by torch's profiler or a light one, with marks that carry labels and delimit steps."""
 
+import bisect
 import mmap
+import operator
 import shutil
 import tempfile
 import threading
@@ -22,7 +24,7 @@ from backspan.capture.lines.labels import NO_LABEL
 from backspan.capture.steps import allocator
 from backspan.capture.steps.torch_profiler import TorchProfiler
 from backspan.errors import InputError
-from backspan.runfile.contents import SavedStorages
+from backspan.runfile.contents import CensusNotes, SavedStorages
 from backspan.runfile.layout import MARK_PREFIX
 
 _HELD_ELSEWHERE = (
@@ -85,6 +87,8 @@ class ProfilerWindow:
     saved: SavedStorages | None = None
     # This is set once a backward pass of the first step has been inspected.
     unused: UnusedGradients | None = None
+    # Gives the notes on its storages, once it is complete.
+    census: Callable[[], CensusNotes] | None = None
     _profiler: TorchProfiler | None = field(default=None, init=False)
     _spilled: BinaryIO | None = field(default=None, init=False)
 
@@ -117,6 +121,16 @@ class ProfilerWindow:
                 self.tracing_ns.append(perf_counter_ns() - program_ns)
         return index
 
+    def moments(self) -> Callable[[int], tuple[int, int]]:
+        """Return a function that turns a reading of `perf_counter_ns` into a mark and the nanoseconds since it."""
+        marks_ns = list(map(operator.add, self.times_ns, self.tracing_ns))
+
+        def moment(time_ns: int) -> tuple[int, int]:
+            mark = max(bisect.bisect_right(marks_ns, time_ns) - 1, 0)
+            return mark, max(time_ns - marks_ns[mark], 0)
+
+        return moment
+
     def stop(self) -> None:
         """End the recording. Only its own thread can stop torch's profiler; from any other it is abandoned."""
         was_running, self.running = self.running, False
@@ -129,7 +143,7 @@ class ProfilerWindow:
             self.complete = True
 
     def discard(self) -> None:
-        self._profiler, self.light, self.complete = None, None, False
+        self._profiler, self.light, self.census, self.complete = None, None, None, False
         for column in (self.marks, self.tracing_ns, self.events, self.times_ns, self.sequences):
             del column[:]
 

@@ -13,6 +13,7 @@ from backspan.capture.hooks.torch_hooks import TorchHooks
 from backspan.capture.hooks.torch_internals import sequence_number
 from backspan.capture.lines.tracer import Tracer
 from backspan.capture.lines.worker_threads import WorkerThreads
+from backspan.capture.memory.system import peak_resident_bytes
 from backspan.capture.options import DEFAULT_DETAIL, DEFAULT_STEPS, Options
 from backspan.capture.processes.barrier import RankBarrier
 from backspan.capture.processes.turns import TurnTaker
@@ -83,6 +84,8 @@ class Schedule:
         self.passes: PassTimes | None = None
         # Fresh memory that the profiled steps took and the unprofiled ones did not.
         self.excess_bytes = 0
+        # The process's largest resident size before the profiled steps.
+        self.resident_bytes: int | None = None
         self.thread = threading.get_ident()
         self._options, self._hooks, self._tracers, self._meter = options, hooks, tracers, meter
         # The number of nodes that each step made, and the sequence number at which the current step began.
@@ -203,6 +206,7 @@ class Schedule:
 
     def _stages(self, warmup_left: int) -> Iterator[_Planned]:
         yield from self._time_unprofiled(warmup_left)
+        self.resident_bytes = peak_resident_bytes()
         if self.time_passes:
             self.passes, self._began = self.time_passes(), sequence_number()
         yield from self._record()

@@ -14,6 +14,7 @@ from backspan.model.step_load import StepLoad
 from backspan.runfile.contents import Export, LoaderWaits, PassTimes, UnusedLeaves
 
 NO_STEP = "The script was stopped, with no step for"
+RAN_OUT = "The program ran out of memory"
 _FROM_SCRIPT = "The times are from the script's own torch.profiler, and include the overhead of its options."
 _TOO_FEW = " Too few steps ran outside it: 10 more after it would give the step time with no profiler, {}."
 
@@ -35,6 +36,7 @@ class CaptureResult:
     loading: LoaderWaits | None = None
     unused: UnusedLeaves | None = None
     page_fault_bytes: int = 0
+    resident_bytes: int | None = None
     script_failed: bool = False
     stalled: bool = False
     # The traces of the script's own profiler, which take the place of `profiled`.
@@ -51,7 +53,7 @@ def select_result(
         result.detail = schedule.detail.usable if schedule.detail else None
         result.unprofiled_us, result.load = schedule.timed_steps()
         result.sequences, result.passes = schedule.sequences, schedule.passes
-        result.page_fault_bytes = schedule.excess_bytes
+        result.page_fault_bytes, result.resident_bytes = schedule.excess_bytes, schedule.resident_bytes
         result.loading = schedule.loader_stage.result if schedule.loader_stage else None
     is_first_step = False
     if result.detail is None and (fallback := warmup.best_window(ends)):
@@ -83,7 +85,7 @@ def select_result(
             "Other threads seem to run a part of the step, as under nn.DataParallel, and this torch cannot record "
             "them. Their ops have no times, and their backward nodes no lines. Upgrade torch, or run on one GPU."
         )
-    if options.step_on is None and result.step_on in ("loader", "module"):
+    if options.step_on is None and result.step_on in ("loader", "module") and ending != RAN_OUT:
         result.warnings.append(
             f"No backward pass was seen, so each {SIGNAL_NAMES[result.step_on]} counts as a step. "
             "If training starts later in the script, use --step-on optimizer."
@@ -131,7 +133,9 @@ def explain_no_result(ending: str, *, saw_other_profiler: bool) -> str:
 
 def _ended_early(result: CaptureResult, options: Options, ending: str, is_first_step: bool) -> str:
     count = len(result.sequences)
-    if count:
+    if ending == RAN_OUT:
+        text = f"{ending} before the capture was complete."
+    elif count:
         text = f"{ending} after {count} step{'s' if count > 1 else ''}, before the capture was complete."
     else:
         awaited = SIGNAL_NAMES[options.step_on] if options.step_on else "step"
@@ -141,6 +145,8 @@ def _ended_early(result: CaptureResult, options: Options, ending: str, is_first_
             "its first step, which includes one-off costs," if is_first_step else "warm-up steps,"
         )
         text += " recorded on the host only and slowed by line tracing."
+    if ending == RAN_OUT:
+        return text
     if not (result.detail and (result.detail.detailed or result.detail.light)):
         text += " Shapes and memory were not recorded."
     if ending.startswith(NO_STEP):

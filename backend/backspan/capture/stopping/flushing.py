@@ -5,7 +5,6 @@ import array
 import contextlib
 import ctypes
 import fcntl
-import gc
 import io
 import os
 import stat
@@ -15,6 +14,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from backspan.capture.hooks.instances import instances_of
 from backspan.capture.processes.polling import wait_until
 
 # A pipe may be full, or locked by a blocked thread, and its reader may never read.
@@ -28,7 +28,9 @@ def flush_output() -> None:
     kinds = [io.TextIOWrapper, *([gzip.GzipFile] if gzip else []), io.BufferedWriter, io.BufferedRandom]
     # Classes are compared by id, since a metaclass may give them any equality.
     layers = {id(kind): layer for layer, kind in enumerate(kinds)}
-    files = sorted((one for one in gc.get_objects() if id(type(one)) in layers), key=lambda one: layers[id(type(one))])
+    files = sorted(
+        (one for one in instances_of(*kinds) if id(type(one)) in layers), key=lambda one: layers[id(type(one))]
+    )
     streams: list[Any] = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
     _flush([*streams, *(file for file in files if stat.S_ISREG(_mode_if_writable(file)))])
     ctypes.CDLL(None).fflush(None)

@@ -18,6 +18,7 @@ def compare(
     markdown: gating.Markdown = False,
     fail_slower: gating.FailSlower = None,
     fail_gradients: gating.FailGradients = False,
+    fail_memory: gating.FailMemory = None,
     allow_undecided: gating.AllowUndecided = False,
     rank: Annotated[int | None, typer.Option(min=0, help="The rank to compare.", show_default="the lowest")] = None,
     server: p.Server = p.DEFAULT_SERVER,
@@ -34,6 +35,6 @@ def compare(
 
     if as_json and markdown:
         raise InputError("Give either --json or --markdown.")
-    gate = Gate(fail_slower, fail_gradients, allow_undecided)
+    gate = Gate(fail_slower, fail_gradients, allow_undecided, fail_memory)
     comparison = RunComparer(server, token, rank).compare(base, new, project, name)
     show_and_gate(comparison, gate, as_json=as_json, markdown=markdown)

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from backspan.cli import parameters as p
-from backspan.cli.reporting import show_reports
+from backspan.cli.reporting import show_fit, show_reports
+from backspan.errors import InputError
 from backspan.render.table_choice import TableChoice
 
 
@@ -30,8 +31,14 @@ def report(
     ] = None,
     no_source: p.NoSource = False,
     peaks: p.Peaks = None,
+    fit: p.FitTo = None,
 ) -> None:
     """Print the report of a run file, a trace, or the traces of several ranks. Needs no server and no torch."""
+    if fit is not None:
+        if html:
+            raise InputError("Give either --fit or --html. The page has the plans under Memory.")
+        show_fit(files, fit, as_json, rank, peaks)
+        return
     show_reports(
         files, as_json, one_run, rank, html, keep_source=not no_source, peaks=peaks, table=TableChoice(by, top)
     )

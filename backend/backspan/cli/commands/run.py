@@ -40,6 +40,7 @@ def run(
     against_rev: gating.AgainstRev = None,
     fail_slower: gating.FailSlower = None,
     fail_gradients: gating.FailGradients = False,
+    fail_memory: gating.FailMemory = None,
     allow_undecided: gating.AllowUndecided = False,
     time_budget: gating.TimeBudget = DEFAULT_BUDGET_S,
     together: gating.Together = True,
@@ -49,6 +50,8 @@ def run(
     run_exit_handlers: capture.RunExitHandlers = False,
     no_source: p.NoSource = False,
     peaks: p.Peaks = None,
+    fit: p.FitTo = None,
+    checkpoint: capture.Checkpoint = None,
 ) -> None:
     """Profile an unmodified script here, print its report and write a run file. Or compare it with another version."""
     from backspan.cli.capture_status import CaptureStatus
@@ -62,17 +65,18 @@ def run(
         *(warmup, baseline, steps, detail, step_on.value if step_on else None, packages or None, run_exit_handlers),
         recording=recording.value,
         patience_s=patience,
+        checkpoint=capture.module_names(checkpoint),
     )
     first_seed, keep_source = None if no_seed else seed, not no_source
     run_group = ForkingGroups(python, stdout_to_stderr=as_json or markdown, watcher=CaptureStatus(import_analysis))
     run_group.environment |= COMPILED_LINES_VARIABLES if compiled_lines else {}
     if against is None and against_rev is None:
-        if fail_slower is not None or fail_gradients or markdown:
+        if fail_slower is not None or fail_memory is not None or fail_gradients or markdown:
             raise InputError(
                 "A gate and --markdown need a base to compare with. Name it with --against-rev or --against."
             )
         check_replaceable([out])
-        saved = capture_alone(
+        saved, failure = capture_alone(
             lambda path: Request(target, options, str(path), first_seed),
             repeats,
             run_group,
@@ -81,11 +85,22 @@ def run(
         )
         from backspan.render.terminal.report import print_reports
 
-        print_reports(
-            [(target.default_name, read_with_progress([saved], peaks=peaks)[0])], as_json, TableChoice(by, top)
-        )
+        report = read_with_progress([saved], peaks=peaks)[0]
+        if fit is None or failure:
+            print_reports([(target.default_name, report)], as_json, TableChoice(by, top))
         print(f"Run file: {saved}", file=sys.stderr)
+        if failure:
+            print(f"backspan: {failure}", file=sys.stderr)
+            raise typer.Exit(1)
+        if fit is not None:
+            from backspan.cli.fitting import plan_and_try
+            from backspan.gate.pairs import PairSettings
+
+            trial = PairSettings(options, first_seed, time_budget, None, together, keep_source)
+            plan_and_try(report, fit, target, trial, run_group, as_json=as_json)
         return
+    if fit is not None:
+        raise InputError("--fit plans for one run. Give it without --against and --against-rev.")
     if against is not None and against_rev is not None:
         raise InputError("Give either --against or --against-rev.")
     if as_json and markdown:
@@ -96,7 +111,7 @@ def run(
     from backspan.comparison.gate import Gate
     from backspan.gate.pairs import PairSettings
 
-    gate = Gate(fail_slower, fail_gradients, allow_undecided)
+    gate = Gate(fail_slower, fail_gradients, allow_undecided, fail_memory)
     settings = PairSettings(options, first_seed, time_budget, repeats, together, keep_source)
     with run_group, open_variants(target, against, against_rev) as variants:
         comparison = compare_variants(variants, settings, gate, run_group, out)

@@ -63,6 +63,7 @@ def submit(
     against_rev: gating.AgainstRev = None,
     fail_slower: gating.FailSlower = None,
     fail_gradients: gating.FailGradients = False,
+    fail_memory: gating.FailMemory = None,
     allow_undecided: gating.AllowUndecided = False,
     time_budget: Annotated[
         float | None,
@@ -93,6 +94,7 @@ def submit(
     budget: Budget = DEFAULT_BUDGET_S,
     memory: Memory = None,
     packages: capture.Packages = None,
+    checkpoint: capture.Checkpoint = None,
     compiled_lines: capture.CompiledLines = False,
     run_exit_handlers: capture.RunExitHandlers = False,
     no_source: p.NoSource = False,
@@ -112,7 +114,9 @@ def submit(
         raise InputError("Give either --against or --against-rev.")
     if markdown and (as_json or not wait or (against is None and against_rev is None)):
         raise InputError("--markdown prints a comparison in place of --json. It needs --wait and a base.")
-    gate = gate_fields(against_rev, Gate(fail_slower, fail_gradients, allow_undecided), time_budget, together)
+    gate = gate_fields(
+        against_rev, Gate(fail_slower, fail_gradients, allow_undecided, fail_memory), time_budget, together
+    )
     if gate and against is None and against_rev is None:
         raise InputError("A gate, --time-budget and --apart need a base. Name it with --against-rev or --against.")
     repository_fields = {"target": script, "is_module": is_module, "args": args or [], "git_url": git, "gate": gate}
@@ -141,6 +145,7 @@ def submit(
                 "repeats": repeats,
                 "against": against,
                 **({"packages": package_names(packages)} if packages else {}),
+                **({"checkpoint": capture.module_names(checkpoint)} if checkpoint else {}),
                 **({"compiled_lines": True} if compiled_lines else {}),
                 **({"run_exit_handlers": True} if run_exit_handlers else {}),
                 **({"keep_source": False} if no_source else {}),
@@ -152,5 +157,5 @@ def submit(
         wait_and_print_result(client, job["id"], as_json, TableChoice(by, top), markdown=markdown)
     elif as_json:
         print(json.dumps(job))
-    if not wait and (fail_slower is not None or fail_gradients):
+    if not wait and (fail_slower is not None or fail_gradients or fail_memory is not None):
         print("backspan: The gate has not decided yet. With --wait, the exit status is its answer.", file=sys.stderr)

@@ -34,7 +34,9 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     # Skip the first step, because it may lack the frees of blocks that were allocated before the recording.
     growth = np.bincount(step[step != NONE], allocations.size_bytes[step != NONE], len(steps))[1:]
     least, pool = float(growth.min()), evidence.report.memory[0]
-    if least < max(_LEAST_BYTES, _LEAST_SHARE * pool.peak_bytes):
+    # What a leak has kept in earlier steps must not make it look small.
+    peak_bytes = pool.peak_bytes - (0 if on_device else pool.start_bytes)
+    if least < max(_LEAST_BYTES, _LEAST_SHARE * peak_bytes):
         return
     order = np.argsort(allocations.address, kind="stable")
     last = order[np.append(np.diff(allocations.address[order]) != 0, True)]
@@ -47,15 +49,24 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     op = detailed.links.ops.at(kept.lane, kept.time_ns)
     sites = detailed.site_at(kept.time_ns) if detailed.recording.marks else pick(detailed.labels.site, op)
     site = commonest(sites, kept.size_bytes)
+    keeper = max(evidence.recording.observed.memory.growing, key=lambda one: one.tensor_bytes, default=None)
+    keeper = keeper if keeper and keeper.site and keeper.tensor_bytes >= least / 2 else None
+    most_items = keeper and keeper.most_items
+    future = f"If that goes on, in 1,000 steps it is {size(1000 * least)}."
     facts = [
         f"{pool.name} memory ends {'each of ' + str(len(growth)) + ' steps' if len(growth) > 1 else 'a step'} at least "
-        f"{size(least)} higher than it began. If that goes on, in 1,000 steps it is {size(1000 * least)}."
+        f"{size(least)} higher than it began. {f'It is full at {most_items:,} items.' if most_items else future}"
     ]
-    facts += ["Most of what stays was allocated here."] * (site != NONE)
+    if keeper:
+        facts.append(f"This line keeps them in `{keeper.name}`.")
+    if site != NONE:
+        facts.append(f"Most of what stays was allocated {f'at {evidence.place(site)}' if keeper else 'here'}.")
     name = detailed.commonest_name(op[op != NONE]) if site == NONE and (op != NONE).any() else None
-    is_fast = least >= max(_ALARM_SHARE * pool.peak_bytes, 4 * _LEAST_BYTES)
+    is_fast = least >= max(_ALARM_SHARE * peak_bytes, 4 * _LEAST_BYTES) and not most_items
     # `kept_graph` judges a window of graphs by its size when it is full.
     graphs = evidence.recording.observed.state.graphs
     is_window = graphs and graphs.are_bounded and (graphs.saved_bytes_per_step or 0) >= least / 2
     if not is_window:
-        yield Candidate(ADVICE, None, facts, site, name, alarm_share=0 if is_fast else NEVER)
+        yield Candidate(
+            ADVICE, None, facts, site, name, alarm_share=0 if is_fast else NEVER, at=keeper.site if keeper else None
+        )

@@ -146,6 +146,8 @@ def _shift(file: TraceFile, by_ns: int) -> None:
         column += by_ns
     file.flows.node_ns += by_ns
     file.allocations.time_ns += by_ns
+    for request in file.failed_requests:
+        request.time_ns += by_ns
 
 
 def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
@@ -160,6 +162,7 @@ def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
         files[0].header,
         [warning for file in files for warning in file.warnings],
         flaw=next((file.flaw for file in files if file.flaw), None),
+        failed_requests=[request for file in files for request in file.failed_requests],
     )
     files.clear()
     _shift(whole, -_span_ns(whole)[0])
@@ -177,6 +180,7 @@ def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
         args=interner.args,
         frames=frames if len(frames) else None,
         kind_index=KindIndex(TORCH_KINDS),
+        failed_requests=whole.failed_requests,
     )
     is_inner = ~recording.of_kind(FrameworkKind.NODE_WRAPPER)
     events.keep(_nesting_order(events, events.kind * 2 + is_inner))

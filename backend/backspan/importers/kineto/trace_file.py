@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
@@ -16,6 +16,7 @@ from backspan.importers.kineto.begin_end import match_pairs
 from backspan.importers.kineto.events import EventArgs, TraceEvent
 from backspan.importers.kineto.interning import FRAME, EventClasses, Form, Interner, Kept
 from backspan.importers.kineto.json_reader import EventReader, Header
+from backspan.model.blocks import ON_HOST, FailedRequest
 from backspan.model.columns import NONE, Ints, Mask, all_unknown, pick, unset
 from backspan.model.origin import Flaw
 from backspan.model.recording import Allocations, Events, Flows, Frames
@@ -51,6 +52,7 @@ class TraceFile:
     # The time at which the profiler stopped, if the trace records it.
     stop_ns: int = NONE
     flaw: Flaw | None = None
+    failed_requests: list[FailedRequest] = field(default_factory=list)
 
 
 class _ColumnBuilder:
@@ -97,6 +99,7 @@ class _Collector:
         self._interner = interner
         self._stop_ns = NONE
         self._flaw: Flaw | None = None
+        self._failed: list[FailedRequest] = []
         self._spans = _ColumnBuilder(**_SPAN)
         self._frames = _ColumnBuilder(**_INDEXES, **_TIMES)
         self._edges = _ColumnBuilder(**_SPAN, place=np.int32, begins=np.bool_)
@@ -108,13 +111,12 @@ class _Collector:
     def add(self, batch: list[TraceEvent[Any]]) -> None:
         batch = [event for event in batch if event.cat not in _LAUNCH_ARROWS]
         classes = self._interner.classify(batch)
-        if (classes.form == Form.OUT_OF_MEMORY).any():
-            self._flaw = "out_of_memory"
         for forms, add in (
             ((Form.SPAN, Form.SPAN), self._add_spans),
             ((Form.BEGIN, Form.END), self._add_edges),
             ((Form.FLOW_TAIL, Form.FLOW_HEAD), self._add_flows),
             ((Form.ALLOCATION, Form.ALLOCATION), self._add_allocations),
+            ((Form.OUT_OF_MEMORY, Form.OUT_OF_MEMORY), self._note_failure),
             ((Form.WHOLE_TRACE, Form.WHOLE_TRACE), self._note_stop),
         ):
             rows = np.flatnonzero((classes.form == forms[0]) | (classes.form == forms[1]))
@@ -174,6 +176,17 @@ class _Collector:
         columns["time_ns"] = times.to_ns([event.ts for event in events])
         self._allocations.append({**columns, "lane": classes.lane, "on_device": _ints(args, "device_type") > 0})
 
+    def _note_failure(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
+        """Keep the last failed request. Earlier ones were survived."""
+        args = [events[-1].args or _NO_ARGS]
+        on_device, device, requested, reserved = (
+            int(_ints(args, name)[0]) for name in ("device_type", "device", "size_bytes", "reserved_bytes")
+        )
+        asked, held = (size if size > 0 else None for size in (requested, reserved))
+        time_ns = int(times.to_ns([events[-1].ts])[0])
+        self._failed = [FailedRequest(min(max(device, 0), 1023) if on_device > 0 else ON_HOST, time_ns, asked, held)]
+        self._flaw = "out_of_memory"
+
     def _note_stop(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
         self._stop_ns = max(self._stop_ns, int(self._columns(events, classes)["end_ns"].max()))
 
@@ -194,6 +207,7 @@ class _Collector:
             warnings,
             self._stop_ns,
             self._flaw,
+            self._failed,
         )
 
     def _pair_edges(self) -> list[str]:

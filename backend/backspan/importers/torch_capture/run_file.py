@@ -9,6 +9,8 @@ from msgspec.structs import astuple
 from backspan.errors import InputError
 from backspan.files.source import Progress, Source, no_progress, part_of
 from backspan.importers.kineto.trace import MAX_TRACES, read_process, read_trace
+from backspan.importers.stepless import stepless_recording
+from backspan.importers.torch_capture.census import read_census
 from backspan.importers.torch_capture.light import PASS_NAMES, light_recording
 from backspan.importers.torch_capture.own_work import remove_own_work, remove_tracing
 from backspan.model.captured import Loading, Marks, Passes, Saved, Unused, WorkerMarks
@@ -47,6 +49,8 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
         one.step_sequences = np.array(rank.sequences, np.int64)
     if run.script_traces:
         recordings[: bool(rank.profiled)] = [read_process(run.script_traces)]
+    if not recordings and run.observed.memory.exhaustion:
+        recordings.append(stepless_recording())
     if not recordings:
         raise InputError("The run file is damaged: it lists no trace.")
     for one in recordings:
@@ -59,6 +63,8 @@ def read(members: Members, progress: Progress = no_progress) -> Recording:
     world_size = recording.origin.world_size
     describe(recording, run.manifest, members)
     recording.origin.world_size = world_size
+    if run.observed.memory.exhaustion:
+        recording.origin.flaw = "out_of_memory"
     return recording
 
 
@@ -102,12 +108,15 @@ def _read_window(
     """Read one profiler window's trace, and turn its marks into steps and, if it was `traced`, into labels."""
     recording = read_trace(source, progress)
     recording.frames = None
-    own_work = remove_own_work(recording)
     events = recording.events
     numbers = [
         name.removeprefix(layout.MARK_PREFIX) if name.startswith(layout.MARK_PREFIX) else "" for name in recording.names
     ]
-    number = np.array([int(text) if text.isdecimal() and len(text) < 12 else NONE for text in numbers])[events.name]
+    mark_of_name = np.array([int(text) if text.isdecimal() and len(text) < 12 else NONE for text in numbers])
+    if traced and labels.census and len(marks_ns := np.sort(events.start_ns[mark_of_name[events.name] >= 0])):
+        recording.census = read_census(labels.census, marks_ns, len(labels.modules))
+    own_work = remove_own_work(recording)
+    number = mark_of_name[events.name]
     marks = events.select(number >= 0)
     needed = max(len(labels.marks) if traced else 0, max(map(max, window.steps)) + 1)
     if len(marks) < needed or not np.array_equal(np.sort(number[number >= 0]), np.arange(len(marks))):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from backspan.model.observed.batches import Batches
 from backspan.model.observed.compiler import CompilerEvents
+from backspan.model.observed.memory import ObservedMemory
 from backspan.model.observed.python_calls import PythonCalls
 from backspan.model.observed.roofs import CpuRoofs
 from backspan.model.observed.script_state import ScriptState
@@ -16,3 +17,4 @@ class Observed:
     state: ScriptState = field(default_factory=ScriptState)
     compiler: CompilerEvents = field(default_factory=CompilerEvents)
     batches: Batches = field(default_factory=Batches)
+    memory: ObservedMemory = field(default_factory=ObservedMemory)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
-from backspan.model.report import FlopCount, MemoryPool, NamedTime, Report
-from backspan.model.units import duration, flops, size
+from backspan.model.report import FlopCount, NamedTime, Report
+from backspan.model.units import duration, flops
 from backspan.render.hardware_text import hardware_lines
+from backspan.render.memory_text import peak_sentence
 from backspan.render.terminal.text import plain
 
 _MAX_RANKS = 16
@@ -42,7 +43,7 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield "Accumulation", f"{report.gradient.micro_batches} backward passes for each optimizer step"
     for pool in report.memory:
         if pool.name != "Host" or len(report.memory) == 1:
-            yield "Memory", _memory(pool)
+            yield "Memory", peak_sentence(pool)
     if report.flops:
         parts = [f"{name} {_work(work)}" for name, work in vars(report.flops).items() if work.calls]
         if graphs := [time.us for time in report.roles if time.name == "graph launch"]:
@@ -51,15 +52,6 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
             yield "Arithmetic", "; ".join(parts)
     if missing := [level for level in report.levels if not level.recorded and level.how.endswith("=True`")]:
         yield "Not recorded", "; ".join(f"{level.name}: {level.how}" for level in missing)
-
-
-def _memory(pool: MemoryPool) -> str:
-    text = f"{pool.name} peaks at {size(pool.peak_bytes)}"
-    text += "" if pool.includes_earlier else " above what it held before the recording"
-    text += f", in the {pool.peak_phase} phase" if pool.peak_phase != "other" else ""
-    if pool.saved_bytes is not None:
-        text += f"; {'at least ' * bool(pool.hiding_nodes)}{size(pool.saved_bytes)} saved for backward"
-    return text
 
 
 def _work(work: FlopCount) -> str:

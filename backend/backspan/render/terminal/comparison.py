@@ -35,6 +35,7 @@ def print_comparison(comparison: Comparison, as_json: bool) -> None:
     for line in (
         ", ".join(text.differing_gradients(comparison)),
         text.peak_memory(comparison),
+        text.memory_lines(comparison),
         text.changed_phases(comparison),
     ):
         if line:

@@ -8,8 +8,8 @@ from backspan.model.report import Report
 from backspan.model.units import duration
 from backspan.render.breakdown import breakdowns, share_of_step, why_missing
 from backspan.render.step_text import profiled_text
-from backspan.render.table_choice import DEFAULT_TABLE, TableChoice
-from backspan.render.terminal import analyses, findings, samples
+from backspan.render.table_choice import DEFAULT_TABLE, By, TableChoice
+from backspan.render.terminal import analyses, findings, memory, samples
 from backspan.render.terminal.breakdown import tabulated
 from backspan.render.terminal.console import plain_console, print_json, print_warnings
 from backspan.render.terminal.text import plain
@@ -29,7 +29,7 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool, choice: Tabl
     for title, report in reports:
         console.print()
         console.print(Text(plain(title), "bold"), Text(plain(report.provenance.hardware or ""), "dim"), sep="  ")
-        blocks: list[Text | Table] = [_headline(report), _phases(report), *_tables(report, choice, console.width)]
+        blocks = _figures(report, choice, console.width)
         if report.ranks:
             blocks[:0] = [analyses.straggler(report), analyses.ranks(report)]
         blocks = [*findings.findings(report), *blocks, analyses.analyses(report)]
@@ -38,6 +38,14 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool, choice: Tabl
             console.print()
         _print_written_files(console, report.provenance.written_files)
         print_warnings(console, [one.text for one in report.notices if one.code != "disturbed"])
+
+
+def _figures(report: Report, choice: TableChoice, width: int) -> list[Text | Table]:
+    """Where memory ran out, or is all that was recorded, its tables take the place of the times."""
+    is_about_memory = not report.steps.count or (report.memory and report.memory[0].failure)
+    if choice.by is By.memory or (is_about_memory and not (choice.by and report.steps.count)):
+        return memory.tables(report, choice.top)
+    return [_headline(report), _phases(report), *_tables(report, choice, width)]
 
 
 def _print_written_files(console: Console, paths: list[str] | None) -> None:

@@ -12,7 +12,7 @@ from backspan.server.runs.tables import RankRecord, TimingRecord
 
 
 def row_values(session: Session, run_ids: list[str], metric: Metric, key: str, part: Part) -> dict[str, float]:
-    """Return the row's time in each run that has it, by run id.
+    """Return the row's time, or its part of the peak, in each run that has it, by run id.
 
     `run_ids` must be oldest first. A run with several ranks gives the value of its lowest rank.
     """
@@ -35,6 +35,7 @@ def row_values(session: Session, run_ids: list[str], metric: Metric, key: str, p
         )
         query = query.add_columns(TimingRecord.details["source"].as_string().label("source"))
         query = query.add_columns(TimingRecord.details["function"].as_string().label("function"))
+        query = query.add_columns(TimingRecord.details["peak_bytes"].as_float().label("peak_bytes"))
         found = session.execute(
             query.where(
                 TimingRecord.run_id.in_(run_ids),
@@ -52,6 +53,8 @@ def row_values(session: Session, run_ids: list[str], metric: Metric, key: str, p
         found = rows(TimingRecord.root == root, TimingRecord.path == path)
     else:
         found = rows(TimingRecord.name == key)
+    if part == "memory":
+        return {row.run_id: row.peak_bytes for row in found if row.peak_bytes is not None}
     if metric == "phase":
         return {row.run_id: row.us for row in found}
     return {row.run_id: row.forward_us * (part != "backward") + row.backward_us * (part != "forward") for row in found}

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 Metric = Literal["step", "peak", "phase", "op", "module", "line"]
-Part = Literal["total", "forward", "backward"]
+Part = Literal["total", "forward", "backward", "memory"]
 
 
 class Point(BaseModel):
@@ -40,6 +40,10 @@ class Series(BaseModel):
     has_older: bool
     change_points: list[Shift]
     baseline: Point | None
+    is_whole_peak: bool | None = Field(
+        description="For memory, whether the figures include what was allocated before the recordings. The latest run "
+        "decides, and runs of the other sort have no value."
+    )
 
 
 class RegressionRun(Point):

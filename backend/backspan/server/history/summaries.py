@@ -9,6 +9,7 @@ from backspan.errors import InputError
 from backspan.server.errors import NotFoundError
 from backspan.server.history import schemas
 from backspan.server.history.metrics import row_values
+from backspan.server.history.peaks import kind_values, of_one_sort
 from backspan.server.history.regressions import open_regressions
 from backspan.server.history.series import RecentRuns, SeriesKey, latest_runs, point, shifts, usable
 from backspan.server.projects.lookup import find_project
@@ -36,7 +37,9 @@ def describe_series(
     if not recent.runs and not recent.branches:
         raise NotFoundError(f"The project has no run named {name!r} on {hardware or 'unknown hardware'}.")
     values = _values(session, recent, metric, key, part)
-    is_time = metric != "peak"
+    is_time, is_whole = metric != "peak" and part != "memory", None
+    if not is_time:
+        is_whole, values = of_one_sort(session, _run_ids(recent), values)
     points = [point(run, values.get(run.id), is_time=is_time) for run in recent.runs]
     return schemas.Series(
         project=project,
@@ -49,7 +52,13 @@ def describe_series(
         has_older=recent.has_older,
         change_points=shifts(points),
         baseline=recent.baseline and point(recent.baseline, values.get(recent.baseline.id), is_time=is_time),
+        is_whole_peak=is_whole,
     )
+
+
+def _run_ids(recent: RecentRuns) -> list[str]:
+    """Return the ids of the runs and of the baseline, oldest first."""
+    return [run.id for run in sorted([*recent.runs, *filter(None, [recent.baseline])], key=lambda run: run.created_at)]
 
 
 def _values(
@@ -60,10 +69,12 @@ def _values(
     if metric == "step":
         return {run.id: recent.step_us(run) for run in runs}
     if metric == "peak":
-        return {run.id: run.peak_bytes for run in runs}
+        return kind_values(session, _run_ids(recent), key) if key else {run.id: run.peak_bytes for run in runs}
+    if part == "memory" and metric != "line":
+        raise InputError("The part `memory` is for a line. For a kind of memory, give the metric `peak` a `key`.")
     if not key:
         raise InputError(f"Name the {metric} in `key`.")
-    return row_values(session, [run.id for run in sorted(runs, key=lambda run: run.created_at)], metric, key, part)
+    return row_values(session, _run_ids(recent), metric, key, part)
 
 
 def describe_project(session: Session, name: str) -> schemas.ProjectHistory:

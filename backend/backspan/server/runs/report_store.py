@@ -17,7 +17,7 @@ from backspan.server.runs.tables import RankRecord, RunRecord, SourceFileRecord,
 from backspan.server.storage.database import Base
 
 # Raise this when the analysis gains something, so that stored runs are analysed again.
-ANALYSIS_VERSION = 9
+ANALYSIS_VERSION = 10
 # This version marks a run whose stored events are damaged. It is analysed again before the others.
 TO_REBUILD = 0
 _BATCH_ROWS = 2000
@@ -60,7 +60,8 @@ def finish_run(session: Session, run: RunRecord, report: Report, ranks: list[int
     run.summary = _of_all_ranks(report)
     run.analysis_version = ANALYSIS_VERSION
     # An untimed Julia profile only counts samples, which gives no step time to list or follow.
-    run.step_us = None if report.sampling and not report.sampling.is_timed else report.steps.median_us
+    is_timed = report.sampling.is_timed if report.sampling else report.steps.count > 0
+    run.step_us = report.steps.median_us if is_timed else None
     run.unprofiled_step_us = report.steps.unprofiled_median_us
     run.gradient_ratio = report.gradient.ratio
     run.peak_bytes = report.memory[0].peak_bytes if report.memory else None
