@@ -15,7 +15,7 @@ def report_checks(case: Case, saved: Saved, on_gpu: bool) -> Iterator[Check]:
     for variant in whole_variants(case):
         yield f"{variant}: its report adds up", partial(_adds_up, saved, variant, on_gpu)
     if not case.finding:
-        yield "fault: its report is not healthy", partial(_shows_the_failure, saved)
+        yield "fault: its report says why memory ran out", partial(_shows_the_failure, saved, on_gpu)
     elif on_gpu:
         yield f"fault: draws {case.finding}", partial(_is_found, case, saved)
         yield f"fix: removes {case.finding}", partial(_is_gone, case, saved)
@@ -42,11 +42,14 @@ def _adds_up(saved: Saved, variant: str, on_gpu: bool) -> str:
     return expect(math.isclose(total_us, report.steps.mean_us, rel_tol=1e-3), seen)
 
 
-def _shows_the_failure(saved: Saved) -> str:
-    diagnosis = _report(saved.run_file("fault")).diagnosis
-    if diagnosis is None:
-        raise Failed("It has no verdict.")
-    return expect(diagnosis.verdict != "healthy", diagnosis.summary)
+def _shows_the_failure(saved: Saved, on_gpu: bool) -> str:
+    report = _report(saved.run_file("fault"))
+    if not (report.memory and (failure := report.memory[0].failure)):
+        raise Failed("It has no failed request.")
+    # On a CPU the case asks for more than any leak could explain.
+    return expect(
+        (failure.cause == "leak" and failure.leaks[0].line) or not on_gpu, " ".join(report.findings[0].evidence)
+    )
 
 
 def _is_found(case: Case, saved: Saved) -> str:
