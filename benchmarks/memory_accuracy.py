@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", default=list(CUTS))
     parser.add_argument("--python", default=sys.executable)
-    parser.add_argument("--plans", type=int, default=1, help="how many of the first plans to run")
+    parser.add_argument("--plans", type=int, default=2, help="how many of the first plans to run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for model in options.models:

@@ -60,9 +60,9 @@ def assert_only_the_profile_is_lost(out):
 def test_training_goes_on_when_a_newly_added_callback_fails(tmp_path, monkeypatch):
     begin_backward, returned = TorchHooks._begin_backward, []
 
-    def with_a_new_callback(hooks):
+    def with_a_new_callback(hooks, roots):
         returned.append(hooks._listener.brand_new_callback())
-        return begin_backward(hooks)
+        return begin_backward(hooks, roots)
 
     monkeypatch.setattr(Session, "brand_new_callback", fail, raising=False)
     monkeypatch.setattr(TorchHooks, "_begin_backward", with_a_new_callback)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -22,8 +23,9 @@ def test_a_profile_displays_its_lines_with_the_users_text_escaped(tmp_path):
         weights.sin().sum().backward()  # <script>&
     html = profile._repr_html_()
     assert html == profile.report()._repr_html_()
-    heading, line, *rest = rows_of(html)
-    assert (heading[-2:], line[-1]) == (["line", "source"], "weights.sin().sum().backward()  # <script>&")
+    heading, *rest = rows_of(html)
+    assert heading[-2:] == ["line", "source"]
+    assert "weights.sin().sum().backward()  # <script>&" in [cells[-1] for cells in rest]
     assert "Gradient accumulation" in [cells[-2] for cells in rest]
     assert "Warning: The block ended" in html
 
@@ -56,3 +58,9 @@ def test_ipython_shows_lines_by_the_number_of_their_cell(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     done = subprocess.run([sys.executable, "-c", _SESSION], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert ["<cell 2>:2", "return w.sin().sum()"] in [cells[-2:] for cells in rows_of(done.stdout)]
+
+
+def test_a_report_shows_what_is_alive_at_its_peak():
+    report = backspan.report(Path(__file__).parents[1] / "fixtures/memory-1/blocks.backspan")
+    heading, first, *_ = rows_of(report.show("memory").text)
+    assert (heading, first[:2]) == (["alive", "held for", "kinds"], ["9.82 MiB", "train.py:12"])

@@ -141,9 +141,8 @@ def test_rules_are_named_by_their_definitions_and_reach_no_further(julia, tmp_pa
     end
 end"""
     )
-    code = (
-        f'include({json.dumps(backspan("recorder").stdout.strip())}); foreach(println, Backspan.rules_in("rules.jl"))'
-    )
+    recorder = json.dumps(backspan("recorder").stdout.strip())
+    code = f'include({recorder}); foreach(println, Backspan.rules_in(abspath("rules.jl")))'
     done = subprocess.run([julia["JULIA"], "-e", code], env=julia, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines() == [
         '2:3 => "rrule(clamp)"',

@@ -5,10 +5,13 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 from backspan.errors import InputError
 from backspan.model.fit import MemoryLimit, fit_to
 from support.commands import Script, backspan
+from support.modelled import own_report
+from support.reports import row
 from support.warm import warm_python
 
 pytestmark = pytest.mark.slow
@@ -100,6 +103,17 @@ def test_a_split_reaches_its_peak(base, tmp_path, method):
     step = code if method == "accumulation" else f"hidden = model.body(inputs)\n{code}\nloss.backward()"
     assert plan.peak_bytes < 0.9 * base[0].peak_bytes
     assert pool_of(tmp_path, step=step).peak_bytes == pytest.approx(plan.peak_bytes, rel=0.05)
+
+
+def test_a_chunked_loss_costs_at_least_the_output_layers_forward_pass():
+    def step():
+        torch.nn.functional.cross_entropy(head(hidden), labels).backward()
+
+    head, labels = torch.nn.Linear(256, 4096).requires_grad_(False), torch.zeros(512, dtype=torch.long)
+    hidden = torch.ones(512, 256, requires_grad=True)
+    report = own_report(step)
+    extra_us = alone(report.memory[0], "chunked_loss")[0].step_us - report.steps.unprofiled_median_us
+    assert extra_us >= 0.9 * row(report.ops, name="aten::addmm").forward_us
 
 
 def test_an_optimizer_is_changed_where_the_update_or_its_state_is_the_peak(tmp_path):

@@ -6,10 +6,10 @@ from html import escape
 
 from backspan.errors import InputError
 from backspan.model.report import Finding, Report
-from backspan.model.units import duration
+from backspan.model.units import duration, size
 from backspan.render.breakdown import Breakdown, Entry, breakdowns, headroom, share_of_step, why_missing
 from backspan.render.hardware_text import hardware_lines
-from backspan.render.memory_text import peak_sentence
+from backspan.render.memory_text import kinds_text, peak_sentence
 from backspan.render.step_text import profiled_text
 from backspan.render.table_choice import By, TableChoice
 
@@ -28,7 +28,7 @@ class NotebookReport(Report):
     """The report that the Python API returns. A notebook displays it as a table."""
 
     def show(self, by: str | None = None, top: int = _ROWS) -> Html:
-        """Return the report for a notebook to display, with the `top` rows by "line", "module", "op" or "range"."""
+        """Return the report to display, with the `top` rows by "line", "module", "op", "range" or "memory"."""
         if by is not None and by not in By.__members__:
             raise InputError(f"`by` must be one of {', '.join(By)}, and is {by!r}.")
         if top < 1:
@@ -46,7 +46,10 @@ def as_html(report: Report, choice: TableChoice) -> str:
     blocks += [_finding(finding) for finding in report.findings]
     if missing := why_missing(report, choice.by):
         blocks.append(_paragraph(missing))
-    blocks += [_table(report, breakdown) for breakdown in breakdowns(report, choice)]
+    if choice.by is By.memory or not report.steps.count:
+        blocks.append(_memory_table(report, choice.top))
+    else:
+        blocks += [_table(report, breakdown) for breakdown in breakdowns(report, choice)]
     blocks += [_paragraph(f"{heading}: {text}.") for heading, text in hardware_lines(report)]
     blocks += [_paragraph(f"Warning: {one.text}") for one in report.notices if one.code != "disturbed"]
     return "<div>\n" + "\n".join(blocks) + "\n</div>"
@@ -64,7 +67,7 @@ def _paragraph(text: str) -> str:
 def _headline(report: Report) -> str:
     steps = report.steps
     if not steps.count:
-        return " ".join(f"{peak_sentence(pool)}." for pool in report.memory)
+        return "No step was recorded."
     profiled = profiled_text(steps)
     if steps.unprofiled_median_us is None:
         return f"Step: {profiled}; not measured without the profiler."
@@ -75,6 +78,20 @@ def _finding(finding: Finding) -> str:
     place = f", at {finding.file}:{finding.line}" if finding.line else ""
     gain = f" About {duration(finding.recoverable_us)} a step." if finding.recoverable_us else ""
     return f"<p><b>{_text(finding.title)}</b> {_text(f'({finding.severity}{place}).{gain} {finding.advice}')}</p>"
+
+
+def _memory_table(report: Report, top: int) -> str:
+    if not report.memory:
+        return _paragraph("This run has no memory figures.")
+    pool = report.memory[0]
+    held = (pool.at_peak.lines or pool.at_peak.functions or pool.at_peak.ops or []) if pool.at_peak else []
+    rows = [
+        (size(row.bytes), f"{row.file}:{row.line}" if row.file else row.name, kinds_text(row.kinds))
+        for row in held[:top]
+    ]
+    body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>" for row in rows)
+    head = "<tr><th>alive</th><th>held for</th><th>kinds</th></tr>"
+    return f"<table><caption>{_text(peak_sentence(pool))}</caption><thead>{head}</thead><tbody>{body}</tbody></table>"
 
 
 def _table(report: Report, breakdown: Breakdown) -> str:

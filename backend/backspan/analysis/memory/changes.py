@@ -16,7 +16,7 @@ from backspan.model.memory import PlanChange
 from backspan.model.op_kinds import OpKind
 from backspan.model.report import Report
 
-_CHUNKS = (4, 16)
+_CHUNKS = (2, 4, 16)
 _MICRO_BATCHES = (2, 4, 8, 16, 32, 64)
 # The logits are worth a plan from this share of the peak.
 _LEAST_LOGITS = 0.02
@@ -27,6 +27,8 @@ _OP_US = 12.0
 _LOSS_PER_HALVING = 0.04
 # These stand in for the bandwidth of unknown hardware.
 _BYTES_PER_US = {"host": 1e4, "device": 1e6}
+# A product passes over its weight once on a device. On a CPU it first rearranges it, which reads and writes it.
+_WEIGHT_READS = {"host": 3, "device": 1}
 _FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
 
 
@@ -90,12 +92,14 @@ def chunked_losses(replay: Replay, report: Report, peak_bytes: int) -> Iterator[
         (blocks.kind == OTHER) & (blocks.start_ns < replay.start_ns) & (blocks.size_bytes == blocks.size_bytes[head])
     )
     weight_bytes, is_trained = _head_weight(replay, int(head), done_ns)
-    forward_us = replay.work_us(head_ns, int(replay.nodes[1][replay.nodes[1] > loss_ns].min(initial=done_ns)))
+    forward_us = replay.work_us(
+        replay.op_around(head_ns)[0], int(replay.nodes[1][replay.nodes[1] > loss_ns].min(initial=done_ns))
+    )
     for chunks in _CHUNKS:
         # A chunk's gradient of the weight is alive beside the sum of the earlier ones.
         summed = replay.levels(np.array([weight_bytes * is_trained]), loss_ns, done_ns)
         curve = replay.of_blocks(logits, 1 / chunks - 1) + Curve(0 * summed, summed)
-        passes = 3 + 4 * is_trained
+        passes = 3 * _WEIGHT_READS[report.clock] + 4 * is_trained
         extra_us = forward_us + (chunks - 1) * passes * weight_bytes / _bytes_per_us(report)
         yield Change(plan_text.chunked_loss(chunks), curve, extra_us)
 
@@ -116,7 +120,9 @@ def accumulations(replay: Replay, census: Census, report: Report) -> Iterator[Ch
     calls = (report.gradient.nodes or 0) * 2
     for parts in (parts for parts in _MICRO_BATCHES if parts <= batch):
         # Each micro-batch reads the weights in both passes, writes its gradients and adds them to the others.
-        traffic_us = (parts - 1) * (2 * weight_bytes + 4 * gradient_bytes) / _bytes_per_us(report)
+        traffic_us = (
+            (parts - 1) * (2 * _WEIGHT_READS[report.clock] * weight_bytes + 4 * gradient_bytes) / _bytes_per_us(report)
+        )
         if report.clock == "host":
             extra_us = traffic_us + (parts - 1) * calls * _OP_US
         else:

@@ -169,18 +169,11 @@ class _Measure:
             return None
         own = blocks.select(made)
         surge_bytes = max(int(own.bytes_at(own.start_ns).max() - blocks.size_bytes[inner].sum()), 0)
-        cost_us = replay.work_us(start_ns, self._end_of_op(int(blocks.start_ns[inner].max())))
+        # The second pass stops once it has made the last saved tensor.
+        cost_us = replay.work_us(start_ns, replay.op_around(int(blocks.start_ns[inner].max()))[1])
         if replay.attribution.clock == "host":
             cost_us += _CALL_US + _NODE_US * (nodes.stop - nodes.start)
         return _Call(start_ns, end_ns, replay_ns, done_ns, inner, self._inputs(first, start_ns), surge_bytes, cost_us)
-
-    def _end_of_op(self, time_ns: int) -> int:
-        """The second pass stops once it has made the last saved tensor, which is at the end of this op."""
-        structure = self._replay.attribution.structure
-        event = int(structure.links.ops.at(structure.recording.steps.lane, np.array([time_ns]))[0])
-        while event != NONE and structure.links.ops.parent[event] != NONE:
-            event = int(structure.links.ops.parent[event])
-        return time_ns if event == NONE else int(structure.recording.events.end_ns[event])
 
     def _inputs(self, row: int, start_ns: int) -> Ints:
         blocks = self._replay.blocks

@@ -16,6 +16,7 @@ from backspan.analysis.memory.kinds import ACTIVATIONS, GRADIENTS, OPTIMIZER, PA
 from backspan.model.blocks import Blocks
 from backspan.model.columns import NONE, Ints, Mask, distinct, pick
 from backspan.model.op_kinds import OpKind
+from backspan.model.recording import Kind
 
 Levels = NDArray[np.float64]
 
@@ -70,6 +71,18 @@ class Replay:
         time_ns, share = self._work
         first, last = np.searchsorted(time_ns, [start_ns, end_ns])
         return float(share[last] - share[first]) * self.step_us
+
+    def op_around(self, time_ns: int) -> tuple[int, int]:
+        """Return the start and end of the outermost op that ran at this time, or else the time twice."""
+        start_ns, end_ns = self._outermost_ops
+        at = int(np.searchsorted(start_ns, time_ns, "right")) - 1
+        return (int(start_ns[at]), int(end_ns[at])) if at >= 0 and time_ns < end_ns[at] else (time_ns, time_ns)
+
+    @cached_property
+    def _outermost_ops(self) -> tuple[Ints, Ints]:
+        events, parent = self.recording.events, self.attribution.structure.links.ops.parent
+        rows = (events.kind == Kind.OP) & (events.lane == self.recording.steps.lane) & (parent == NONE)
+        return events.start_ns[rows], events.end_ns[rows]
 
     @cached_property
     def nodes(self) -> tuple[Ints, Ints, Ints]:
