@@ -142,6 +142,25 @@ class Flows(Columns):
     node_ns: Ints = field(default_factory=no_ints)
 
 
+class WaitKind(IntEnum):
+    CONTEXT = 0  # The host waits for all of a device's work.
+    STREAM = 1  # The host waits for a stream.
+    EVENT = 2  # The host waits for an event that was recorded on a stream, or only asks whether it has happened.
+    STREAM_WAIT = 3  # A stream waits for an event that was recorded on a stream.
+
+
+@dataclass
+class DeviceWaits(Columns):
+    """What each synchronising call waited for, in no particular order. The host call has the times."""
+
+    kind: Ints
+    correlation: Ints  # That of the host call.
+    # The stream that is synchronised or that waits. Both lanes are -1 for a stream with no work in the recording.
+    lane: Ints
+    awaited_lane: Ints  # The stream on which the event was recorded.
+    record_correlation: Ints  # That of the host call which recorded the event.
+
+
 @dataclass
 class Allocations(Columns):
     """Allocations and releases of memory, in order of time."""
@@ -209,6 +228,8 @@ class Recording:
     snapshot: Snapshot | None = None
     # False for a recording of memory alone, whose one step only spans its time.
     has_steps: bool = True
+    # None unless the profiler recorded synchronisations, which it does only on request.
+    device_waits: DeviceWaits | None = None
 
     def retime_memory(self, moved: Callable[[Ints], Ints]) -> None:
         """Move the times of all that the recording has on memory."""

@@ -31,6 +31,8 @@ def _has_option(name: str) -> bool:
 RECORDS_ALL_THREADS = _has_option("profile_all_threads")
 # With this option torch builds no tree of the events when it stops, which only `has_ops` would need.
 _SKIPS_EVENT_TREE = _has_option("trace_only")
+# These events say which stream a call waited for. Only CUPTI has them, and ROCm builds have no CUDA version.
+_RECORDS_WAITS = torch.version.cuda is not None and _has_option("enable_cuda_sync_events")
 
 
 class TorchProfiler:
@@ -40,6 +42,7 @@ class TorchProfiler:
         wanted = {
             "profile_all_threads": all_threads and RECORDS_ALL_THREADS,
             "trace_only": device and _SKIPS_EVENT_TREE,
+            "enable_cuda_sync_events": device and _RECORDS_WAITS,
         }
         options: dict[str, Any] = {name: True for name, is_on in wanted.items() if is_on}
         self._profiler: Any = torch.autograd.profiler.profile(

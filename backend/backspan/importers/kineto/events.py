@@ -36,6 +36,9 @@ class EventArgs(msgspec.Struct, gc=False):
     elements_out: int | None = field(default=None, name="Out msg nelems")
     dtype: str | None = None
 
+    awaited_stream: int | None = field(default=NONE, name="wait_on_stream")
+    record_correlation: int | None = field(default=NONE, name="wait_on_cuda_event_record_corr_id")
+
 
 class TraceEvent(msgspec.Struct, Generic[_Time], gc=False):
     """One event of a Chrome trace. `ts` is a float, or a Decimal where a float would lose digits."""

@@ -17,7 +17,7 @@ from backspan.importers.kineto.op_kinds import TORCH_KINDS
 from backspan.importers.kineto.shapes import item_count, read_shape
 from backspan.model.columns import NONE, Ints, unset
 from backspan.model.op_kinds import OpKind
-from backspan.model.recording import Kind, Lane, OpArgs
+from backspan.model.recording import Kind, Lane, OpArgs, WaitKind
 from backspan.model.shapes import Shape
 from backspan.model.text import shortened
 from backspan.runfile.layout import LOADER_FETCH_PREFIX
@@ -51,6 +51,12 @@ _KINDS = {
     "memcpy": Kind.COPY,
     "gpu_memset": Kind.FILL,
     "memset": Kind.FILL,
+}
+_WAIT_KINDS = {
+    "Context Sync": WaitKind.CONTEXT,
+    "Stream Sync": WaitKind.STREAM,
+    "Event Sync": WaitKind.EVENT,
+    "Stream Wait Event": WaitKind.STREAM_WAIT,
 }
 # Older traces put these ranges in the category of operators.
 _TORCH_RANGES = (STEP_PREFIX, "Optimizer.", LOADER_FETCH_PREFIX)
@@ -86,9 +92,11 @@ class Form(IntEnum):
     # A span that covers the whole trace.
     WHOLE_TRACE = 7
     OUT_OF_MEMORY = 8
+    # The device's side of a synchronising call. Its kind is a `WaitKind`.
+    WAIT = 9
 
 
-_WITHOUT_LANE = (Form.IGNORED, Form.END, Form.WHOLE_TRACE, Form.OUT_OF_MEMORY)
+_WITHOUT_LANE = (Form.IGNORED, Form.END, Form.WHOLE_TRACE, Form.OUT_OF_MEMORY, Form.WAIT)
 
 
 class Kept(IntEnum):
@@ -111,7 +119,7 @@ class EventClasses(NamedTuple):
     kind: Ints
     name: Ints
     lane: Ints
-    # The thread or stream of a begin or end event. Unlike `lane`, it does not depend on the event's kind.
+    # The thread or stream of a begin, end or wait event. Unlike `lane`, it does not depend on the event's kind.
     place: Ints
     kept: Ints
 
@@ -156,6 +164,14 @@ class Interner:
             Lane(f"GPU {pid} stream {tid.removeprefix('stream ')}", pid) if on_device else Lane(f"Thread {tid}")
             for pid, tid, on_device in self.lane_keys
         ]
+
+    def stream_lanes(self, places: Ints, streams: Ints | None = None) -> Ints:
+        """Return the device lane at each place, or that of another stream of the same device. It is -1 without work."""
+        known = list(self._places)
+        keys = [known[place] for place in places.tolist()]
+        if streams is not None:
+            keys = [(pid, str(stream)) for (pid, _), stream in zip(keys, streams.tolist(), strict=True)]
+        return np.array([self.lane_keys.get((pid, tid, True), NONE) for pid, tid in keys], np.int32)
 
     def classify(self, events: list[TraceEvent[Any]]) -> EventClasses:
         if self._cached_bytes > _CACHE_BYTES:
@@ -233,10 +249,10 @@ class Interner:
         self._classes.extend(
             (
                 form,
-                kind,
+                _WAIT_KINDS[name] if form == Form.WAIT else kind,
                 self._intern_name(listed) if is_listed else NONE,
                 self.lane_keys[place[0], place[1], Kind.KERNEL <= kind <= Kind.FILL] if has_lane else NONE,
-                self._places[place] if form in (Form.BEGIN, Form.END) else NONE,
+                self._places[place] if form in (Form.BEGIN, Form.END, Form.WAIT) else NONE,
                 _kept(name),
             )
         )
@@ -302,6 +318,8 @@ def _form(phase: str, category: str, name: str, kind: int) -> Form:
         return Form.OUT_OF_MEMORY
     if category == "fwdbwd":
         return {"s": Form.FLOW_TAIL, "f": Form.FLOW_HEAD}.get(phase, Form.IGNORED)
+    if category == "cuda_sync":
+        return Form.WAIT if name in _WAIT_KINDS and phase != "E" else Form.IGNORED
     if phase == "X":
         return Form.SPAN if kind != NONE else Form.WHOLE_TRACE if category == "trace" else Form.IGNORED
     return {"B": Form.BEGIN, "E": Form.END}.get(phase, Form.IGNORED)

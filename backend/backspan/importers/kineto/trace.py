@@ -16,7 +16,18 @@ from backspan.importers.kineto.trace_file import TraceFile, read_trace_file
 from backspan.model.columns import NONE, Ints, row_numbers
 from backspan.model.op_kinds import FrameworkKind, KindIndex
 from backspan.model.origin import Flaw, Origin
-from backspan.model.recording import Allocations, DeviceProperties, Events, Flows, Frames, Kind, Lane, Recording, Steps
+from backspan.model.recording import (
+    Allocations,
+    DeviceProperties,
+    DeviceWaits,
+    Events,
+    Flows,
+    Frames,
+    Kind,
+    Lane,
+    Recording,
+    Steps,
+)
 
 MAX_DEPTH = 2000
 # The limit on spans that run at once, over all threads and streams. It exists because each block of a timeline starts
@@ -77,7 +88,7 @@ def read_process(sources: list[Source], progress: Progress = no_progress) -> Rec
                 raise
             problems.append(InputError(f"{source.name} was left out. {error}"))
             continue
-        event_count += len(file.events) + len(file.frames) + len(file.flows) + len(file.allocations)
+        event_count += len(file.events) + len(file.frames) + len(file.flows) + len(file.allocations) + len(file.waits)
         if event_count > json_reader.MAX_EVENTS:
             raise json_reader.too_many_events()
         duplicate = None
@@ -88,9 +99,7 @@ def read_process(sources: list[Source], progress: Progress = no_progress) -> Rec
             duplicate = _duplicate_of(source.name, extent, extents)
             extents[source.name] = extent
         if index:
-            # Correlation ids may restart in each trace.
-            ids = file.events.correlation.astype(np.int64)
-            file.events.correlation = np.where(ids == NONE, NONE, ids + (index << 40))
+            _offset_correlations(file, index << 40)
         files[source.name] = file
         if duplicate is not None:
             smaller, larger = sorted((source.name, duplicate), key=lambda name: len(files[name].events))
@@ -107,6 +116,15 @@ def read_process(sources: list[Source], progress: Progress = no_progress) -> Rec
         recording.steps = Steps(start_ns, end_ns + 1, int(np.bincount(recording.events.lane).argmax()))
         recording.warnings.append("The traces mark no steps, so each file counts as one.")
     return recording
+
+
+def _offset_correlations(file: TraceFile, offset: int) -> None:
+    """Correlation ids may restart in each trace, so each trace gets a range of its own."""
+    events, waits = file.events, file.waits
+    events.correlation, waits.correlation, waits.record_correlation = (
+        np.where(ids == NONE, NONE, ids.astype(np.int64) + offset)
+        for ids in (events.correlation, waits.correlation, waits.record_correlation)
+    )
 
 
 def _span_ns(file: TraceFile) -> tuple[int, int]:
@@ -159,6 +177,7 @@ def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
         Frames.join([file.frames for file in files]),
         Flows.join([file.flows for file in files]),
         Allocations.join([file.allocations for file in files]),
+        DeviceWaits.join([file.waits for file in files]),
         files[0].header,
         [warning for file in files for warning in file.warnings],
         flaw=next((file.flaw for file in files if file.flaw), None),
@@ -181,6 +200,7 @@ def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
         frames=frames if len(frames) else None,
         kind_index=KindIndex(TORCH_KINDS),
         failed_requests=whole.failed_requests,
+        device_waits=whole.waits if len(whole.waits) else None,
     )
     is_inner = ~recording.of_kind(FrameworkKind.NODE_WRAPPER)
     events.keep(_nesting_order(events, events.kind * 2 + is_inner))

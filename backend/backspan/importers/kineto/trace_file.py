@@ -19,7 +19,7 @@ from backspan.importers.kineto.json_reader import EventReader, Header
 from backspan.model.blocks import ON_HOST, FailedRequest
 from backspan.model.columns import NONE, Ints, Mask, all_unknown, pick, unset
 from backspan.model.origin import Flaw
-from backspan.model.recording import Allocations, Events, Flows, Frames
+from backspan.model.recording import Allocations, DeviceWaits, Events, Flows, Frames
 
 _NO_ARGS = EventArgs()
 # These flow events make up a third of a GPU trace, and only repeat what the correlation ids say.
@@ -36,6 +36,7 @@ _SPAN = {
     "shape": np.int32,
     "args": np.int32,
 }
+_WAIT_ARGS = ("correlation", "awaited_stream", "record_correlation")
 _ALLOCATION_ARGS = ("size_bytes", "device", "address", "allocated_bytes", "reserved_bytes")
 
 
@@ -47,6 +48,7 @@ class TraceFile:
     frames: Frames
     flows: Flows
     allocations: Allocations
+    waits: DeviceWaits
     header: Header
     warnings: list[str]
     # The time at which the profiler stopped, if the trace records it.
@@ -104,6 +106,7 @@ class _Collector:
         self._frames = _ColumnBuilder(**_INDEXES, **_TIMES)
         self._edges = _ColumnBuilder(**_SPAN, place=np.int32, begins=np.bool_)
         self._flows = _ColumnBuilder(id=np.int64, lane=np.int32, time_ns=np.int64, is_head=np.bool_)
+        self._waits = _ColumnBuilder(kind=np.int8, place=np.int32, **dict.fromkeys(_WAIT_ARGS, np.int64))
         self._allocations = _ColumnBuilder(
             time_ns=np.int64, on_device=np.bool_, lane=np.int32, **dict.fromkeys(_ALLOCATION_ARGS, np.int64)
         )
@@ -116,6 +119,7 @@ class _Collector:
             ((Form.BEGIN, Form.END), self._add_edges),
             ((Form.FLOW_TAIL, Form.FLOW_HEAD), self._add_flows),
             ((Form.ALLOCATION, Form.ALLOCATION), self._add_allocations),
+            ((Form.WAIT, Form.WAIT), self._add_waits),
             ((Form.OUT_OF_MEMORY, Form.OUT_OF_MEMORY), self._note_failure),
             ((Form.WHOLE_TRACE, Form.WHOLE_TRACE), self._note_stop),
         ):
@@ -176,6 +180,10 @@ class _Collector:
         columns["time_ns"] = times.to_ns([event.ts for event in events])
         self._allocations.append({**columns, "lane": classes.lane, "on_device": _ints(args, "device_type") > 0})
 
+    def _add_waits(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
+        args = [event.args or _NO_ARGS for event in events]
+        self._waits.append({**classes._asdict(), **{name: np.maximum(_ints(args, name), NONE) for name in _WAIT_ARGS}})
+
     def _note_failure(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
         """Keep the last failed request. Earlier ones were survived."""
         args = [events[-1].args or _NO_ARGS]
@@ -203,12 +211,19 @@ class _Collector:
             Frames(**self._frames.finish()),
             self._pair_flows(),
             Allocations(**allocations),
+            self._finish_waits(),
             header,
             warnings,
             self._stop_ns,
             self._flaw,
             self._failed,
         )
+
+    def _finish_waits(self) -> DeviceWaits:
+        """A wait may come before its stream's first work in the file, so lanes are looked up only at the end."""
+        waits, lanes = self._waits.finish(), self._interner.stream_lanes
+        own, awaited = lanes(waits["place"]), lanes(waits["place"], waits["awaited_stream"])
+        return DeviceWaits(waits["kind"], waits["correlation"], own, awaited, waits["record_correlation"])
 
     def _pair_edges(self) -> list[str]:
         """Turn each pair of a begin and an end event into a span, and return a warning about unpaired ones."""

@@ -17,7 +17,10 @@ def remove_own_work(recording: Recording) -> tuple[Ints, Ints]:
     """
     events, is_overhead = recording.events, recording.named(OVERHEAD_RANGE.__eq__)
     start_ns, end_ns = np.sort(events.start_ns[is_overhead]), np.sort(events.end_ns[is_overhead])
-    events.keep(~is_overhead & ~_own_device_work(events, is_overhead))
+    is_own = _own_device_work(events, is_overhead)
+    if waits := recording.device_waits:
+        waits.keep(~np.isin(waits.correlation, events.correlation[is_own]))
+    events.keep(~is_overhead & ~is_own)
     # A device keeps working during the overhead, so closing the gaps would change its durations.
     if not len(start_ns) or events.on_device.any():
         return start_ns, end_ns
