@@ -61,6 +61,25 @@ def test_training_goes_on_with_the_server_down_and_its_runs_arrive_once_it_is_ba
     assert (running.returncode, spool.entries()) == (0, [])
 
 
+@pytest.mark.parametrize("uploading", ["cycles(backspan.trace_handler())", f"backspan.profile(every=8, {SHORT})"])
+def test_an_upload_draws_no_number_from_the_generator_of_the_script(tmp_path, server, spool, uploading):
+    body = f"""
+        import pathlib
+        from backspan.uploader.spool import Spool
+        train(1, lambda: None)
+        state = random.getstate()
+        with {uploading} as profiler:
+            for _ in range(8):
+                nn.Linear(2, 2)(torch.ones(2)).sum().backward()
+                profiler.step()
+        while Spool(pathlib.Path({str(spool.folder)!r})).entries():
+            time.sleep(0.05)
+        assert random.getstate() == state
+        """
+    run(command(tmp_path, body))
+    assert server.uploads
+
+
 def test_a_server_that_never_answers_holds_up_neither_steps_nor_loaders_nor_the_exit(tmp_path, spool):
     body = """
         train(1, lambda: None)

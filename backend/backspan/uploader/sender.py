@@ -6,6 +6,8 @@ entry moves to the back, and exit or a full spool cuts the wait short. A library
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
 import random
 import threading
@@ -25,8 +27,8 @@ _MAX_DELAY_S = 60.0
 # The functions of `random` would draw from the generator that the training script uses.
 _jitter = random.SystemRandom()
 
-# The senders that are importing the HTTP client. A fork waits for them, because a child that is forked during another
-# thread's import would hang if it imported that module too.
+# The senders that are creating their HTTP client, which imports its transport. A fork waits for them, because a child
+# that is forked during another thread's import would hang if it imported that module too.
 _importing: set[int] = set()
 
 
@@ -39,8 +41,21 @@ def _wait_for_imports() -> None:
 os.register_at_fork(before=_wait_for_imports, after_in_child=_importing.clear)
 
 
+def _import_client() -> None:
+    """Import the HTTP client on the training thread, and put the generator of `random` back afterwards.
+
+    httpx imports rich, which draws a number from that generator. From another thread the draw could not be undone.
+    """
+    state = random.getstate()
+    # The sender meets a missing library again, and reports it.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("backspan.uploader.delivery")
+    random.setstate(state)
+
+
 class Sender:
     def __init__(self, destination: Destination) -> None:
+        _import_client()
         self._destination = destination
         self._client: Client | None = None
         self._changed = threading.Condition()
