@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from backspan.findings.rules import unfused_optimizer
+from backspan.model.optimizers import FUSED_ON_HOST, HAVE_FUSED
 from support.commands import backspan
 
 
@@ -39,7 +40,7 @@ def updated(make_step):
     return model.weight
 
 
-@pytest.mark.parametrize("name", [*unfused_optimizer.HAVE_FUSED, *unfused_optimizer.FUSED_ON_HOST])
+@pytest.mark.parametrize("name", [*HAVE_FUSED, *FUSED_ON_HOST])
 def test_a_fused_optimizer_makes_the_same_update(name):
     kind = getattr(torch.optim, name)
     assert_close(

@@ -155,6 +155,14 @@ def test_the_plans_for_a_limit_meet_it_and_the_quickest_is_first(base):
     assert "backspan run --checkpoint model.blocks.0" in backspan("report", "--fit", "70%", base[1]).stdout
 
 
+def test_the_plans_come_without_source_if_that_is_asked(base):
+    def sources(*options):
+        done = backspan("report", "--fit", "70%", "--json", *options, base[1])
+        return [row["source"] for row in json.loads(done.stdout)["lines"]]
+
+    assert (any(sources()), any(sources("--no-source"))) == (True, False)
+
+
 def test_a_limit_is_a_size_or_a_share():
     sizes = {"8GiB": 8 << 30, "8g": 8 << 30, " 1.5 MB": 1_500_000, "70%": 700, "12B": 12}
     assert {text: MemoryLimit.parse(text).bytes_of(1000) for text in sizes} == sizes

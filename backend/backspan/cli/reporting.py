@@ -53,13 +53,15 @@ def show_reports(
         print(f"HTML file: {html}", file=sys.stderr)
 
 
-def show_fit(files: list[Path], limit: str, as_json: bool, rank: int | None, peaks: str | None) -> None:
+def show_fit(
+    files: list[Path], limit: str, as_json: bool, rank: int | None, *, keep_source: bool, peaks: str | None
+) -> None:
     """Print the plans of one run. Of several ranks, the default is the one with the highest peak."""
     from backspan.cli.fitting import fit_of
     from backspan.pipeline import of_rank
     from backspan.render.terminal.fit import print_fit
 
-    reports = read_with_progress(files, peaks=peaks)
+    reports = read_with_progress(files, keep_source=keep_source, peaks=peaks)
     highest = max(reports, key=lambda report: report.memory[0].peak_bytes if report.memory else 0)
     report = highest if rank is None else of_rank(reports, rank)
     print_fit(report, fit_of(report, limit), as_json)

@@ -14,6 +14,7 @@ from backspan.model.blocks import Census
 from backspan.model.columns import NONE, pick
 from backspan.model.memory import PlanChange
 from backspan.model.op_kinds import OpKind
+from backspan.model.optimizers import can_fuse
 from backspan.model.report import Report
 
 _CHUNKS = (2, 4, 16)
@@ -29,7 +30,6 @@ _LOSS_PER_HALVING = 0.04
 _BYTES_PER_US = {"host": 1e4, "device": 1e6}
 # A product passes over its weight once on a device. On a CPU it first rearranges it, which reads and writes it.
 _WEIGHT_READS = {"host": 3, "device": 1}
-_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ def zero_grad_early(replay: Replay) -> Iterator[Change]:
 def leaner_optimizers(replay: Replay, census: Census) -> Iterator[Change]:
     blocks = replay.blocks
     scratch = replay.of_blocks(replay.in_optimizer & (blocks.kind == TEMPORARIES))
-    if census.optimizer in _FUSED and scratch.fixed.any():
+    on_device = replay.attribution.clock == "device"
+    if census.optimizer and can_fuse(census.optimizer, on_device=on_device) and scratch.fixed.any():
         yield Change(plan_text.fused_optimizer(census.optimizer), -scratch, 0)
     if (state := blocks.kind == OPTIMIZER).any() and census.optimizer and census.optimizer != "Adafactor":
         # Adafactor keeps a row and a column of each matrix. It makes one update while it still holds the last.

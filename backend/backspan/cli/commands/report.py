@@ -37,7 +37,7 @@ def report(
     if fit is not None:
         if html:
             raise InputError("Give either --fit or --html. The page has the plans under Memory.")
-        show_fit(files, fit, as_json, rank, peaks)
+        show_fit(files, fit, as_json, rank, keep_source=not no_source, peaks=peaks)
         return
     show_reports(
         files, as_json, one_run, rank, html, keep_source=not no_source, peaks=peaks, table=TableChoice(by, top)

@@ -12,6 +12,7 @@ from backspan.findings.optimizers import optimizer_name
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, pick
 from backspan.model.op_kinds import FrameworkKind, OpKind
+from backspan.model.optimizers import can_fuse
 from backspan.model.recording import Kind
 
 _COMPILED = Advice(
@@ -22,9 +23,6 @@ _COMPILED = Advice(
     "update = torch.compile(optimizer.step)  # once, before the loop\nupdate()",
     ("The estimate takes the update to become twice as fast.",),
 )
-HAVE_FUSED = ("Adam", "AdamW", "SGD")
-# Torch fuses Adagrad on a CPU in every supported version, and on a GPU only in the latest.
-FUSED_ON_HOST = ("Adagrad",)
 HAVE_FOREACH = ("Adadelta", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
 # The optimizer's share of the step from which this is listed, and from which it is an alarm on a device and on a CPU. A
 # small model on a CPU often spends a third of its step in the optimizer.
@@ -72,7 +70,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
 def _advice(optimizer: str, ops: float, on_device: bool, is_foreach: bool) -> Advice:
     why = f"{optimizer}'s update runs as {ops:,.0f} ops, and goes over each parameter several times."
     made = f"optimizer = torch.optim.{optimizer}(model.parameters(), lr=lr"
-    if optimizer in HAVE_FUSED or (optimizer in FUSED_ON_HOST and not on_device):
+    if can_fuse(optimizer, on_device=on_device):
         return replace(
             _COMPILED,
             cure=f"{why} With `fused=True` it goes over each once.",
