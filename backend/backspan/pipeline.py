@@ -96,7 +96,7 @@ def read_reports(
     if not results:
         raise InputError(f"No rank could be read. {warnings[-1]}")
     if len(results) > 1:
-        return join_ranks(results, warnings)
+        return join_ranks(results, warnings, run.has_unread_files or len(results) < len(run.ranks))
     (result,) = results.values()
     result.report.notices = first_notices(notices("recording", warnings)) + result.report.notices
     return [result.report]

@@ -63,7 +63,8 @@ def test_files_a_folder_and_archives_of_a_log_folder_give_the_same_run(folder_of
 def test_the_windows_of_a_repeating_schedule_are_further_steps_and_are_matched_by_number(folder_of):
     later = {f"logs/later/{rank}.json": rank_trace(rank, slow=rank == 0, later_us=10**7, step=9) for rank in (0, 1)}
     report = backspan.report(folder_of({**JOB, **later}))
-    assert [(one.steps, one.wait_us) for one in report.ranks] == [(2, 4.5), (2, 9), (1, 0)]
+    assert [(one.steps, one.wait_us) for one in report.ranks] == [(2, 9), (2, 9), (1, 0)]
+    assert any("In 1 of 2 steps the collectives of rank 2 are missing" in warning for warning in report.warnings)
 
 
 @pytest.mark.parametrize("copy", [gzip.compress(rank_trace(0)), rank_trace(0)[:400]], ids=["whole", "cut off"])

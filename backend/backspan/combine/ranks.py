@@ -13,7 +13,9 @@ from backspan.analysis.sections.load import any_disturbed
 from backspan.analysis.sections.totals import add_totals, numbered_backward_us
 from backspan.analysis.sums import ns_to_us
 from backspan.combine.findings import add_rank_findings
-from backspan.combine.straggler import Lateness, compare_ranks, time_in
+from backspan.combine.matching import match_collectives
+from backspan.combine.rank_warnings import absent_ranks, matching_warnings
+from backspan.combine.straggler import Lateness, find_lateness, time_in
 from backspan.model.memory import OUT_OF_MEMORY
 from backspan.model.notices import Notice, first_warnings, notices
 from backspan.model.recording import Recording
@@ -45,9 +47,13 @@ class RankResult:
         return cls(report, attribution.collectives, numbered_us, damage)
 
 
-def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Report]:
+def join_ranks(results: dict[int, RankResult], warnings: list[str], has_unread_files: bool = False) -> list[Report]:
     """Return each rank's report, with the table of ranks, the straggler and the run's totals added."""
-    lateness, unmatched = compare_ranks({rank: result.collectives for rank, result in results.items()})
+    collectives = {rank: result.collectives for rank, result in results.items()}
+    matches = match_collectives(collectives)
+    # The rank that came last may be any that is absent, so only steps in which all ranks are matched can tell.
+    absent = absent_ranks(collectives, matches, has_unread_files)
+    lateness = {} if absent else find_lateness(collectives, matches, matches.unmatched)
     for rank, late in lateness.items():
         found = results[rank].collectives
         wait_ns = np.bincount(found.row[late.calls], late.wait_ns)
@@ -63,7 +69,7 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str]) -> list[Repo
         more = f"There are {len(damage) - _MOST_LISTED} more like these, each in its rank's report."
         damage[_MOST_LISTED:] = [(more, more)]
     shared = notices("recording", first_warnings(warnings))
-    shared += notices("ranks", [*_missing(list(results), world_size), *unmatched])
+    shared += notices("ranks", matching_warnings(collectives, matches, absent))
     totals = add_totals([(result.report.totals, result.numbered_backward_us) for result in results.values()])
     straggler = _straggler(rows, lateness)
     # Ranks wait for each other, so load on one lengthens the steps of all.
@@ -125,9 +131,3 @@ def _straggler(rows: list[RankRow], lateness: dict[int, Lateness]) -> Straggler 
     if not latest.late_us or latest.late_us < _LEAST_LATENESS * statistics.median(row.step_us for row in rows):
         return None
     return Straggler(latest.rank, latest.late_us, lateness[latest.rank].came_last, len(lateness[latest.rank].calls))
-
-
-def _missing(ranks: list[int], world_size: int | None) -> list[str]:
-    if world_size is None or world_size <= len(ranks):
-        return []
-    return [f"Only {len(ranks)} of the job's {world_size} ranks are here. The straggler may be one of the others."]

@@ -5,12 +5,14 @@ difference. That needs only durations, so it holds however far apart the hosts' 
 """
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from backspan.analysis.attribution.collectives import WHOLE_GROUP, Collectives
+from backspan.analysis.attribution.collectives import Collectives
 from backspan.analysis.intervals import Intervals
+from backspan.combine.matching import Matches
 from backspan.model.columns import Ints
 
 
@@ -35,23 +37,13 @@ def time_in(found: Collectives, calls: list[int] | slice, duration_ns: Ints | No
     ).total_ns
 
 
-def compare_ranks(ranks: dict[int, Collectives]) -> tuple[dict[int, Lateness], list[str]]:
-    """Return each rank's lateness, and warnings about collectives that could not be matched."""
-    # For each process group and step: each rank's calls, in order.
-    rounds: defaultdict[tuple[str | None, int], dict[int, list[int]]] = defaultdict(dict)
-    for rank, found in ranks.items():
-        kept = np.flatnonzero(np.array([row.name in WHOLE_GROUP for row in found.rows], np.bool_)[found.row])
-        for call, row, step in zip(kept.tolist(), found.row[kept].tolist(), found.step[kept].tolist(), strict=True):
-            rounds[found.groups[row], step].setdefault(rank, []).append(call)
-
+def find_lateness(ranks: dict[int, Collectives], matches: Matches, left_out: Container[int]) -> dict[int, Lateness]:
+    """Return each rank's lateness, over all steps but those that are `left_out`."""
     late: defaultdict[int, Lateness] = defaultdict(Lateness)
     # For each set of ranks: each one's time in collectives. It is summed first, so random lateness cancels.
     spent_ns: defaultdict[tuple[int, ...], defaultdict[int, int]] = defaultdict(lambda: defaultdict(int))
-    unmatched = 0
-    for (_, step), members in rounds.items():
-        names = {tuple(ranks[rank].rows[row].name for row in ranks[rank].row[calls]) for rank, calls in members.items()}
-        unmatched += len(names) > 1
-        if len(members) < 2 or len(names) > 1:
+    for step, members in zip(matches.steps, matches.rounds, strict=True):
+        if step in left_out:
             continue
         duration_ns = np.array([ranks[rank].duration_ns[calls] for rank, calls in members.items()])
         for (rank, calls), wait_ns in zip(members.items(), duration_ns - duration_ns.min(0), strict=True):
@@ -67,13 +59,4 @@ def compare_ranks(ranks: dict[int, Collectives]) -> tuple[dict[int, Lateness], l
             late[rank].late_ns += float(np.median(np.delete(totals_ns, index)) - totals_ns[index]) / len(
                 late[rank].steps
             )
-    return dict(late), _warnings(unmatched, bool(late))
-
-
-def _warnings(unmatched: int, any_matched: bool) -> list[str]:
-    if not any_matched:
-        cause = "they ran different ones" if unmatched else "no step has some on two ranks"
-        return [f"The ranks' collectives could not be matched, since {cause}. Waits and the straggler are unknown."]
-    if unmatched:
-        return [f"In {unmatched} steps or process groups the ranks ran different collectives, which are not compared."]
-    return []
+    return dict(late)

@@ -20,6 +20,7 @@ class RankFiles:
     # Each rank's files, in order of rank.
     sources: dict[int, list[Source]]
     warnings: list[str]
+    has_unread_files: bool
 
 
 @dataclass
@@ -46,6 +47,7 @@ def sort_into_ranks(sources: list[Source]) -> RankFiles:
     """Take each file's rank from its content, or else from its path. Number the remaining processes by name."""
     files, warnings = _profiles(sorted(sources, key=lambda source: _natural_order(source.name)))
     _check_one_run(files)
+    has_unread_files = bool(warnings)
     ranks: defaultdict[int, list[Source]] = defaultdict(list)
     unranked: defaultdict[str, list[Source]] = defaultdict(list)
     # A folder such as lora_rank16 names no rank, so folders count only if they differ in their numbers.
@@ -66,7 +68,7 @@ def sort_into_ranks(sources: list[Source]) -> RankFiles:
             f"Some traces do not name their rank, and may not be of one job. In the order of their names, rank "
             f"{listed}{', and so on' if len(numbered) > 8 else ''}."
         )
-    return RankFiles(files[0].importer, dict(sorted(ranks.items())), warnings)
+    return RankFiles(files[0].importer, dict(sorted(ranks.items())), warnings, has_unread_files)
 
 
 def _check_one_run(files: list[_File]) -> None:

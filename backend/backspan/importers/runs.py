@@ -43,6 +43,8 @@ class RunInput:
     warnings: list[str] = field(default_factory=list)
     # Further processes that repeated a single rank's measurement.
     repeats: list[RankInput] = field(default_factory=list)
+    # Whether something that may have held a further rank could not be read.
+    has_unread_files: bool = False
 
 
 @contextlib.contextmanager
@@ -100,7 +102,7 @@ def _open_files(unpacker: Unpacker, files: list[Source]) -> RunInput:
         parts = [
             RankInput(rank, [file], partial(_read_part, unpacker, file)) for rank, file in sorted(numbered.items())
         ]
-        return RunInput(parts, unpacker.warnings)
+        return RunInput(parts, unpacker.warnings, has_unread_files=bool(unpacker.warnings))
     if len(files) == 1 and detect_format(files[0]):
         return RunInput([_single_file(files[0])], unpacker.warnings)
     ranks = sort_into_ranks(files)
@@ -108,6 +110,7 @@ def _open_files(unpacker: Unpacker, files: list[Source]) -> RunInput:
     return RunInput(
         [RankInput(number, sources, partial(read, sources)) for number, sources in ranks.sources.items()],
         unpacker.warnings + ranks.warnings,
+        has_unread_files=bool(unpacker.warnings) or ranks.has_unread_files,
     )
 
 

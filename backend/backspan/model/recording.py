@@ -230,6 +230,8 @@ class Recording:
     has_steps: bool = True
     # None unless the profiler recorded synchronisations, which it does only on request.
     device_waits: DeviceWaits | None = None
+    # What the host's clock read at time 0. It is None if unknown, or once time has been cut out of the recording.
+    clock_start_ns: int | None = None
 
     def retime_memory(self, moved: Callable[[Ints], Ints]) -> None:
         """Move the times of all that the recording has on memory."""

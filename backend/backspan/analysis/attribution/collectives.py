@@ -47,13 +47,21 @@ class Collectives:
     step: Ints
     start_ns: Ints
     duration_ns: Ints
+    step_start_ns: Ints
+    # Whether the calls ran on the host's threads, and not as kernels.
+    on_host: bool
+    # These are the recording's. They tell how far its calls can be compared with another rank's.
+    clock_start_ns: int | None
+    host: str | None
+    world_size: int | None
+    has_lost_events: bool
 
 
 def find_collectives(structure: Structure, pieces: Pieces) -> Collectives:
     recording = structure.recording
     events, steps = recording.events, recording.steps
     call, label, record, time_ns, step = _kernels(structure, pieces)
-    if not len(call):
+    if on_host := not len(call):
         call = np.flatnonzero((events.kind <= Kind.RANGE) & recording.of_kind(FrameworkKind.HOST_COLLECTIVE))
         call = call[steps.containing(events.start_ns[call]) != NONE]
         label, record, time_ns, step = call, call, events.start_ns[call], steps.containing(events.start_ns[call])
@@ -79,6 +87,12 @@ def find_collectives(structure: Structure, pieces: Pieces) -> Collectives:
         steps.number[step] if is_numbered else step,
         events.start_ns[call],
         duration_ns,
+        steps.start_ns[step],
+        on_host,
+        recording.clock_start_ns,
+        recording.origin.environment.get("host"),
+        recording.origin.world_size,
+        recording.origin.flaw == "damaged",
     )
 
 

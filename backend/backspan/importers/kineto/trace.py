@@ -93,7 +93,8 @@ def read_process(sources: list[Source], progress: Progress = no_progress) -> Rec
             raise json_reader.too_many_events()
         duplicate = None
         if len(sources) > 1:
-            _shift(file, file.header.base_time_ns)
+            _shift(file, file.base_ns)
+            file.base_ns = 0
             file.warnings = [f"{source.name}: {warning}" for warning in file.warnings]
             extent = _extent(file, interner)
             duplicate = _duplicate_of(source.name, extent, extents)
@@ -181,10 +182,12 @@ def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
         files[0].header,
         [warning for file in files for warning in file.warnings],
         flaw=next((file.flaw for file in files if file.flaw), None),
+        base_ns=files[0].base_ns,
         failed_requests=[request for file in files for request in file.failed_requests],
     )
     files.clear()
-    _shift(whole, -_span_ns(whole)[0])
+    first_ns = _span_ns(whole)[0]
+    _shift(whole, -first_ns)
     events, frames, allocations, lanes = whole.events, whole.frames, whole.allocations, interner.lanes
     recording = Recording(
         events,
@@ -201,6 +204,7 @@ def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
         kind_index=KindIndex(TORCH_KINDS),
         failed_requests=whole.failed_requests,
         device_waits=whole.waits if len(whole.waits) else None,
+        clock_start_ns=first_ns + whole.base_ns,
     )
     is_inner = ~recording.of_kind(FrameworkKind.NODE_WRAPPER)
     events.keep(_nesting_order(events, events.kind * 2 + is_inner))

@@ -55,6 +55,8 @@ class TraceFile:
     stop_ns: int = NONE
     flaw: Flaw | None = None
     failed_requests: list[FailedRequest] = field(default_factory=list)
+    # What the host's clock read at the file's time 0.
+    base_ns: int = 0
 
 
 class _ColumnBuilder:
@@ -217,6 +219,7 @@ class _Collector:
             self._stop_ns,
             self._flaw,
             self._failed,
+            header.base_time_ns,
         )
 
     def _finish_waits(self) -> DeviceWaits:

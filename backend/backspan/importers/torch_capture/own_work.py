@@ -78,4 +78,5 @@ def _close_gaps(recording: Recording, start_ns: Ints, end_ns: Ints) -> Callable[
     events.start_ns, events.end_ns = shifted(events.start_ns), shifted(events.end_ns)
     recording.flows.node_ns = shifted(recording.flows.node_ns)
     recording.retime_memory(shifted)
+    recording.clock_start_ns = None
     return shifted
