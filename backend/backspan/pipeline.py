@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -14,8 +15,8 @@ from backspan.combine.ranks import RankResult, join_ranks
 from backspan.errors import InputError
 from backspan.files.source import Progress, no_progress, part_of
 from backspan.findings.diagnose import diagnose
-from backspan.importers.identity import SeveralRunsError
-from backspan.importers.runs import RankInput, open_run
+from backspan.importers.identity import MergedRanksError, SeveralRunsError
+from backspan.importers.runs import RankInput, RunInput, open_run, split_run
 from backspan.model.given_peaks import PEAKS_VARIABLE, GivenPeaks
 from backspan.model.notices import first_notices, notices
 from backspan.model.recording import Recording
@@ -65,9 +66,7 @@ def read_reports(
     """
     peaks = peaks or os.environ.get(PEAKS_VARIABLE)
     given = GivenPeaks.parse(peaks) if peaks else None
-    results: dict[int, RankResult] = {}
     with open_run(paths) as run:
-        warnings = list(run.warnings)
         if run.repeats:
             from backspan.combine.repeats import pool
 
@@ -77,22 +76,29 @@ def read_reports(
                 for index, one in enumerate(processes)
             ]
             return [pool([one.report for one in read], [one.numbered_backward_us for one in read])]
-        done_bytes, all_bytes = 0, max(sum(rank.size_bytes for rank in run.ranks), 1)
-        for rank in run.ranks:
-            try:
-                result = _read_rank(
-                    rank,
-                    part_of(progress, done_bytes / all_bytes, rank.size_bytes / all_bytes),
-                    on_rank,
-                    keep_source,
-                    given,
-                )
-                results[result.report.rank or 0] = result
-            except InputError as error:
-                if len(run.ranks) == 1 or isinstance(error, SeveralRunsError):
-                    raise
-                warnings.append(f"Rank {rank.number} was left out. {error}")
-            done_bytes += rank.size_bytes
+        read_rank = partial(_read_rank, on_rank=on_rank, keep_source=keep_source, peaks=given)
+        try:
+            return _read_ranks(run, read_rank, progress)
+        except MergedRanksError as error:
+            split = error.split
+        width = (1 - _DECODING_SHARE) / 2
+        run = split_run(run, split(part_of(progress, _DECODING_SHARE, width)))
+        return _read_ranks(run, read_rank, part_of(progress, 1 - width, width))
+
+
+def _read_ranks(run: RunInput, read: Callable[[RankInput, Progress], RankResult], progress: Progress) -> list[Report]:
+    results: dict[int, RankResult] = {}
+    warnings = list(run.warnings)
+    done_bytes, all_bytes = 0, max(sum(rank.size_bytes for rank in run.ranks), 1)
+    for rank in run.ranks:
+        try:
+            result = read(rank, part_of(progress, done_bytes / all_bytes, rank.size_bytes / all_bytes))
+            results[result.report.rank or 0] = result
+        except InputError as error:
+            if len(run.ranks) == 1 or isinstance(error, SeveralRunsError):
+                raise
+            warnings.append(f"Rank {rank.number} was left out. {error}")
+        done_bytes += rank.size_bytes
     if not results:
         raise InputError(f"No rank could be read. {warnings[-1]}")
     if len(results) > 1:

@@ -1,10 +1,15 @@
 import json
+import zipfile
+from pathlib import Path
 
 from backspan.files.source import Source
 from backspan.importers.kineto.trace import read_process
 from backspan.importers.torch_capture.own_work import remove_own_work
 from backspan.model.recording import WaitKind
-from support.recordings import read_stock_trace
+from backspan.runfile.layout import PROFILED_TRACE
+from support.recordings import load, read_stock_trace
+
+RUN_FILE = Path(__file__).parents[1] / "fixtures/format-3/tiny.backspan"
 
 
 def span(category, name, ts, pid=100, tid=100, dur=5, **args):
@@ -58,3 +63,15 @@ def test_the_captures_own_waits_go_with_its_own_calls():
     recording = read_stock_trace(trace(extra=[span("cpu_op", "backspan:pause", 1048, dur=10)]))
     remove_own_work(recording)
     assert recording.device_waits.correlation.tolist() == [3, 5, 7]
+
+
+def test_waits_survive_a_run_file(tmp_path):
+    wait = span("cuda_sync", "Context Sync", 1000, 0, -1, correlation=7)
+    with zipfile.ZipFile(RUN_FILE) as given, zipfile.ZipFile(tmp_path / "run.backspan", "w") as changed:
+        for name in given.namelist():
+            content = given.read(name)
+            if name == PROFILED_TRACE:
+                events = json.loads(content)["traceEvents"]
+                content = json.dumps({"traceEvents": [*events, wait]})
+            changed.writestr(name, content)
+    assert load(tmp_path / "run.backspan").device_waits.correlation.tolist() == [7]

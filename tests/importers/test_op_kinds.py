@@ -13,7 +13,7 @@ from support.pictures import recording_of
     ("name", "kinds"),
     [
         ("aten::mm", {OpKind.BUILT_IN, OpKind.PRODUCT}),
-        ("aten::convolution_backward", {OpKind.BUILT_IN, OpKind.CONVOLUTION}),
+        ("aten::convolution_backward", {OpKind.BUILT_IN, OpKind.CONVOLUTION, OpKind.GRADIENT}),
         ("aten::_scaled_dot_product_flash_attention", {OpKind.BUILT_IN, OpKind.ATTENTION}),
         ("aten::add_", {OpKind.BUILT_IN, OpKind.ELEMENTWISE, OpKind.BASIC_MATH, OpKind.ADD, OpKind.IN_PLACE}),
         ("aten::clone", {OpKind.BUILT_IN, OpKind.COPY, OpKind.DISPATCH_ONLY}),

@@ -128,8 +128,9 @@ def _gradient_cost(attribution: Attribution) -> GradientCost:
         return GradientCost(None, None)
     phase_ns = attribution.ledger.phase_ns
     in_steps = recording.steps.containing(recording.events.start_ns[attribution.structure.links.is_node]) != NONE
+    ratio = backward_ratio(phase_ns[:, Phase.FORWARD].tolist(), phase_ns[:, Phase.BACKWARD].tolist())
     return GradientCost(
-        backward_ratio(phase_ns[:, Phase.FORWARD].tolist(), phase_ns[:, Phase.BACKWARD].tolist()),
+        None if attribution.structure.activities.has_manual_backward else ratio,
         int(np.count_nonzero(in_steps)) / len(recording.steps),
         _micro_batches(attribution.structure),
     )

@@ -98,7 +98,7 @@ def _gradient_cost(reports: list[Report], phases: list[NamedTime]) -> GradientCo
     """Take the median process's figures, so that they agree with each other, with the ratio of the pooled phases."""
     costs = sorted((report.gradient for report in reports), key=lambda cost: cost.multiple or 0)
     ratio = backward_ratio(phases[Phase.FORWARD].steps_us, phases[Phase.BACKWARD].steps_us)
-    return replace(costs[(len(costs) - 1) // 2], ratio=ratio)
+    return replace(costs[(len(costs) - 1) // 2], ratio=ratio if any(cost.ratio for cost in costs) else None)
 
 
 def _fingerprint(reports: list[Report]) -> Fingerprint | None:

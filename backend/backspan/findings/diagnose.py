@@ -48,7 +48,8 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
 
 def _diagnose_trace(recording: Recording, attribution: Attribution, report: Report) -> None:
     if lacks_its_device(attribution):
-        report.diagnosis = sum_up(report, "nothing could be checked, as the device's work was not recorded")
+        lack = "could not be read" if recording.unread_device_work else "was not recorded"
+        report.diagnosis = sum_up(report, f"nothing could be checked, as the device's work {lack}")
         return
     if not report.steps.mean_us:
         report.diagnosis = sum_up(report, "nothing could be checked, as the steps have no length")
@@ -130,6 +131,8 @@ def _unchecked(evidence: Evidence) -> str | None:
         return "most could not be checked, as no host ops were recorded"
     if lacks_its_backward(evidence.attribution):
         return "the backward pass is missing from the recording"
+    if evidence.attribution.structure.activities.has_manual_backward:
+        return "most checks of the backward pass cannot see the work that runs outside autograd"
     # If backward nodes create new nodes, as for a second derivative, the backward phase includes forward work.
     makes_nodes = evidence.links.is_maker & ~evidence.links.is_recomputed & (evidence.links.node != NONE)
     most = _SUSPICIOUS_HIGHER_ORDER_RATIO if makes_nodes.any() else _SUSPICIOUS_RATIO

@@ -53,6 +53,10 @@ def format_of(source: Source) -> Format:
     """Return a file's format. Raises InputError with the cause if it has none."""
     if found := detect_format(source):
         return found
+    from backspan.importers.unreadable import refusal_of
+
+    if refusal := refusal_of(source):
+        raise refusal
     content = Content(source)
     if not next(content.text(), b"").strip():
         raise InputError(

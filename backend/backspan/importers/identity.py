@@ -1,8 +1,13 @@
 """How an importer tells which process of a run wrote a file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from backspan.errors import InputError
+from backspan.files.source import Progress
+from backspan.model.recording import Recording
+
+MAX_RANKS = 8192
 
 
 @dataclass(frozen=True)
@@ -17,3 +22,20 @@ class Identity:
 
 class SeveralRunsError(InputError):
     """Files that were given as one run belong to several."""
+
+
+@dataclass
+class MergedRanks:
+    """The ranks of a file that holds several. Each can be read once."""
+
+    readers: dict[int, Callable[[Progress], Recording]]
+    warnings: list[str]
+    has_lost_events: bool
+
+
+class MergedRanksError(InputError):
+    """A file that was read as one process holds several ranks. `split` reads it again as those."""
+
+    def __init__(self, split: Callable[[Progress], MergedRanks]) -> None:
+        super().__init__("It holds several ranks. Give it alone to read it.")
+        self.split = split

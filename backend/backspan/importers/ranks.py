@@ -1,5 +1,6 @@
 """Sorts the files of a folder, an archive or a list into the ranks of one run."""
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from backspan.importers.formats import FORMATS, Format, SeveralFiles, detect_for
 from backspan.importers.identity import Identity, SeveralRunsError
 
 _RANK_IN_NAME = re.compile(r"(?<![a-z])(?<!local[-_])rank[-_]?(\d{1,9})(?!\d)", re.I)
+_MOST_EXAMINED = 50
 
 
 @dataclass
@@ -104,9 +106,21 @@ def _profiles(sources: list[Source]) -> tuple[list[_File], list[str]]:
                 problems.append(f"{source.name} was left out. {error}")
     if not files:
         run_files = [source.name for source in sources if source.name.endswith(".backspan")]
-        hint = [f"Name a run file such as {run_files[0]} itself."] if run_files else problems[:3]
+        hint = [f"Name a run file such as {run_files[0]} itself."] if run_files else _refusals(sources)
+        hint = hint or problems[:3]
         raise InputError(" ".join([f"None of its {len(sources)} files is {titles(_multi_file_formats())}.", *hint]))
     return files, problems
+
+
+def _refusals(sources: list[Source]) -> list[str]:
+    """Name the first file that another tool wrote, if there is one."""
+    from backspan.importers.unreadable import refusal_of
+
+    for source in sources[:_MOST_EXAMINED]:
+        with contextlib.suppress(InputError):
+            if refusal := refusal_of(source):
+                return [f"{source.name}: {refusal}"]
+    return []
 
 
 def _identified(source: Source, thorough: bool) -> _File:

@@ -11,14 +11,13 @@ from backspan.errors import InputError, LimitError
 from backspan.files.archives import Unpacker
 from backspan.files.source import Progress, Source
 from backspan.importers.formats import detect_format, format_of
+from backspan.importers.identity import MAX_RANKS, MergedRanks
 from backspan.importers.ranks import sort_into_ranks
 from backspan.importers.torch_capture import run_file
 from backspan.model.notices import first_warnings
 from backspan.model.recording import Recording
 from backspan.runfile.layout import PART_PREFIX
 from backspan.runfile.reader import Manifest, Members, RunSources, detect, read_manifest, repeats
-
-MAX_RANKS = 8192
 
 _PART = re.compile(rf"{PART_PREFIX}(\d{{1,9}})(\.[\w.]*)?")
 
@@ -54,11 +53,22 @@ def open_run(paths: Sequence[Path]) -> Iterator[RunInput]:
         run = _find_run(unpacker, paths)
         if len(run.ranks) > MAX_RANKS:
             raise LimitError(f"The run is over the limit of {MAX_RANKS:,} ranks. Name the files of fewer.")
-        run.warnings = first_warnings(run.warnings)
-        processes, sources = [*run.ranks, *run.repeats], RunSources()
-        for process in processes:
-            process.read = partial(_read_within_run_limits, process.read, len(processes), sources)
-        yield run
+        yield _within_limits(run)
+
+
+def split_run(run: RunInput, merged: MergedRanks) -> RunInput:
+    """Return the run that a single file of merged ranks really is."""
+    ranks = [RankInput(number, run.ranks[0].sources, read) for number, read in merged.readers.items()]
+    has_unread_files = run.has_unread_files or merged.has_lost_events
+    return _within_limits(RunInput(ranks, run.warnings + merged.warnings, has_unread_files=has_unread_files))
+
+
+def _within_limits(run: RunInput) -> RunInput:
+    run.warnings = first_warnings(run.warnings)
+    processes, sources = [*run.ranks, *run.repeats], RunSources()
+    for process in processes:
+        process.read = partial(_read_within_run_limits, process.read, len(processes), sources)
+    return run
 
 
 def _find_run(unpacker: Unpacker, paths: Sequence[Path]) -> RunInput:

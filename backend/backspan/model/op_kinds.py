@@ -49,6 +49,7 @@ class OpKind(Enum):
     BUILT_IN = auto()  # A tensor op of the framework itself, as opposed to a custom function or a node.
     IN_PLACE = auto()  # Overwrites its input, or is the node of such a write through a view.
     MULTI_TENSOR = auto()  # Applies one op to a list of tensors.
+    GRADIENT = auto()  # A built-in op that computes another op's gradient.
     FUSED = auto()  # Does the work of several ops at once.
 
 
@@ -72,6 +73,7 @@ class FrameworkKind(Enum):
 
     # The training loop.
     LOADER_FETCH = auto()
+    WORKER_FETCH = auto()  # A fetch from a loader whose worker processes make the batches.
     OPTIMIZER_STEP = auto()
     ZERO_GRAD = auto()
 
@@ -98,12 +100,15 @@ class DeviceKind(Enum):
     GRAPH_LAUNCH = auto()
     COPY_CALL = auto()
     BLOCKING_CALL = auto()  # Returns only when the device has caught up.
+    DEVICE_SYNC = auto()  # A blocking call that waits for all of a device's streams.
+    STREAM_SYNC = auto()  # A blocking call that waits for one stream.
     FREE_CALL = auto()  # Frees memory, which also waits for the device.
     QUERY_CALL = auto()  # Asks whether the device has caught up.
     NEEDS_DEVICE = auto()  # An op or a range that exists only for devices.
 
     # Work on the device.
     COLLECTIVE_KERNEL = auto()
+    BACKWARD_KERNEL = auto()  # A kernel whose name says that it computes a gradient.
     GENERATED_KERNEL = auto()  # A kernel that the compiler wrote.
     MATRIX_KERNEL = auto()  # A product, a convolution or attention.
     TF32_KERNEL = auto()  # Runs on tensor cores, which take a `float` input as TF32.

@@ -232,6 +232,10 @@ class Recording:
     device_waits: DeviceWaits | None = None
     # What the host's clock read at time 0. It is None if unknown, or once time has been cut out of the recording.
     clock_start_ns: int | None = None
+    # The kind of device, such as NPU or XPU, if the trace shows that it is no NVIDIA or AMD GPU.
+    accelerator: str | None = None
+    # Describes the events that look like a device's work, but that the importer does not know and has left out.
+    unread_device_work: str | None = None
 
     def retime_memory(self, moved: Callable[[Ints], Ints]) -> None:
         """Move the times of all that the recording has on memory."""

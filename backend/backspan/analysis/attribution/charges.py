@@ -168,6 +168,7 @@ def classify(structure: Structure, phases: PhaseLine, event: Ints, time_ns: Ints
         (in_node, NONE),
         (phase == Phase.DATA, Rest.DATA),
         (phase == Phase.OPTIMIZER, Rest.OPTIMIZER),
+        (structure.activities.in_manual_backward(time_ns), Rest.UNLINKED),
         (phase == Phase.BACKWARD, Rest.ENGINE),
         (op == NONE, Rest.PYTHON),
     ]

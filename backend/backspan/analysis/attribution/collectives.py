@@ -1,6 +1,7 @@
 """Finds one rank's collectives: the kernels of NCCL and similar libraries, or else gloo's and MPI's host calls."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +29,12 @@ WHOLE_GROUP = (
     "gather",
     "scatter",
 )
-_KNOWN = (*WHOLE_GROUP, "send_recv", "send", "recv")
+# Maps what a name contains, in lower case and without underscores, to its collective. The first match counts.
+_SPELLINGS = {
+    **dict.fromkeys(("crossdevicereduce", "quickreduce"), ALL_REDUCE),
+    "all2all": "all_to_all",
+    **{name.replace("_", ""): name for name in (*WHOLE_GROUP, "send_recv", "send", "recv")},
+}
 _ITEM_BYTES = {
     **dict.fromkeys(("byte", "char", "bool", "unsigned char", "signed char", "float8_e4m3fn", "float8_e5m2"), 1),
     **dict.fromkeys(("half", "bfloat16", "short", "short int"), 2),
@@ -48,6 +54,7 @@ class Collectives:
     start_ns: Ints
     duration_ns: Ints
     step_start_ns: Ints
+    event: Ints
     # Whether the calls ran on the host's threads, and not as kernels.
     on_host: bool
     # These are the recording's. They tell how far its calls can be compared with another rank's.
@@ -88,6 +95,7 @@ def find_collectives(structure: Structure, pieces: Pieces) -> Collectives:
         events.start_ns[call],
         duration_ns,
         steps.start_ns[step],
+        call,
         on_host,
         recording.clock_start_ns,
         recording.origin.environment.get("host"),
@@ -117,8 +125,10 @@ def _describe(
     own, record, labels = (recording.args[at] if at != NONE else OpArgs() for at in sources)
     args = own if own.collective else record
     name = args.collective or (recording.names[label].partition(":")[2] if label != NONE else recording.names[kernel])
+    # Template arguments can name anything, and their values differ between the ranks of one collective.
+    name = re.split("[<(]", name.replace("(anonymous namespace)::", ""), maxsplit=1)[0].removeprefix("void ")
     letters = name.lower().replace("_", "")
-    name = next((known for known in _KNOWN if known.replace("_", "") in letters), name.partition("(")[0])
+    name = next((known for text, known in _SPELLINGS.items() if text in letters), name)
     size = _bytes(args.elements, args.dtype)
     if size is None:
         # The size stays unknown if the label has no recorded tensor either.

@@ -62,7 +62,7 @@ def find_device_usage(structure: Structure, work: DeviceWork, steps: Steps) -> l
     for device in devices:
         is_here = np.array([one.device == device for one in recording.lanes], np.bool_)[lane]
         if is_here.any():
-            found.append(_usage(structure, f"GPU {device}", work.select(is_here), steps))
+            found.append(_usage(structure, f"{recording.accelerator or 'GPU'} {device}", work.select(is_here), steps))
     return found
 
 

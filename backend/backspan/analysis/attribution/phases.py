@@ -6,6 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from backspan.analysis.attribution.links import Links
+from backspan.analysis.attribution.manual_backward import ManualBackward, find_manual_backward
 from backspan.analysis.intervals import Intervals
 from backspan.model.columns import NONE, Ints, Mask, distinct, pick
 from backspan.model.op_kinds import FrameworkKind
@@ -34,6 +35,15 @@ class Activities:
     optimizer: Intervals
     # Optimizer steps that run a closure, and so contain forward and backward passes.
     closures: Intervals
+    # None where the recording cannot show it. Its ranges are part of `backward`.
+    manual: ManualBackward | None = None
+
+    @property
+    def has_manual_backward(self) -> bool:
+        return self.manual is not None and self.manual.is_significant
+
+    def in_manual_backward(self, time_ns: Ints) -> Mask:
+        return self.manual.ranges.cover(time_ns) if self.manual else np.zeros(len(time_ns), np.bool_)
 
 
 @dataclass(frozen=True)
@@ -58,11 +68,14 @@ def find_activities(recording: Recording, links: Links) -> Activities:
     has_closure[optimizer] = np.searchsorted(backward.start_ns, events.start_ns[optimizer]) < np.searchsorted(
         backward.start_ns, events.end_ns[optimizer]
     )
+    manual = find_manual_backward(recording, links, backward, Intervals.of(events, data | (optimizer & ~has_closure)))
+    by_hand = manual.ranges
     return Activities(
         Intervals.of(events, data),
-        backward,
+        Intervals.union(np.append(backward.start_ns, by_hand.start_ns), np.append(backward.end_ns, by_hand.end_ns)),
         Intervals.of(events, optimizer & ~has_closure),
         Intervals.of(events, optimizer & has_closure),
+        manual,
     )
 
 
@@ -113,6 +126,7 @@ def find_phases(
     layers = [
         (Phase.OPTIMIZER, activities.closures),
         (Phase.FORWARD, _forward_passes(recording, links, activities, in_module, is_worker)),
+        *([(Phase.FORWARD, activities.manual.forward_ranges)] if activities.manual else []),
         (Phase.OPTIMIZER, activities.optimizer),
         (Phase.DATA, activities.data),
         (Phase.BACKWARD, activities.backward),

@@ -8,7 +8,7 @@ from backspan.analysis.attribution.links import launches_kernel
 from backspan.model.columns import NONE
 from backspan.model.notices import Notice, notices
 from backspan.model.op_kinds import DeviceKind, FrameworkKind
-from backspan.model.recording import Kind
+from backspan.model.recording import Kind, Recording
 from backspan.model.report import Level
 
 _OWN = "`backspan run` or `backspan.profile`"
@@ -33,7 +33,7 @@ def find_levels(attribution: Attribution) -> list[Level]:
 
     return [
         Level("ops", bool((recording.events.kind == Kind.OP).any()), "`ProfilerActivity.CPU`"),
-        Level("kernels", attribution.clock == "device", "a GPU" if is_own else "`ProfilerActivity.CUDA`, on a GPU"),
+        Level("kernels", attribution.clock == "device", "a GPU" if is_own else _way_to_kernels(recording)),
         Level("shapes and FLOPs", bool(recording.shapes) and not recording.light, flag("record_shapes")),
         Level("memory", attribution.with_memory.structure.recording.allocations is not None, flag("profile_memory")),
         Level("functions", attribution.level != "op", "`with_stack=True`"),
@@ -41,6 +41,14 @@ def find_levels(attribution: Attribution) -> list[Level]:
         Level("lines", attribution.level == "line", _OWN),
         Level("saved for backward", recording.saved is not None, f"{_OWN}, with a backward pass in the detail steps"),
     ]
+
+
+def _way_to_kernels(recording: Recording) -> str:
+    if recording.unread_device_work:
+        return "a device whose work Backspan can read"
+    return (
+        f"`ProfilerActivity.{recording.accelerator}`" if recording.accelerator else "`ProfilerActivity.CUDA`, on a GPU"
+    )
 
 
 def lacks_its_device(attribution: Attribution) -> bool:
@@ -55,6 +63,8 @@ def lacks_its_device(attribution: Attribution) -> bool:
     on_engine = recording.lanes_of(links.is_node) & ~recording.lanes_of((events.kind == Kind.OP) & (links.node == NONE))
     return bool(
         (on_engine.any() and links.is_maker.any())
+        or recording.accelerator
+        or recording.unread_device_work
         or launches_kernel(recording).any()
         or recording.names_of_kind(DeviceKind.NEEDS_DEVICE).any()
         or (recording.allocations is not None and recording.allocations.on_device.any())
@@ -109,6 +119,12 @@ def _missing_forward(attribution: Attribution) -> list[str]:
 
 
 def _missing_backward(attribution: Attribution) -> list[str]:
+    if (manual := attribution.structure.activities.manual) and manual.is_significant:
+        if len(manual.ranges.start_ns):
+            seen = "Part of the backward pass runs outside autograd. Ranges that are named so count as backward"
+        else:
+            seen = "Much work runs outside autograd and may be part of the backward pass. It does not count as backward"
+        return [f"{seen}, and the ratio of the two passes is unknown."]
     if not lacks_its_backward(attribution):
         return []
     links = attribution.structure.links
@@ -123,10 +139,18 @@ def _missing_device_work(attribution: Attribution) -> list[str]:
     recording, links = attribution.structure.recording, attribution.structure.links
     events, pieces = recording.events, attribution.ledger.charges.pieces
     gaps = []
-    if lacks_its_device(attribution):
+    if recording.unread_device_work:
+        effect = "device time is too low" if attribution.clock == "device" else "these are only the host's times"
         gaps.append(
-            "The ops ran on a GPU, but none of its work is in the trace, so these are only the times of launching it. "
-            + ("Let it run until its profiled steps." if recording.light else "Record with ProfilerActivity.CUDA.")
+            f"The trace has {recording.unread_device_work} that look like a device's work, in a form that Backspan "
+            f"does not know. They are left out, so {effect}."
+        )
+    elif lacks_its_device(attribution):
+        device = f"an accelerator ({recording.accelerator})" if recording.accelerator else "a GPU"
+        cure = f"Record with ProfilerActivity.{recording.accelerator or 'CUDA'}."
+        gaps.append(
+            f"The ops ran on {device}, but none of its work is in the trace, so these are only the times of launching "
+            f"it. {'Let it run until its profiled steps.' if recording.light else cure}"
         )
     if lost := np.count_nonzero(links.lost_launches(recording)):
         launched = np.count_nonzero(launches_kernel(recording))

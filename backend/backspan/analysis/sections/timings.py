@@ -161,8 +161,8 @@ def _rest(attribution: Attribution, row_format: RowFormat, rows: Mask, unplaced:
 def _op_rest(attribution: Attribution, row_format: RowFormat) -> list[NamedTime]:
     """Return the op table's remainders. Nodes whose forward op is unknown are listed by their own names."""
     charges, recording = attribution.ledger.charges, attribution.structure.recording
-    unlinked = charges.rest == Rest.UNLINKED
     node_name = pick(recording.events.name, pick(attribution.structure.links.node, charges.pieces.event))
+    unlinked = (charges.rest == Rest.UNLINKED) & (node_name != NONE)
     nodes = (
         total.named(recording.names[name].removeprefix(NODE_WRAPPER_PREFIX) + UNLINKED_SUFFIX)
         for (name,), total in sum_by(attribution.ledger, unlinked, [node_name]).items()

@@ -39,6 +39,17 @@ class EventArgs(msgspec.Struct, gc=False):
     awaited_stream: int | None = field(default=NONE, name="wait_on_stream")
     record_correlation: int | None = field(default=NONE, name="wait_on_cuda_event_record_corr_id")
 
+    # These tell apart the ranks of a merged trace, and are decoded only for that.
+    rank: Raw = Raw()
+    device_index: Raw = field(default=Raw(), name="device")
+    process_name: Raw = field(default=Raw(), name="name")
+
+
+def small_number(raw: Raw) -> int | None:
+    """Return the value if it is a whole number of up to nine digits, or such a number in a string."""
+    digits = bytes(raw).strip(b'"')
+    return int(digits) if digits.isdigit() and len(digits) < 10 else None
+
 
 class TraceEvent(msgspec.Struct, Generic[_Time], gc=False):
     """One event of a Chrome trace. `ts` is a float, or a Decimal where a float would lose digits."""

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from backspan.errors import LimitError
+from backspan.importers.kineto.categories import FRAME, accelerator_of, kind_of, may_be_work
 from backspan.importers.kineto.events import EventArgs, TraceEvent
 from backspan.importers.kineto.op_kinds import TORCH_KINDS
 from backspan.importers.kineto.shapes import item_count, read_shape
@@ -20,7 +21,6 @@ from backspan.model.op_kinds import OpKind
 from backspan.model.recording import Kind, Lane, OpArgs, WaitKind
 from backspan.model.shapes import Shape
 from backspan.model.text import shortened
-from backspan.runfile.layout import LOADER_FETCH_PREFIX
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -40,26 +40,14 @@ _ID_CHARS = 100
 _CACHE_BYTES = 64 << 20
 _CACHE_ENTRY_BYTES = 400
 
-STEP_PREFIX = "ProfilerStep#"
-_KINDS = {
-    "cpu_op": Kind.OP,
-    "operator": Kind.OP,
-    "user_annotation": Kind.RANGE,
-    "runtime": Kind.LAUNCH,
-    "kernel": Kind.KERNEL,
-    "gpu_memcpy": Kind.COPY,
-    "memcpy": Kind.COPY,
-    "gpu_memset": Kind.FILL,
-    "memset": Kind.FILL,
-}
+# Kineto's last event in each trace.
+TRACE_END = "Record Window End"
 _WAIT_KINDS = {
     "Context Sync": WaitKind.CONTEXT,
     "Stream Sync": WaitKind.STREAM,
     "Event Sync": WaitKind.EVENT,
     "Stream Wait Event": WaitKind.STREAM_WAIT,
 }
-# Older traces put these ranges in the category of operators.
-_TORCH_RANGES = (STEP_PREFIX, "Optimizer.", LOADER_FETCH_PREFIX)
 _COMMUNICATES = re.compile(r"record_param_comms|[nr]ccl|gloo:|mpi:|[xh]ccl:")
 # The numbers that these take do not change their cost, and can differ in every step, as a learning rate does.
 _IGNORES_VALUES = re.compile(
@@ -94,9 +82,19 @@ class Form(IntEnum):
     OUT_OF_MEMORY = 8
     # The device's side of a synchronising call. Its kind is a `WaitKind`.
     WAIT = 9
+    # A span of an unknown category, which may be another vendor's device work.
+    FOREIGN = 10
+    # The ends of torch_npu's arrow from an op to its work.
+    LAUNCH_TAIL = 11
+    LAUNCH_HEAD = 12
+    PROCESS_NAME = 13
+    TRACE_END = 14
 
 
-_WITHOUT_LANE = (Form.IGNORED, Form.END, Form.WHOLE_TRACE, Form.OUT_OF_MEMORY, Form.WAIT)
+_WITH_LANE = (Form.SPAN, Form.BEGIN, Form.FLOW_TAIL, Form.FLOW_HEAD, Form.ALLOCATION)
+_WITH_PLACE = (Form.BEGIN, Form.END, Form.WAIT, Form.FOREIGN, Form.LAUNCH_TAIL, Form.LAUNCH_HEAD)
+
+_MARKERS = {("M", "process_name"): Form.PROCESS_NAME, ("i", TRACE_END): Form.TRACE_END}
 
 
 class Kept(IntEnum):
@@ -108,10 +106,6 @@ class Kept(IntEnum):
     ALL = 3
 
 
-# The kind of a Python call. It shares a column with the values of `Kind`.
-FRAME = 100
-
-
 class EventClasses(NamedTuple):
     """What each event of a batch is, as parallel columns."""
 
@@ -119,7 +113,7 @@ class EventClasses(NamedTuple):
     kind: Ints
     name: Ints
     lane: Ints
-    # The thread or stream of a begin, end or wait event. Unlike `lane`, it does not depend on the event's kind.
+    # The thread or stream, for the forms that need it. Unlike `lane`, it does not depend on the event's kind.
     place: Ints
     kept: Ints
 
@@ -147,7 +141,10 @@ class Interner:
         self.args: list[OpArgs] = []
         # A key is the process id, the thread or stream id, and whether the lane belongs to a device.
         self.lane_keys = _Numbering[tuple[str, str, bool]]()
-        self._places = _Numbering[tuple[str, str]]()
+        self.places = _Numbering[tuple[str, str]]()
+        # The category of spans that have no kind, or else their name.
+        self.foreign_names = _Numbering[tuple[str, str]]()
+        self.accelerator: str | None = None
         self._classes = array("i")
         self._identities = _Numbering[Any](self._classify_new)
         self._raw_shapes = _Numbering[bytes](self._intern_shape)
@@ -160,14 +157,15 @@ class Interner:
 
     @property
     def lanes(self) -> list[Lane]:
+        device = self.accelerator or "GPU"
         return [
-            Lane(f"GPU {pid} stream {tid.removeprefix('stream ')}", pid) if on_device else Lane(f"Thread {tid}")
+            Lane(f"{device} {pid} stream {tid.removeprefix('stream ')}", pid) if on_device else Lane(f"Thread {tid}")
             for pid, tid, on_device in self.lane_keys
         ]
 
     def stream_lanes(self, places: Ints, streams: Ints | None = None) -> Ints:
         """Return the device lane at each place, or that of another stream of the same device. It is -1 without work."""
-        known = list(self._places)
+        known = list(self.places)
         keys = [known[place] for place in places.tolist()]
         if streams is not None:
             keys = [(pid, str(stream)) for (pid, _), stream in zip(keys, streams.tolist(), strict=True)]
@@ -214,11 +212,18 @@ class Interner:
                 f"{MAX_HELD_BYTES >> 20} MiB for all of them. Record fewer steps."
             )
 
-    def _intern_name(self, name: str) -> int:
+    def intern_name(self, name: str) -> int:
         if (name := shortened(name)) not in self.names:
             self.names[name] = len(self.names)
             self._count_held(sys.getsizeof(name))
         return self.names[name]
+
+    def _intern_foreign(self, category: str, name: str) -> int:
+        # HCCL numbers each call in its name.
+        name = "" if category else name.partition("__")[0] if name.startswith("hcom_") else name
+        if (key := (shortened(category), shortened(name))) not in self.foreign_names:
+            self._count_held(_CACHE_ENTRY_BYTES + sum(map(len, key)))
+        return self.foreign_names[key]
 
     def _shared_stack(self, stack: str) -> str:
         """Keep one copy of each call stack, since the same stack occurs with many sets of shapes."""
@@ -240,23 +245,25 @@ class Interner:
         phase, category, name, pid, tid = identity
         self._cached_bytes += _CACHE_ENTRY_BYTES + sum(len(part) for part in identity if isinstance(part, str))
         category, name = (category or "").strip().lower(), _clean(name or "")
-        kind = _kind(category, name, pid)
+        kind = kind_of(category, name, pid)
         form = _form(phase.strip(), category, name, kind)
-        place = (_id_text(pid), _id_text(tid))
+        place = (id_text(pid), id_text(tid))
         is_listed = form in (Form.SPAN, Form.BEGIN, Form.END) and (name or form != Form.END)
-        has_lane = form not in _WITHOUT_LANE and (kind != NONE or form != Form.BEGIN)
+        has_lane = form in _WITH_LANE and (kind != NONE or form != Form.BEGIN)
         listed = _ADDRESS.sub("", name) if kind == FRAME else name or "(no name)"
+        number = self.intern_name(listed) if is_listed else NONE
+        self.accelerator = self.accelerator or accelerator_of(category)
         self._classes.extend(
             (
                 form,
                 _WAIT_KINDS[name] if form == Form.WAIT else kind,
-                self._intern_name(listed) if is_listed else NONE,
+                self._intern_foreign(category, name) if form == Form.FOREIGN else number,
                 self.lane_keys[place[0], place[1], Kind.KERNEL <= kind <= Kind.FILL] if has_lane else NONE,
-                self._places[place] if form in (Form.BEGIN, Form.END, Form.WAIT) else NONE,
+                self.places[place] if form in _WITH_PLACE else NONE,
                 _kept(name),
             )
         )
-        if max(len(self.lane_keys), len(self._places)) > MAX_LANES:
+        if max(len(self.lane_keys), len(self.places)) > MAX_LANES:
             self.is_full = True
             raise LimitError(f"The trace is over the limit of {MAX_LANES:,} threads and streams.")
         return len(self._identities)
@@ -293,16 +300,6 @@ class Interner:
         return len(self.args) - 1
 
 
-def _kind(category: str, name: str, pid: object) -> int:
-    if category == "python_function":
-        return FRAME
-    if category.endswith(("_runtime", "_driver")):
-        return Kind.LAUNCH
-    # The profiler from before Kineto wrote no category.
-    kind = Kind.OP if not category and pid == "CPU functions" else _KINDS.get(category, NONE)
-    return Kind.RANGE if kind == Kind.OP and name.startswith(_TORCH_RANGES) else kind
-
-
 def _kept(name: str) -> Kept:
     if _COMMUNICATES.match(name):
         return Kept.ALL
@@ -320,12 +317,18 @@ def _form(phase: str, category: str, name: str, kind: int) -> Form:
         return {"s": Form.FLOW_TAIL, "f": Form.FLOW_HEAD}.get(phase, Form.IGNORED)
     if category == "cuda_sync":
         return Form.WAIT if name in _WAIT_KINDS and phase != "E" else Form.IGNORED
+    if category == "async_npu":
+        return {"s": Form.LAUNCH_TAIL, "f": Form.LAUNCH_HEAD}.get(phase, Form.IGNORED)
+    if phase == "X" and kind != NONE:
+        return Form.SPAN
     if phase == "X":
-        return Form.SPAN if kind != NONE else Form.WHOLE_TRACE if category == "trace" else Form.IGNORED
+        return Form.WHOLE_TRACE if category == "trace" else Form.FOREIGN if may_be_work(category) else Form.IGNORED
+    if (phase, name) in _MARKERS:
+        return _MARKERS[phase, name]
     return {"B": Form.BEGIN, "E": Form.END}.get(phase, Form.IGNORED)
 
 
-def _id_text(value: object) -> str:
+def id_text(value: object) -> str:
     return shortened(_clean(str(int(value) if isinstance(value, float) and value.is_integer() else value)), _ID_CHARS)
 
 

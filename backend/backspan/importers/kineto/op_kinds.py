@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from backspan.importers.kineto.communication import is_communication_kernel
 from backspan.model.event_names import NODE_WRAPPER_PREFIX
 from backspan.model.op_kinds import DeviceKind, FrameworkKind, KindTable, OpKind
 from backspan.runfile.layout import LOADER_FETCH_PREFIX, OPTIMIZER_STEP_PREFIX
@@ -84,6 +85,7 @@ TORCH_KINDS: KindTable = {
     OpKind.IN_PLACE: _starts(_op(".*_"), _VIEW_WRITE_NODE),
     OpKind.MULTI_TENSOR: _starts("aten::_foreach_"),
     OpKind.ALLOCATION: _starts(_op("empty|empty_strided")),
+    OpKind.GRADIENT: _starts(_op(r"\w+_backward(_data)?")),
     OpKind.FUSED: _contains("Compiled", "[Ff]used"),
     FrameworkKind.NODE: _contains(r"Backward\d*$", "^torch::autograd::"),
     FrameworkKind.BUILT_IN_NODE: _starts(r"\w+Backward\d+$"),
@@ -96,10 +98,13 @@ TORCH_KINDS: KindTable = {
         "Checkpoint|Compiled|BackwardHook|DDPSink|PostBackward|PreBackward|DifferentiableGraph"
     ),
     FrameworkKind.LOADER_FETCH: _starts(re.escape(LOADER_FETCH_PREFIX)),
+    FrameworkKind.WORKER_FETCH: _starts(f"{re.escape(LOADER_FETCH_PREFIX)}.*MultiProcessing"),
     FrameworkKind.OPTIMIZER_STEP: _starts(re.escape(OPTIMIZER_STEP_PREFIX)),
     FrameworkKind.ZERO_GRAD: _starts(r"Optimizer\.zero_grad#"),
     FrameworkKind.COMMUNICATION: _starts(
-        "nccl|rccl|gloo:|c10d::|_c10d_functional::|record_param_comms", r"torch\.distributed\."
+        "nccl|rccl|[xh]ccl:|Hccl|gloo:|c10d::|_c10d_functional::|record_param_comms",
+        r"torch\.distributed\.",
+        "symm_mem::(?!.*matmul)|_C_custom_ar::",
     ),
     FrameworkKind.HOST_COLLECTIVE: _starts("(gloo|mpi|ucc):"),
     FrameworkKind.COLLECTIVE_LABEL: _starts("(nccl|rccl|xccl|hccl):"),
@@ -116,11 +121,16 @@ TORCH_KINDS: KindTable = {
     DeviceKind.KERNEL_LAUNCH: _contains("LaunchKernel"),
     DeviceKind.GRAPH_LAUNCH: _contains("GraphLaunch"),
     DeviceKind.COPY_CALL: _contains("Memcpy"),
-    DeviceKind.BLOCKING_CALL: _contains("Synchronize", "Memcpy(?!.*Async)"),
+    DeviceKind.BLOCKING_CALL: _contains(
+        "Synchronize", "^synchronizeStream$|^ur(EventWait|QueueFinish)$", "Memcpy(?!.*Async)"
+    ),
+    DeviceKind.DEVICE_SYNC: _contains("(Device|Ctx)Synchronize", "SynchronizeDevice"),
+    DeviceKind.STREAM_SYNC: _contains("StreamSynchronize", "SynchronizeStream"),
     DeviceKind.FREE_CALL: _starts(r"(cuda|hip|cu)(Mem)?Free(Host)?(_v\d)?$"),
     DeviceKind.QUERY_CALL: _contains("Query"),
     DeviceKind.NEEDS_DEVICE: _starts("nccl:", "aten::((cudnn|miopen)_(conv|batch)|_cudnn_rnn)"),
-    DeviceKind.COLLECTIVE_KERNEL: _starts(r"(void )?(\w+::)*(nccl|rccl|msccl|oneccl)"),
+    DeviceKind.COLLECTIVE_KERNEL: is_communication_kernel,
+    DeviceKind.BACKWARD_KERNEL: _starts("(?!aten::|autograd::).*([Bb]wd|[Bb]ackward|wgrad)"),
     DeviceKind.GENERATED_KERNEL: _starts("triton_(_|(poi|red|per|tem|for)_|$)"),
     DeviceKind.MATRIX_KERNEL: _contains(
         "gemm|gemv|^nvjet_|^Cijk_|^triton_tem_|xmma|fmha|flash_(fwd|bwd)|_(s|h)(884|1688)?cudnn_|[dw]grad|winograd|convolve"

@@ -7,12 +7,13 @@ import numpy as np
 
 from backspan.errors import InputError, LimitError
 from backspan.files.source import Content, Progress, Source, no_progress, part_of
-from backspan.importers.identity import Identity, SeveralRunsError
+from backspan.importers.identity import Identity, MergedRanks, MergedRanksError, SeveralRunsError
 from backspan.importers.kineto import json_reader
-from backspan.importers.kineto.interning import STEP_PREFIX, Interner
+from backspan.importers.kineto.categories import STEP_PREFIX
+from backspan.importers.kineto.interning import Interner
 from backspan.importers.kineto.json_reader import EVENTS_KEY, Header, read_header
 from backspan.importers.kineto.op_kinds import TORCH_KINDS
-from backspan.importers.kineto.trace_file import TraceFile, read_trace_file
+from backspan.importers.kineto.trace_file import TraceFile, checked, read_trace_file
 from backspan.model.columns import NONE, Ints, row_numbers
 from backspan.model.op_kinds import FrameworkKind, KindIndex
 from backspan.model.origin import Flaw, Origin
@@ -68,7 +69,7 @@ def read(source: Source, progress: Progress = no_progress) -> Recording:
 def read_trace(source: Source, progress: Progress = no_progress) -> Recording:
     """Read one trace, and leave its step ranges among the events."""
     interner = Interner()
-    return _assemble([read_trace_file(Content(source, progress), interner)], interner)
+    return _assemble([checked(read_trace_file(Content(source, progress), interner))], interner)
 
 
 def read_process(sources: list[Source], progress: Progress = no_progress) -> Recording:
@@ -80,9 +81,8 @@ def read_process(sources: list[Source], progress: Progress = no_progress) -> Rec
     extents: dict[str, _Extent] = {}
     problems: list[InputError] = []
     for index, source in enumerate(sources):
-        content = Content(source, part_of(progress, index / len(sources), 1 / len(sources)))
         try:
-            file = read_trace_file(content, interner)
+            file = _read_file(source, part_of(progress, index / len(sources), 1 / len(sources)), interner)
         except InputError as error:
             if len(sources) == 1 or interner.is_full:
                 raise
@@ -109,14 +109,57 @@ def read_process(sources: list[Source], progress: Progress = no_progress) -> Rec
     if not files:
         raise problems[0]
     spans_ns = sorted(_span_ns(file) for file in files.values())
-    recording = _assemble([files.pop(name) for name in list(files)], interner)
+    recording = recording_of([files.pop(name) for name in list(files)], interner)
     recording.warnings += map(str, problems)
-    _take_steps(recording)
     if len(spans_ns) > 1 and not len(recording.steps):
         start_ns, end_ns = np.array(spans_ns).T - spans_ns[0][0]
         recording.steps = Steps(start_ns, end_ns + 1, int(np.bincount(recording.events.lane).argmax()))
         recording.warnings.append("The traces mark no steps, so each file counts as one.")
     return recording
+
+
+def recording_of(files: list[TraceFile], interner: Interner) -> Recording:
+    """Join the files of one process, and take the steps out of their events. The list is emptied."""
+    recording = _assemble(files, interner)
+    _take_steps(recording)
+    return recording
+
+
+def _read_file(source: Source, progress: Progress, interner: Interner) -> TraceFile:
+    """Raises MergedRanksError if the file is not of one process."""
+    try:
+        file = read_trace_file(Content(source, progress), interner)
+        if not _may_be_merged(file, interner):
+            return checked(file)
+    except InputError as error:
+        from backspan.importers.unreadable import refusal_of
+
+        raise refusal_of(source) or error from None
+    from backspan.importers.kineto.merge_layout import Layout, find_layout
+
+    is_tagged = len(file.rank_tags) > 1 and None not in file.rank_tags
+    layout = Layout(True) if is_tagged else find_layout(file.events, interner, file.process_names, file.trace_ends)
+    if layout is None:
+        return checked(file)
+
+    def split(progress: Progress) -> MergedRanks:
+        from backspan.importers.kineto import merged
+
+        return merged.split(source, layout, progress)
+
+    raise MergedRanksError(split)
+
+
+def _may_be_merged(file: TraceFile, interner: Interner) -> bool:
+    """A quick test, which spares the usual trace the search for ranks."""
+    events, lanes = file.events, interner.lane_keys
+    if not len(events):
+        return False
+    processes = {pid for pid, _, on_device in lanes if not on_device} or {pid for pid, _, _ in lanes}
+    if len(processes) > 1 or len(file.rank_tags) > 1 or any("rank" in tid.lower() for _, tid, _ in lanes):
+        return True
+    steps = [number for name, number in interner.names.items() if name.startswith(STEP_PREFIX)]
+    return bool((np.bincount(events.name[events.kind == Kind.RANGE], minlength=len(interner.names))[steps] > 1).any())
 
 
 def _offset_correlations(file: TraceFile, offset: int) -> None:
@@ -183,6 +226,7 @@ def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
         [warning for file in files for warning in file.warnings],
         flaw=next((file.flaw for file in files if file.flaw), None),
         base_ns=files[0].base_ns,
+        unread_work=next((file.unread_work for file in files if file.unread_work), None),
         failed_requests=[request for file in files for request in file.failed_requests],
     )
     files.clear()
@@ -205,6 +249,8 @@ def _assemble(files: list[TraceFile], interner: Interner) -> Recording:
         failed_requests=whole.failed_requests,
         device_waits=whole.waits if len(whole.waits) else None,
         clock_start_ns=first_ns + whole.base_ns,
+        accelerator=interner.accelerator,
+        unread_device_work=whole.unread_work,
     )
     is_inner = ~recording.of_kind(FrameworkKind.NODE_WRAPPER)
     events.keep(_nesting_order(events, events.kind * 2 + is_inner))

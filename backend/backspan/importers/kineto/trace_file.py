@@ -13,8 +13,10 @@ from backspan.errors import InputError
 from backspan.files.source import Content
 from backspan.importers.kineto import times
 from backspan.importers.kineto.begin_end import match_pairs
-from backspan.importers.kineto.events import EventArgs, TraceEvent
-from backspan.importers.kineto.interning import FRAME, EventClasses, Form, Interner, Kept
+from backspan.importers.kineto.categories import FRAME
+from backspan.importers.kineto.events import EventArgs, TraceEvent, small_number
+from backspan.importers.kineto.foreign import ForeignSpans, unread_device_work
+from backspan.importers.kineto.interning import MAX_LANES, EventClasses, Form, Interner, Kept, id_text
 from backspan.importers.kineto.json_reader import EventReader, Header
 from backspan.model.blocks import ON_HOST, FailedRequest
 from backspan.model.columns import NONE, Ints, Mask, all_unknown, pick, unset
@@ -23,7 +25,10 @@ from backspan.model.recording import Allocations, DeviceWaits, Events, Flows, Fr
 
 _NO_ARGS = EventArgs()
 # These flow events make up a third of a GPU trace, and only repeat what the correlation ids say.
-_LAUNCH_ARROWS = frozenset(("ac2g", "async_cpu_to_gpu", "async"))
+_LAUNCH_ARROWS = frozenset(("ac2g", "async_cpu_to_gpu", "async", "HostToDevice", "async_task_queue"))
+_PROCESS_NAME_BYTES = 200
+# The number of events in each batch that are checked for the tag of a rank.
+_SAMPLED = 16
 _LARGEST_BYTES = 2**50
 _FROM_ARGS = ("sequence", "forward_thread", "correlation")
 _INDEXES = dict.fromkeys(("name", "lane"), np.int32)
@@ -36,6 +41,7 @@ _SPAN = {
     "shape": np.int32,
     "args": np.int32,
 }
+_ARROW_END = {"id": np.int64, "where": np.int32, "time_ns": np.int64, "is_head": np.bool_}
 _WAIT_ARGS = ("correlation", "awaited_stream", "record_correlation")
 _ALLOCATION_ARGS = ("size_bytes", "device", "address", "allocated_bytes", "reserved_bytes")
 
@@ -57,6 +63,13 @@ class TraceFile:
     failed_requests: list[FailedRequest] = field(default_factory=list)
     # What the host's clock read at the file's time 0.
     base_ns: int = 0
+    # Describes events that look like a device's work but could not be read.
+    unread_work: str | None = None
+    # These show whether several ranks were merged: the name of each process id, the values of the argument `rank` in a
+    # sample of the ops and kernels, and how often a trace ends.
+    process_names: dict[str, str] = field(default_factory=dict)
+    rank_tags: set[int | None] = field(default_factory=set)
+    trace_ends: int = 0
 
 
 class _ColumnBuilder:
@@ -75,7 +88,8 @@ class _ColumnBuilder:
 
 
 def read_trace_file(content: Content, interner: Interner) -> TraceFile:
-    reader, collector = EventReader(content), _Collector(interner)
+    """Read a file as it is. Pass the result to `checked` once it is known to be of one process."""
+    reader, collector = EventReader(content), Collector(interner)
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -84,9 +98,11 @@ def read_trace_file(content: Content, interner: Interner) -> TraceFile:
     finally:
         if was_collecting:
             gc.enable()
-    file = collector.finish(reader.header, reader.warnings)
-    if reader.has_lost_events:
-        file.flaw = file.flaw or "damaged"
+    return collector.finish(reader.header, reader.warnings, reader.has_lost_events)
+
+
+def checked(file: TraceFile) -> TraceFile:
+    """Drop the events that cannot be real. Raises InputError if there are no others."""
     _drop_impossible(file)
     if not len(file.events):
         raise InputError(
@@ -96,7 +112,7 @@ def read_trace_file(content: Content, interner: Interner) -> TraceFile:
     return file
 
 
-class _Collector:
+class Collector:
     """Sorts batches of decoded events into columns of spans, Python calls, flows and allocations."""
 
     def __init__(self, interner: Interner) -> None:
@@ -107,7 +123,12 @@ class _Collector:
         self._spans = _ColumnBuilder(**_SPAN)
         self._frames = _ColumnBuilder(**_INDEXES, **_TIMES)
         self._edges = _ColumnBuilder(**_SPAN, place=np.int32, begins=np.bool_)
-        self._flows = _ColumnBuilder(id=np.int64, lane=np.int32, time_ns=np.int64, is_head=np.bool_)
+        self._flows = _ColumnBuilder(**_ARROW_END)
+        self._launch_arrows = _ColumnBuilder(**_ARROW_END)
+        self._foreign = _ColumnBuilder(name=np.int32, place=np.int32, **_TIMES)
+        self._process_names: dict[str, str] = {}
+        self._rank_tags: set[int | None] = set()
+        self._trace_ends = 0
         self._waits = _ColumnBuilder(kind=np.int8, place=np.int32, **dict.fromkeys(_WAIT_ARGS, np.int64))
         self._allocations = _ColumnBuilder(
             time_ns=np.int64, on_device=np.bool_, lane=np.int32, **dict.fromkeys(_ALLOCATION_ARGS, np.int64)
@@ -122,6 +143,9 @@ class _Collector:
             ((Form.FLOW_TAIL, Form.FLOW_HEAD), self._add_flows),
             ((Form.ALLOCATION, Form.ALLOCATION), self._add_allocations),
             ((Form.WAIT, Form.WAIT), self._add_waits),
+            ((Form.FOREIGN, Form.FOREIGN), self._add_foreign),
+            ((Form.LAUNCH_TAIL, Form.LAUNCH_HEAD), self._add_launch_arrows),
+            ((Form.PROCESS_NAME, Form.TRACE_END), self._note_markers),
             ((Form.OUT_OF_MEMORY, Form.OUT_OF_MEMORY), self._note_failure),
             ((Form.WHOLE_TRACE, Form.WHOLE_TRACE), self._note_stop),
         ):
@@ -160,6 +184,8 @@ class _Collector:
 
     def _add_spans(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
         self._keep(self._columns(events, classes))
+        sample = [*events[:: len(events) // _SAMPLED + 1], events[-1]]
+        self._rank_tags.update(small_number((event.args or _NO_ARGS).rank) for event in sample)
 
     def _keep(self, columns: dict[str, Any]) -> None:
         self._spans.append(columns, (columns["kind"] != FRAME) & (columns["kind"] != NONE))
@@ -169,11 +195,21 @@ class _Collector:
         self._edges.append({**self._columns(events, classes), "begins": classes.form == Form.BEGIN})
 
     def _add_flows(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
-        ids = np.array([hash(event.id) for event in events], np.int64)
-        time_ns = times.to_ns([event.ts for event in events])
-        self._flows.append(
-            {"id": ids, "lane": classes.lane, "time_ns": time_ns, "is_head": classes.form == Form.FLOW_HEAD}
-        )
+        self._flows.append(_arrow_ends(events, classes.lane, classes.form == Form.FLOW_HEAD))
+
+    def _add_launch_arrows(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
+        self._launch_arrows.append(_arrow_ends(events, classes.place, classes.form == Form.LAUNCH_HEAD))
+
+    def _add_foreign(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
+        start_ns, duration_ns = (times.to_ns(list(map(attrgetter(key), events))) for key in ("ts", "dur"))
+        self._foreign.append({**classes._asdict(), "start_ns": start_ns, "end_ns": start_ns + duration_ns})
+
+    def _note_markers(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
+        self._trace_ends += int(np.count_nonzero(classes.form == Form.TRACE_END))
+        for event in events:
+            if event.args and event.args.process_name and len(self._process_names) < MAX_LANES:
+                name = bytes(event.args.process_name)[:_PROCESS_NAME_BYTES].decode(errors="replace").strip('"')
+                self._process_names[id_text(event.pid)] = name
 
     def _add_allocations(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
         args = [event.args or _NO_ARGS for event in events]
@@ -200,7 +236,7 @@ class _Collector:
     def _note_stop(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
         self._stop_ns = max(self._stop_ns, int(self._columns(events, classes)["end_ns"].max()))
 
-    def finish(self, header: Header, warnings: list[str]) -> TraceFile:
+    def finish(self, header: Header, warnings: list[str], has_lost_events: bool) -> TraceFile:
         warnings = warnings + self._pair_edges()
         spans = self._spans.finish()
         for name in (*_FROM_ARGS, "shape", "args"):
@@ -208,7 +244,7 @@ class _Collector:
         allocations = self._allocations.finish()
         for name in ("allocated_bytes", "reserved_bytes"):
             allocations[name][(allocations[name] < 0) | (allocations[name] > _LARGEST_BYTES)] = NONE
-        return TraceFile(
+        file = TraceFile(
             Events(**spans),
             Frames(**self._frames.finish()),
             self._pair_flows(),
@@ -217,10 +253,15 @@ class _Collector:
             header,
             warnings,
             self._stop_ns,
-            self._flaw,
+            self._flaw or ("damaged" if has_lost_events else None),
             self._failed,
             header.base_time_ns,
+            process_names=self._process_names,
+            rank_tags=self._rank_tags,
+            trace_ends=self._trace_ends,
         )
+        self._add_foreign_work(file)
+        return file
 
     def _finish_waits(self) -> DeviceWaits:
         """A wait may come before its stream's first work in the file, so lanes are looked up only at the end."""
@@ -246,12 +287,38 @@ class _Collector:
         return [f"{lone:,} begin or end events had no partner and were dropped.{doubt}"] if lone else []
 
     def _pair_flows(self) -> Flows:
-        flows = self._flows.finish()
-        heads, tails = np.flatnonzero(flows["is_head"]), np.flatnonzero(~flows["is_head"])
-        tails = tails[np.argsort(flows["id"][tails], kind="stable")]
-        tail = pick(tails, np.searchsorted(flows["id"][tails], flows["id"][heads], "right") - 1)
-        whole = (tail != NONE) & (flows["id"][tail] == flows["id"][heads])
-        return Flows(flows["lane"][tail[whole]], flows["lane"][heads[whole]], flows["time_ns"][heads[whole]])
+        tail_lane, _, head_lane, head_ns = _paired(self._flows.finish())
+        return Flows(tail_lane, head_lane, head_ns)
+
+    def _add_foreign_work(self, file: TraceFile) -> None:
+        """Add the spans of unknown categories to the events if they are Ascend's, or else note what was left out."""
+        spans, interner = ForeignSpans(**self._foreign.finish()), self._interner
+        if not len(spans):
+            return
+        from backspan.importers.kineto import ascend
+
+        if any(ascend.HARDWARE in name for name in file.process_names.values()):
+            interner.accelerator = "NPU"
+            arrows = _paired(self._launch_arrows.finish())
+            file.events = ascend.with_tasks(file.events, spans, arrows, file.process_names, interner)
+        else:
+            known = list(interner.foreign_names), list(interner.places), list(interner.lane_keys)
+            file.unread_work = unread_device_work(spans, *known, file.process_names)
+
+
+def _paired(flows: dict[str, Any]) -> tuple[Ints, Ints, Ints, Ints]:
+    """Return where and when each arrow starts, and where and when it ends."""
+    heads, tails = np.flatnonzero(flows["is_head"]), np.flatnonzero(~flows["is_head"])
+    tails = tails[np.argsort(flows["id"][tails], kind="stable")]
+    tail = pick(tails, np.searchsorted(flows["id"][tails], flows["id"][heads], "right") - 1)
+    whole = (tail != NONE) & (flows["id"][tail] == flows["id"][heads])
+    tails, heads = tail[whole], heads[whole]
+    return flows["where"][tails], flows["time_ns"][tails], flows["where"][heads], flows["time_ns"][heads]
+
+
+def _arrow_ends(events: list[TraceEvent[Any]], where: Ints, is_head: Mask) -> dict[str, Any]:
+    ids = np.array([hash(event.id) for event in events], np.int64)
+    return {"id": ids, "where": where, "time_ns": times.to_ns([event.ts for event in events]), "is_head": is_head}
 
 
 def _ints(args: list[EventArgs], name: str, missing: int = NONE) -> Ints:
