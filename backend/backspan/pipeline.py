@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -21,12 +22,23 @@ from backspan.model.given_peaks import PEAKS_VARIABLE, GivenPeaks
 from backspan.model.notices import first_notices, notices
 from backspan.model.recording import Recording
 from backspan.model.report import Report
+from backspan.model.schedule import Schedule
 from backspan.render.notebook import NotebookReport
 
 # Decoding takes about this much of a rank's time, and the analysis the rest.
 _DECODING_SHARE = 0.8
 # Called for each rank while its events are in memory.
 OnRank = Callable[[Recording, Attribution], None]
+# The ranks' schedules are held until all are read. Beyond this many parts in all, each rank is replayed by itself.
+MOST_JOINED_PARTS = 4_000_000
+
+
+@dataclass
+class AnalysedRun:
+    # Each rank's report, lowest first.
+    reports: list[Report]
+    # The schedule of all ranks, or else of the lowest. None if its report has no critical path.
+    schedule: Schedule | None
 
 
 class Profiler(Protocol):
@@ -60,7 +72,19 @@ def read_reports(
     keep_source: bool = True,
     peaks: str | None = None,
 ) -> list[Report]:
-    """Read the files as one run, a rank at a time. Return each rank's report, lowest first.
+    """Like `read_run`, and return only the reports."""
+    return read_run(paths, progress, on_rank, keep_source=keep_source, peaks=peaks).reports
+
+
+def read_run(
+    paths: Sequence[Path],
+    progress: Progress = no_progress,
+    on_rank: OnRank | None = None,
+    *,
+    keep_source: bool = True,
+    peaks: str | None = None,
+) -> AnalysedRun:
+    """Read the files as one run, a rank at a time.
 
     `peaks` gives the hardware's peak rates, and defaults to the variable BACKSPAN_PEAKS.
     """
@@ -75,7 +99,11 @@ def read_reports(
                 _read_rank(one, part_of(progress, index * width, width), None if index else on_rank, keep_source, given)
                 for index, one in enumerate(processes)
             ]
-            return [pool([one.report for one in read], [one.numbered_backward_us for one in read])]
+            pooled = pool([one.report for one in read], [one.numbered_backward_us for one in read])
+            schedule = read[0].tasks.schedule if read[0].tasks else None
+            if schedule and pooled.steps.unprofiled_median_us and not schedule.ranks[0].loader_ns:
+                schedule.ranks[0].unprofiled_ns = pooled.steps.unprofiled_median_us * 1e3
+            return AnalysedRun([pooled], schedule)
         read_rank = partial(_read_rank, on_rank=on_rank, keep_source=keep_source, peaks=given)
         try:
             return _read_ranks(run, read_rank, progress)
@@ -86,13 +114,15 @@ def read_reports(
         return _read_ranks(run, read_rank, part_of(progress, 1 - width, width))
 
 
-def _read_ranks(run: RunInput, read: Callable[[RankInput, Progress], RankResult], progress: Progress) -> list[Report]:
+def _read_ranks(run: RunInput, read: Callable[[RankInput, Progress], RankResult], progress: Progress) -> AnalysedRun:
     results: dict[int, RankResult] = {}
     warnings = list(run.warnings)
     done_bytes, all_bytes = 0, max(sum(rank.size_bytes for rank in run.ranks), 1)
     for rank in run.ranks:
         try:
             result = read(rank, part_of(progress, done_bytes / all_bytes, rank.size_bytes / all_bytes))
+            if results and result.tasks and len(result.tasks.schedule.parts) * len(run.ranks) > MOST_JOINED_PARTS:
+                result.tasks, result.cures = None, []
             results[result.report.rank or 0] = result
         except InputError as error:
             if len(run.ranks) == 1 or isinstance(error, SeveralRunsError):
@@ -101,20 +131,25 @@ def _read_ranks(run: RunInput, read: Callable[[RankInput, Progress], RankResult]
         done_bytes += rank.size_bytes
     if not results:
         raise InputError(f"No rank could be read. {warnings[-1]}")
+    lowest = next(iter(results.values()))
+    own = lowest.tasks.schedule if lowest.tasks else None
     if len(results) > 1:
-        return join_ranks(results, warnings, run.has_unread_files or len(results) < len(run.ranks))
-    (result,) = results.values()
-    result.report.notices = first_notices(notices("recording", warnings)) + result.report.notices
-    return [result.report]
+        reports, joined = join_ranks(results, warnings, run.has_unread_files or len(results) < len(run.ranks))
+        return AnalysedRun(reports, joined or own)
+    lowest.report.notices = first_notices(notices("recording", warnings)) + lowest.report.notices
+    return AnalysedRun([lowest.report], own)
 
 
 def build_report(recording: Recording, attribution: Attribution | None = None) -> Report:
     """Analyse one recording. Pass `attribution` if it has already been computed."""
-    attribution = attribution or attribute(recording)
+    return _analyse(recording, attribution or attribute(recording)).report
+
+
+def _analyse(recording: Recording, attribution: Attribution) -> RankResult:
     built = assemble_report(recording, attribution)
-    diagnose(recording, attribution, built)
+    cures = diagnose(recording, attribution, built)
     limit_size(built, recording.processes)
-    return built
+    return RankResult.of(built, recording, attribution, cures)
 
 
 def of_rank(reports: list[Report], rank: int | None) -> Report:
@@ -146,6 +181,6 @@ def _read_rank(
     progress((1 + _DECODING_SHARE) / 2)
     if on_rank:
         on_rank(recording, attribution)
-    result = RankResult.of(build_report(recording, attribution), recording, attribution)
+    result = _analyse(recording, attribution)
     progress(1)
     return result

@@ -10,8 +10,10 @@ from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.attribution.phases import PHASE_NAMES, Phase
 from backspan.analysis.attribution.structure import Structure
 from backspan.analysis.bounds.rows import add_bounds
+from backspan.analysis.schedule.build import schedule_of, why_no_schedule
 from backspan.analysis.sections.backward_ratio import backward_ratio
-from backspan.analysis.sections.coverage import find_gaps, find_levels
+from backspan.analysis.sections.coverage import find_gaps, find_levels, is_ratio_known
+from backspan.analysis.sections.critical_path import add_critical_path, synchronisation_rows
 from backspan.analysis.sections.device_time import find_device_times
 from backspan.analysis.sections.flame import build_flame
 from backspan.analysis.sections.flops import find_flops
@@ -36,12 +38,23 @@ def assemble_report(recording: Recording, attribution: Attribution) -> Report:
     if samples := recording.samples:
         report = _assemble(recording, attribution, sampled_rows(attribution, samples), [])
         add_sampling(report, attribution, samples)
+        _add_path(report, attribution)
         return report
     report = _assemble(recording, attribution, traced_rows(attribution), find_gaps(attribution))
     if not recording.light:
         add_bounds(report, attribution)
     add_memory(report, recording, attribution)
+    _add_path(report, attribution)
     return report if recording.has_steps else _without_steps(report)
+
+
+def _add_path(report: Report, attribution: Attribution) -> None:
+    if own := schedule_of(attribution):
+        own.schedule.ranks[0].is_disturbed = bool(report.steps.disturbed)
+        add_critical_path(report, own.schedule, own.path)
+        report.synchronisations = synchronisation_rows(own.schedule, own.recorded)
+    else:
+        report.critical_notes = [f"The critical path is unknown, since {why_no_schedule(attribution)}."]
 
 
 def _without_steps(report: Report) -> Report:
@@ -130,7 +143,7 @@ def _gradient_cost(attribution: Attribution) -> GradientCost:
     in_steps = recording.steps.containing(recording.events.start_ns[attribution.structure.links.is_node]) != NONE
     ratio = backward_ratio(phase_ns[:, Phase.FORWARD].tolist(), phase_ns[:, Phase.BACKWARD].tolist())
     return GradientCost(
-        None if attribution.structure.activities.has_manual_backward else ratio,
+        ratio if is_ratio_known(attribution) else None,
         int(np.count_nonzero(in_steps)) / len(recording.steps),
         _micro_batches(attribution.structure),
     )

@@ -12,6 +12,7 @@ _COMMAND_FILES = {
     "run": "run",
     "report": "report",
     "compare": "compare",
+    "what-if": "what_if",
     "bisect": "bisect",
     "bench": "bench",
     "recorder": "recorder",
@@ -42,7 +43,7 @@ def build_app(first_word: str) -> typer.Typer:
             app.add_typer(module.app, name=name)
         else:
             settings = {"allow_interspersed_args": name not in _RUNS_A_SCRIPT}
-            app.command(context_settings=settings)(getattr(module, name))
+            app.command(name, context_settings=settings)(getattr(module, name.replace("-", "_")))
     return app
 
 

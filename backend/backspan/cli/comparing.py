@@ -1,10 +1,10 @@
 """Finds the two runs of a comparison, each in a local file or stored on a service, and compares them."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from backspan.cli.progress import showing_progress
+from backspan.cli.reading import stored_run_id
 from backspan.comparison.build import ComparedRun, build_comparison
 from backspan.comparison.estimate import Noise
 from backspan.comparison.schema import Comparison
@@ -15,7 +15,6 @@ from backspan.render.terminal.text import plain
 if TYPE_CHECKING:
     from backspan.remote.client import Client
 
-_RUN_ID_OR_LINK = re.compile(r"(?:.*/runs/)?([0-9a-f]{12})(?:[/?#].*)?")
 _BRANCH_PREFIX = "branch:"
 # Of this many latest runs of a branch, one that was not disturbed is preferred.
 _CANDIDATES = 10
@@ -48,8 +47,8 @@ class RunComparer:
         if Path(text).exists():
             run, self._recorded_name = _read_file(Path(text), self._rank)
             return run
-        if found := _RUN_ID_OR_LINK.fullmatch(text):
-            return self._fetch(found[1])
+        if run_id := stored_run_id(text):
+            return self._fetch(run_id)
         raise InputError(f"There is no file {text}, and that is no stored run's id or link.")
 
     def _find_in_series(self, which: str, new: ComparedRun, project: str | None, name: str | None) -> str:

@@ -1,5 +1,6 @@
 """Reads local run files and traces for a command, and shows the progress."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,18 +10,25 @@ from backspan.render.terminal.text import plain
 
 if TYPE_CHECKING:
     from backspan.model.report import Report
-    from backspan.pipeline import OnRank
+    from backspan.pipeline import AnalysedRun, OnRank
 
 
 def read_with_progress(
     paths: list[Path], on_rank: "OnRank | None" = None, *, keep_source: bool = True, peaks: str | None = None
 ) -> list["Report"]:
-    """Read the files as one run, and return a report for each rank. An error names the file if there is only one."""
-    from backspan.pipeline import read_reports
+    """Read the files as one run, and return a report for each rank."""
+    return read_run_with_progress(paths, on_rank, keep_source=keep_source, peaks=peaks).reports
+
+
+def read_run_with_progress(
+    paths: list[Path], on_rank: "OnRank | None" = None, *, keep_source: bool = True, peaks: str | None = None
+) -> "AnalysedRun":
+    """An error names the file if there is only one."""
+    from backspan.pipeline import read_run
 
     try:
         with showing_progress(f"Reading {plain(title_of(paths))}") as progress:
-            return read_reports(paths, progress, on_rank, keep_source=keep_source, peaks=peaks)
+            return read_run(paths, progress, on_rank, keep_source=keep_source, peaks=peaks)
     except InputError as error:
         raise InputError(plain(f"{paths[0]}: {error}" if len(paths) == 1 else str(error))) from error
 
@@ -37,6 +45,12 @@ def read_and_write_html(
     reports = read_with_progress(paths, details.collect, keep_source=keep_source, peaks=peaks)
     write_html(html, title_of(paths), reports, of_rank(reports, rank), details)
     return reports
+
+
+def stored_run_id(text: str) -> str | None:
+    """Return the id that an id or a link names. A file of that name comes first."""
+    found = None if Path(text).exists() else re.fullmatch(r"(?:.*/runs/)?([0-9a-f]{12})(?:[/?#].*)?", text)
+    return found[1] if found else None
 
 
 def title_of(paths: list[Path]) -> str:

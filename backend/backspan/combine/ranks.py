@@ -8,6 +8,7 @@ import numpy as np
 from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.attribution.collectives import Collectives
 from backspan.analysis.attribution.device_usage import DevicePart
+from backspan.analysis.schedule.build import schedule_of
 from backspan.analysis.sections.device_time import part_us
 from backspan.analysis.sections.load import any_disturbed
 from backspan.analysis.sections.totals import add_totals, numbered_backward_us
@@ -15,11 +16,15 @@ from backspan.analysis.sums import ns_to_us
 from backspan.combine.findings import add_rank_findings
 from backspan.combine.matching import match_collectives
 from backspan.combine.rank_warnings import absent_ranks, matching_warnings
+from backspan.combine.replays import RankReplay
+from backspan.combine.schedules import RankTasks, join_schedules
 from backspan.combine.straggler import Lateness, find_lateness, time_in
+from backspan.findings.estimates import Cure
 from backspan.model.memory import OUT_OF_MEMORY
 from backspan.model.notices import Notice, first_warnings, notices
 from backspan.model.recording import Recording
 from backspan.model.report import NamedTime, RankRow, Report, Straggler
+from backspan.model.schedule import Schedule
 from backspan.model.text import shortened
 
 # A rank must hold the others up by this share of the step to be called a straggler.
@@ -39,16 +44,25 @@ class RankResult:
     numbered_backward_us: float
     # The importer's warnings about what it repaired or dropped.
     damage: list[str]
+    tasks: RankTasks | None
+    cures: list[Cure]
 
     @classmethod
-    def of(cls, report: Report, recording: Recording, attribution: Attribution) -> "RankResult":
+    def of(cls, report: Report, recording: Recording, attribution: Attribution, cures: list[Cure]) -> "RankResult":
         numbered_us = numbered_backward_us(attribution.structure)
         damage = first_warnings(recording.warnings)
-        return cls(report, attribution.collectives, numbered_us, damage)
+        own = schedule_of(attribution)
+        tasks = RankTasks(own.schedule, attribution.collectives, own.collectives) if own else None
+        return cls(report, attribution.collectives, numbered_us, damage, tasks, cures)
 
 
-def join_ranks(results: dict[int, RankResult], warnings: list[str], has_unread_files: bool = False) -> list[Report]:
-    """Return each rank's report, with the table of ranks, the straggler and the run's totals added."""
+def join_ranks(
+    results: dict[int, RankResult], warnings: list[str], has_unread_files: bool = False
+) -> tuple[list[Report], Schedule | None]:
+    """Return each rank's report, with the table of ranks, the straggler and the run's totals added.
+
+    The schedule is that of all ranks, or None if they cannot be replayed together.
+    """
     collectives = {rank: result.collectives for rank, result in results.items()}
     matches = match_collectives(collectives)
     # The rank that came last may be any that is absent, so only steps in which all ranks are matched can tell.
@@ -86,8 +100,13 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str], has_unread_f
         for finding in result.report.findings[:1]
         if finding.kind == OUT_OF_MEMORY
     ]
+    rounds = [calls for calls, step in zip(matches.rounds, matches.steps, strict=True) if step not in matches.unmatched]
+    members = {rank: result.tasks for rank, result in results.items() if result.tasks}
+    joined = join_schedules(members, rounds) if rounds and not absent and len(members) == len(results) else None
+    cures = [result.cures for result in results.values()]
+    replay = RankReplay(joined, cures, straggler.rank if straggler else None) if joined else None
     reports = []
-    for rank, result in results.items():
+    for index, (rank, result) in enumerate(results.items()):
         report = replace(
             result.report, rank=rank, world_size=world_size, ranks=rows, straggler=straggler, totals=totals
         )
@@ -97,9 +116,11 @@ def join_ranks(results: dict[int, RankResult], warnings: list[str], has_unread_f
             report.steps.disturbed, report.notices = disturbed, disturbances[:1] + report.notices
         if not any(finding.kind == OUT_OF_MEMORY for finding in report.findings):
             report.findings = exhausted[:1] + report.findings
-        add_rank_findings(report)
+        if replay:
+            replay.add_path(report, index)
+        add_rank_findings(report, replay, index)
         reports.append(report)
-    return reports
+    return reports, joined.schedule if joined else None
 
 
 def _means(times: list[NamedTime]) -> list[NamedTime]:

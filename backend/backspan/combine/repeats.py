@@ -22,7 +22,7 @@ from backspan.model.tables import Table
 # warnings are pooled once the tables are.
 _OF_FIRST_PROCESS = (
     *("clock", "attribution", "levels", "rank", "world_size", "straggler"),
-    *("memory", "roofline", "findings", "diagnosis", "warnings", "warning_codes"),
+    *("memory", "roofline", "findings", "diagnosis", "warnings", "warning_codes", "critical_notes"),
 )
 _DEVICE_PARTS = Table(is_sorted_by_cost=False)
 

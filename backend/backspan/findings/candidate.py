@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from backspan.analysis.intervals import Intervals
 from backspan.findings.disturbance import Clock
-from backspan.model.columns import NONE
+from backspan.model.columns import NONE, Mask
 from backspan.model.locations import Site
+from backspan.model.schedule import Cause
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,23 @@ class Advice:
     caveats: tuple[str, ...] = ()
     # Kinds of finding that are symptoms of this one. They are dropped when this one is more severe than `info`.
     explains: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fix:
+    """What a cure takes out of the steps, so that a replay can tell what they gain."""
+
+    # Pieces of the ledger. On a device, the host's time in their ops goes too, unless the cure `keeps_launches`.
+    pieces: Mask | None = None
+    # The host's own time in these spans, and its time outside ops on these sites.
+    host: Intervals | None = None
+    python_at: tuple[int, ...] = ()
+    cause: Cause | None = None
+    # The share of all that which goes. By default it is as much as makes the candidate's `recoverable_us`.
+    share: float | None = None
+    keeps_launches: bool = False
+    # For each event, whether it is a call that no longer waits for the device.
+    syncs: Mask | None = None
 
 
 @dataclass
@@ -45,6 +64,11 @@ class Candidate:
     general_at: frozenset[int] = frozenset()
     # The clock whose times are its only evidence, so that other load could fake it. None if counts or shapes show it.
     timed_by: Clock | None = None
+    # Without it, the replay takes `recoverable_us` out of the finding's line.
+    fix: Fix | None = None
+    # These two are the replay's. A candidate is hidden if the step gains much less than the work that it saves.
+    is_hidden: bool = False
+    before_replay: "Candidate | None" = None
 
 
 # In `Advice.explains`, this stands for every general finding.

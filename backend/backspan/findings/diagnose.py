@@ -1,8 +1,10 @@
 """Runs the rules on one recording."""
 
 from backspan.analysis.attribution.build import Attribution
+from backspan.analysis.schedule.build import schedule_of
 from backspan.analysis.sections.coverage import lacks_its_backward, lacks_its_device
 from backspan.findings.candidate import NEVER, Candidate
+from backspan.findings.estimates import Cure, Estimator, raise_masked
 from backspan.findings.evidence import Evidence
 from backspan.findings.general.step_work import split, step_work
 from backspan.findings.gradient_cost import add_gradient_cost
@@ -15,7 +17,7 @@ from backspan.findings.sampled_evidence import SUSPICIOUS_MULTIPLE, SampledEvide
 from backspan.findings.verdict import sum_up
 from backspan.model.columns import NONE
 from backspan.model.recording import Kind, Recording
-from backspan.model.report import Report
+from backspan.model.report import Finding, Report
 from backspan.model.samples import Samples, Work
 from backspan.model.text import shortened
 from backspan.model.units import duration
@@ -29,12 +31,13 @@ _DISTORTED = 1.5
 _DOMINANT_LINE = 0.5
 
 
-def diagnose(recording: Recording, attribution: Attribution, report: Report) -> None:
-    """Add the findings and the diagnosis to a report that is otherwise complete."""
+def diagnose(recording: Recording, attribution: Attribution, report: Report) -> list[Cure]:
+    """Add the findings and the diagnosis to a report that is otherwise complete. Return what can be replayed."""
+    cures = []
     if recording.samples:
         _diagnose_samples(recording, recording.samples, attribution, report)
     elif recording.has_steps:
-        _diagnose_trace(recording, attribution, report)
+        cures = _diagnose_trace(recording, attribution, report)
     for pool in report.memory[:1]:
         if pool.failure:
             finding = finding_of_failure(pool, pool.failure)
@@ -44,16 +47,17 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
             report.findings = [finding, *([] if is_cut_short else report.findings)]
         if pool.failure or not recording.has_steps:
             report.diagnosis = sum_up(report, report.diagnosis.unchecked if report.diagnosis else None)
+    return cures
 
 
-def _diagnose_trace(recording: Recording, attribution: Attribution, report: Report) -> None:
+def _diagnose_trace(recording: Recording, attribution: Attribution, report: Report) -> list[Cure]:
     if lacks_its_device(attribution):
         lack = "could not be read" if recording.unread_device_work else "was not recorded"
         report.diagnosis = sum_up(report, f"nothing could be checked, as the device's work {lack}")
-        return
+        return []
     if not report.steps.mean_us:
         report.diagnosis = sum_up(report, "nothing could be checked, as the steps have no length")
-        return
+        return []
     evidence = Evidence(attribution, report)
     add_gradient_cost(evidence, recording.passes)
     candidates, failure = run_rules(evidence)
@@ -64,12 +68,20 @@ def _diagnose_trace(recording: Recording, attribution: Attribution, report: Repo
         for candidate in candidates:
             candidate.alarm_share = NEVER
         unchecked = "the only step is mostly warm-up, and says little of later ones"
+    estimator = Estimator(evidence, own) if (own := schedule_of(attribution)) else None
+    candidates = list(map(estimator.replayed, candidates)) if estimator else candidates
     candidates = list(filter(None, (allowing_for_load(one, evidence.step_us, report.steps) for one in candidates)))
-    _conclude(recording, attribution, report, candidates, evidence.step_us, unchecked)
+    graded = _add_findings(recording, attribution, report, candidates, evidence.step_us)
+    cures = estimator.cures(graded) if estimator and (len(graded) > 1 or recording.processes > 1) else []
+    together_us = estimator.together_us(cures) if estimator else None
+    if own and own.schedule.is_parallel and not report.steps.disturbed:
+        raise_masked(report.findings, cures, together_us, evidence.step_us)
+    report.diagnosis = sum_up(report, unchecked, together_us)
     if caveat := _caveat_of_estimates(evidence):
         for finding in report.findings:
             if finding.recoverable_us:
                 finding.caveats.append(caveat)
+    return cures
 
 
 def _caveat_of_estimates(evidence: Evidence) -> str | None:
@@ -96,17 +108,18 @@ def _diagnose_samples(recording: Recording, samples: Samples, attribution: Attri
     }
     candidates, failure = run_rules(evidence) if samples.count >= _LEAST_SAMPLES else ([], None)
     unchecked = failure or next((doubt for doubt, holds in doubts.items() if holds), None)
-    _conclude(recording, attribution, report, candidates, evidence.step_us, unchecked)
+    _add_findings(recording, attribution, report, candidates, evidence.step_us)
+    report.diagnosis = sum_up(report, unchecked)
 
 
-def _conclude(
+def _add_findings(
     recording: Recording,
     attribution: Attribution,
     report: Report,
     candidates: list[Candidate],
     step_us: float,
-    unchecked: str | None,
-) -> None:
+) -> list[tuple[Candidate, Finding]]:
+    """Grade the candidates, and return those that the report lists."""
     graded, labels = [], attribution.labels
     for candidate in candidates:
         at = candidate.at or (labels.sites[candidate.site] if candidate.site != NONE else None)
@@ -116,7 +129,7 @@ def _conclude(
             finding.caveats[:0] = caveats_for(recording.origin, finding, report.lines)
             graded.append((candidate, finding))
     report.findings = ranked(without_symptoms(graded))
-    report.diagnosis = sum_up(report, unchecked)
+    return [pair for pair in graded if any(pair[1] is finding for finding in report.findings)]
 
 
 def _text_of(recording: Recording, file: str, line: int) -> str | None:

@@ -9,7 +9,7 @@ from backspan.model.memory import OUT_OF_MEMORY
 from backspan.model.report import Finding, Severity, StepTimes
 
 # The shares of the step from which a finding is listed, and from which its severity is `high`.
-_WORTH_LISTING, _HIGH = 0.03, 0.3
+WORTH_LISTING, _HIGH = 0.03, 0.3
 _MOST_OF_A_KIND = 3
 _MAY_BE_LOAD = "Other load on the machine could explain these times. Profile again when it is quieter."
 
@@ -24,7 +24,7 @@ def allowing_for_load(candidate: Candidate, step_us: float, steps: StepTimes) ->
         return candidate
     share = min(candidate.recoverable_us / (candidate.step_us or step_us), 1)
     if share < candidate.alarm_share:
-        return candidate if certain_share(share, doubtful) >= _WORTH_LISTING else None
+        return candidate if certain_share(share, doubtful) >= WORTH_LISTING else None
     if certain_share(share, doubtful) >= candidate.alarm_share:
         return candidate
     return replace(candidate, recoverable_us=None, alarm_share=NEVER, facts=[*candidate.facts, _MAY_BE_LOAD])
@@ -35,7 +35,7 @@ def finding_of(candidate: Candidate, step_us: float, at: Site | None = None, *, 
     step_us = candidate.step_us or step_us
     us = None if candidate.recoverable_us is None else min(round(float(candidate.recoverable_us), 3), step_us)
     share = None if us is None else us / step_us
-    if share is not None and share < _WORTH_LISTING:
+    if share is not None and share < WORTH_LISTING and not candidate.is_hidden:
         return None
     is_alarm = (share or 0) >= candidate.alarm_share
     severity: Severity = "info" if not is_alarm else "high" if (share or 0) >= _HIGH else "medium"

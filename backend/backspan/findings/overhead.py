@@ -6,17 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backspan.analysis.attribution.build import Attribution
+from backspan.analysis.profiler_cost import count_by_step, guessed_cost_us
 from backspan.findings.disturbance import has_spoiled_baseline
-from backspan.model.columns import NONE, Ints
+from backspan.model.columns import Ints
 from backspan.model.recording import Kind
 from backspan.model.report import Report
 
 Floats = NDArray[np.float64]
-# The assumed cost of recording one event, used when no step ran unprofiled. Recording shapes doubles an op's cost.
-_OP_US, _FRAME_US, _LAUNCH_US = 1.5, 1.0, 4.0
-# These two torch ops are named because, unlike most views, they call no other op.
-_IDLE_OPS = ("aten::as_strided", "aten::view")
-_LEAST_SAMPLES = 10
 _SAME_TIME = 1.25
 # When unprofiled steps were timed, at most this much of the difference per op is blamed on the profiler.
 _MOST_US, _MOST_TRACED_US = 4.0, 20.0
@@ -46,30 +42,18 @@ class Overhead:
     @cached_property
     def total_us(self) -> Floats:
         """The overhead in each step. It is assumed unless both kinds of step were timed without disturbance."""
-        recording = self._recording
-        events, frames = recording.events, recording.frames
+        recording, events = self._recording, self._recording.events
         if self._unprofiled_us and not self._is_disturbed and self._attribution.clock == "device":
             return np.maximum(self._profiled_us - self._unprofiled_us, 0)
-        ops = self._counted(events.start_ns[events.kind == Kind.OP])
         if self._unprofiled_us and not self._is_disturbed:
+            ops = count_by_step(recording, events.start_ns[events.kind == Kind.OP])
             excess_us = np.median((self._profiled_us - self._unprofiled_us) / np.maximum(ops, 1))
             return ops * min(max(float(excess_us), 0), self._most_us)
-        total_us = ops * self._op_us() + self._counted(events.start_ns[events.kind == Kind.LAUNCH]) * _LAUNCH_US
-        total_us += self._counted(frames.start_ns) * _FRAME_US if frames is not None else 0
+        total_us = guessed_cost_us(recording)
         if self._attribution.clock == "host":
             # The guess may be too high for a fast processor, and the program itself takes some time.
             total_us = np.minimum(total_us, self._profiled_us / 2)
         return total_us
-
-    def _op_us(self) -> float:
-        """Return the cost of recording one op: the assumed cost, or the duration of trivial ops if that is more."""
-        recording = self._recording
-        if recording.light:
-            # Its ops are not timed one by one.
-            return _OP_US
-        idle_ns = recording.events.duration_ns[recording.named(_IDLE_OPS.__contains__)]
-        seen_us = median(idle_ns / 1e3) if len(idle_ns) >= _LEAST_SAMPLES else 0
-        return max(_OP_US * (2 if recording.shapes else 1), seen_us)
 
     @property
     def is_measured(self) -> bool:
@@ -93,7 +77,7 @@ class Overhead:
         pieces, starts_ns = self._attribution.ledger.charges.pieces, self._op_starts_ns
         time_ns = pieces.time_ns[rows]
         ops = np.searchsorted(starts_ns, time_ns + pieces.duration_ns[rows]) - np.searchsorted(starts_ns, time_ns)
-        each_us: Floats = self.total_us / np.maximum(self._counted(starts_ns), 1)
+        each_us: Floats = self.total_us / np.maximum(count_by_step(self._recording, starts_ns), 1)
         return np.bincount(pieces.step[rows], ops, len(each_us)) * each_us
 
     def typical_us(self, each_us: Floats) -> float:
@@ -112,10 +96,6 @@ class Overhead:
     def _op_starts_ns(self) -> Ints:
         events = self._recording.events
         return np.sort(events.start_ns[events.kind == Kind.OP], kind="stable")
-
-    def _counted(self, time_ns: Ints) -> Floats:
-        step = self._recording.steps.containing(time_ns)
-        return np.bincount(step[step != NONE], minlength=len(self._profiled_us)).astype(np.float64)
 
 
 def _without_page_faults(each_us: Floats, whole_us: Floats, unprofiled_us: float, scaled_us: Floats) -> Floats:

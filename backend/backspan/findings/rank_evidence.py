@@ -9,3 +9,5 @@ from backspan.model.report import Report
 class RankEvidence:
     # One rank's report, once the rows of all ranks have been added to it.
     report: Report
+    # What the step gains if the straggler never holds the others up. None if the ranks cannot be replayed together.
+    straggler_us: float | None = None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.overhead import Floats
 from backspan.model.columns import NONE, Mask, distinct, pick
@@ -50,7 +50,15 @@ def find_slow_nodes(
         ]
         us = true_backward_us - USUAL_RATIO * true_forward_us
         timed_by = None if is_counted else evidence.attribution.clock
-        yield Candidate(advise(evidence, nodes), us, facts, site, name if site == NONE else None, timed_by=timed_by)
+        yield Candidate(
+            advise(evidence, nodes),
+            us,
+            facts,
+            site,
+            name if site == NONE else None,
+            timed_by=timed_by,
+            fix=Fix(backward),
+        )
 
 
 def _work_ratio(detailed: Evidence, node_name: str) -> float:

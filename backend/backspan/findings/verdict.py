@@ -42,7 +42,7 @@ _DISTURBED = "Other load on the machine disturbed this run, so its times are not
 _NEEDS_QUIET = "only an undisturbed run can show that the step is healthy"
 
 
-def sum_up(report: Report, unchecked: str | None = None) -> Diagnosis:
+def sum_up(report: Report, unchecked: str | None = None, together_us: float | None = None) -> Diagnosis:
     """Return the report's verdict and summary. `unchecked` is a reason not to call the run healthy."""
     if report.findings and report.findings[0].kind == OUT_OF_MEMORY:
         rough = " Its times are those of a run that failed." * bool(
@@ -57,12 +57,19 @@ def sum_up(report: Report, unchecked: str | None = None) -> Diagnosis:
     opening = f"{_DISTURBED} {step.sentence}" if report.steps.disturbed else step.sentence
     if alarms := [one for one in report.findings if one.severity != "info"]:
         warning = f" Note that {flaw}." if flaw else ""
-        return Diagnosis("findings", f"{opening} {_about_alarms(report, alarms)}{warning}", step.limit, unchecked)
+        text = f"{opening} {_about_alarms(report, alarms)}{_about_all(report, together_us)}{warning}"
+        return Diagnosis("findings", text, step.limit, unchecked, together_us)
     if doubt := flaw or (report.steps.disturbed and _NEEDS_QUIET) or unchecked or next(_doubts(report, step), None):
         text = f"{opening} No known fault was found, but {doubt}.{_largest_cost(report) if step.shares else ''}"
-        return Diagnosis("unknown", text, step.limit, unchecked)
+        return Diagnosis("unknown", text, step.limit, unchecked, together_us)
     text = f"{opening} The run looks healthy: most of the step is real work, and no fault was found in it."
-    return Diagnosis("healthy", text, step.limit)
+    return Diagnosis("healthy", text, step.limit, None, together_us)
+
+
+def _about_all(report: Report, together_us: float | None) -> str:
+    most_us = max(one.recoverable_us or 0 for one in report.findings)
+    is_more = together_us and together_us > 1.05 * most_us and not report.steps.disturbed
+    return f" All the findings together could take off about {duration(together_us or 0)}." if is_more else ""
 
 
 def _about_alarms(report: Report, alarms: list[Finding]) -> str:

@@ -47,6 +47,17 @@ class Loading:
     steps: int
     step_us: float
     wait_us: float
+    # The time in which the workers together make a step's batches, if they were timed.
+    supply_us: float | None = None
+
+    @property
+    def paced_us(self) -> float:
+        """The step in the long run. For a few steps, a queue of batches can hide that the workers are too slow."""
+        return max(self.step_us, self.supply_us or 0)
+
+    @property
+    def paced_wait_us(self) -> float:
+        return self.wait_us + self.paced_us - self.step_us
 
 
 @dataclass

@@ -15,3 +15,7 @@ class ModuleName:
     root: str  # Tells apart several outermost modules.
     path: str  # As in the root's `named_modules()`.
     type: str
+
+    @property
+    def title(self) -> str:
+        return ".".join(filter(None, (self.root, self.path)))

@@ -15,6 +15,7 @@ from backspan.model.notices import Notice, WarningCode
 from backspan.model.origin import OWN_CAPTURES, Flaw, Recorder
 from backspan.model.step_load import StepLoad
 from backspan.model.tables import Table, declared_tables
+from backspan.model.what_if import PathRow
 
 _PASSES = ("forward_us", "backward_us")
 _WITH_PYTHON = (*_PASSES, "python_us")
@@ -51,6 +52,9 @@ class Timing:
     # or module. It is None for other rows, and where the recording does not show it.
     python_us: float | None = None
     python_steps_us: list[float] = field(default_factory=list)
+    # The part of a line's, function's, module's or op's time that is on the critical path. It is None where nothing ran
+    # beside the host, so that all of it is, and where the path is unknown.
+    critical_us: float | None = None
 
     @property
     def total_us(self) -> float:
@@ -290,7 +294,7 @@ class Tables:
             rest="rest",
             columns=(
                 *("file", "line", "function", "source", "allocated_bytes"),
-                *(*_TIMING_COLUMNS, "saved_bytes", "python_us", "peak_bytes"),
+                *(*_TIMING_COLUMNS, "saved_bytes", "python_us", "peak_bytes", "critical_us"),
             ),
         ),
     ]
@@ -302,11 +306,11 @@ class Tables:
             cost=_WITH_PYTHON,
             is_sorted_by_cost=False,
             rest="module_rest",
-            columns=("root", "path", "type", *_TREE_COLUMNS, "self_python_us", "python_us"),
+            columns=("root", "path", "type", *_TREE_COLUMNS, "self_python_us", "python_us", "critical_us"),
         ),
     ]
     module_rest: Annotated[list[NamedTime], Table()]
-    ops: Annotated[list[OpRow], Table(cost=_PASSES, rest="op_rest", columns=("name", *_TIMING_COLUMNS))]
+    ops: Annotated[list[OpRow], Table(cost=_PASSES, rest="op_rest", columns=("name", *_TIMING_COLUMNS, "critical_us"))]
     op_rest: Annotated[list[NamedTime], Table()]
     shapes: Annotated[
         list[ShapeRow],
@@ -334,7 +338,7 @@ class Tables:
             key=("file", "function"),
             cost=_WITH_PYTHON,
             rest="function_rest",
-            columns=("file", "line", "function", *_TIMING_COLUMNS, "python_us"),
+            columns=("file", "line", "function", *_TIMING_COLUMNS, "python_us", "critical_us"),
         ),
     ] = field(default_factory=list)
     function_rest: Annotated[list[NamedTime], Table()] = field(default_factory=list)
@@ -503,6 +507,8 @@ class Diagnosis:
     limit: Limit | None = None
     # What the rules could not check or explain, which keeps the run from being healthy.
     unchecked: str | None = None
+    # What the findings would recover together, where several have an estimate.
+    together_us: float | None = None
 
 
 @dataclass
@@ -552,6 +558,23 @@ class Analyses:
     # Only a sampled run has these. `work` adds up to the step, or is empty where the kinds of work are unknown.
     sampling: Sampling | None = None
     work: Annotated[list[NamedTime], Table()] = field(default_factory=list)
+
+
+_PathTable = Annotated[list[PathRow], Table(key=("name", "file", "rank"))]
+
+
+@dataclass
+class CriticalPath:
+    """Each of the first four adds up to the step. All are empty where it is unknown what waited for what."""
+
+    critical_path: Annotated[list[NamedTime], Table(is_sorted_by_cost=False)] = field(default_factory=list)
+    critical_lines: _PathTable = field(default_factory=list)
+    critical_modules: _PathTable = field(default_factory=list)
+    critical_ops: _PathTable = field(default_factory=list)
+    # Where the host waits for a device, and for how long.
+    synchronisations: _PathTable = field(default_factory=list)
+    # What the path had to assume, or why there is none.
+    critical_notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -614,7 +637,7 @@ class Distribution:
 
 
 @dataclass
-class Report(Distribution, Analyses, Tables, Summary):
+class Report(Distribution, CriticalPath, Analyses, Tables, Summary):
     # A key with a default is still always sent, so the OpenAPI schema marks it as required.
     __pydantic_config__: ClassVar = {"json_schema_serialization_defaults_required": True}
 

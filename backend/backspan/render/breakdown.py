@@ -37,6 +37,7 @@ class Entry:
     path: tuple[str, ...] = ()
     depth: int = 0
     notes: list[str] = field(default_factory=list)
+    critical_us: float | None = None
 
     @property
     def total_us(self) -> float:
@@ -60,7 +61,7 @@ class Breakdown:
 
 def breakdowns(report: Report, choice: TableChoice) -> list[Breakdown]:
     """Return the chosen table, or the default ones if none is chosen or the report lacks it."""
-    if choice.by and choice.by is not By.memory and not why_missing(report, choice.by):
+    if choice.by and choice.by in _NEEDS and not why_missing(report, choice.by):
         return [_breakdown(report, choice.by, choice.top)]
     has_own_ranges = any(not _TORCH_RANGES.match(row.name) for row in report.ranges)
     tables = [By.line if report.lines else By.op, *[By.range] * has_own_ranges]
@@ -68,7 +69,7 @@ def breakdowns(report: Report, choice: TableChoice) -> list[Breakdown]:
 
 
 def why_missing(report: Report, by: By | None) -> str | None:
-    if by is None or by is By.memory or getattr(report, f"{by.value}s"):
+    if by is None or by not in _NEEDS or getattr(report, f"{by.value}s"):
         return None
     return f"This run has no {by.value}s. {'A sampled run does not record them.' if report.sampling else _NEEDS[by]}"
 
@@ -110,7 +111,8 @@ def _tables(report: Report) -> dict[By, tuple[Callable[[], list[Entry]], list[Na
 
 def _entry(row: Timing, name: str, detail: str, path: tuple[str, ...] = ()) -> Entry:
     headroom_us = row.bound.headroom_us if row.bound else None
-    return Entry(name, detail, row.forward_us, row.backward_us, row.python_us, row.least_us, headroom_us, path)
+    times_us = row.forward_us, row.backward_us, row.python_us, row.least_us, headroom_us
+    return Entry(name, detail, *times_us, path, critical_us=row.critical_us)
 
 
 def _line(row: LineRow) -> Entry:

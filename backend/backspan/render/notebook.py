@@ -1,6 +1,6 @@
 """Renders a report as HTML for a notebook, with no script and no style sheet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -10,6 +10,7 @@ from backspan.model.units import duration, size
 from backspan.render.breakdown import Breakdown, Entry, breakdowns, headroom, share_of_step, why_missing
 from backspan.render.hardware_text import hardware_lines
 from backspan.render.memory_text import kinds_text, peak_sentence
+from backspan.render.path_text import causes_text, path_rows_of, row_name
 from backspan.render.step_text import profiled_text
 from backspan.render.table_choice import By, TableChoice
 
@@ -28,7 +29,7 @@ class NotebookReport(Report):
     """The report that the Python API returns. A notebook displays it as a table."""
 
     def show(self, by: str | None = None, top: int = _ROWS) -> Html:
-        """Return the report to display, with the `top` rows by "line", "module", "op", "range" or "memory"."""
+        """Return the report to display, with the `top` rows by "line", "module", "op", "range", "memory" or "path"."""
         if by is not None and by not in By.__members__:
             raise InputError(f"`by` must be one of {', '.join(By)}, and is {by!r}.")
         if top < 1:
@@ -48,6 +49,8 @@ def as_html(report: Report, choice: TableChoice) -> str:
         blocks.append(_paragraph(missing))
     if choice.by is By.memory or not report.steps.count:
         blocks.append(_memory_table(report, choice.top))
+    elif choice.by is By.path:
+        blocks += [_path_table(report, choice.top), *map(_paragraph, report.critical_notes)]
     else:
         blocks += [_table(report, breakdown) for breakdown in breakdowns(report, choice)]
     blocks += [_paragraph(f"{heading}: {text}.") for heading, text in hardware_lines(report)]
@@ -89,16 +92,28 @@ def _memory_table(report: Report, top: int) -> str:
         (size(row.bytes), f"{row.file}:{row.line}" if row.file else row.name, kinds_text(row.kinds))
         for row in held[:top]
     ]
+    return _plain_table(peak_sentence(pool), ("alive", "held for", "kinds"), rows)
+
+
+def _path_table(report: Report, top: int) -> str:
+    rows = [(duration(row.us), share_of_step(report, row.us), row_name(row)) for row in path_rows_of(report)[:top]]
+    caption = f"Critical path: {causes_text(report.critical_path) or 'unknown'}"
+    return _plain_table(caption, ("time", "step", "on the critical path"), rows) if rows else _paragraph(caption)
+
+
+def _plain_table(caption: str, headings: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> str:
     body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>" for row in rows)
-    head = "<tr><th>alive</th><th>held for</th><th>kinds</th></tr>"
-    return f"<table><caption>{_text(peak_sentence(pool))}</caption><thead>{head}</thead><tbody>{body}</tbody></table>"
+    head = "".join(f"<th>{heading}</th>" for heading in headings)
+    return f"<table><caption>{_text(caption)}</caption><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def _table(report: Report, breakdown: Breakdown) -> str:
     caption = f"{report.clock.capitalize()} time per profiled step, of a mean {duration(report.steps.mean_us)}"
     has_python = any(entry.python_us is not None for entry in breakdown.entries)
     has_least = any(entry.least_us is not None for entry in breakdown.entries)
-    numbers = ["forward", "backward", *["Python"] * has_python, "total", "step", *["least", "headroom"] * has_least]
+    numbers = ["forward", "backward", *["Python"] * has_python, "total", "step"]
+    numbers += ["on path"] * any(entry.critical_us is not None for entry in breakdown.entries)
+    numbers += ["least", "headroom"] * has_least
     detail = {By.line: "source", By.op: "role", By.module: "type", By.range: ""}[breakdown.by]
 
     def row(tag: str, cells: dict[str, str]) -> str:
@@ -125,6 +140,7 @@ def _cells(report: Report, entry: Entry) -> dict[str, str]:
         "backward": entry.backward_us,
         "Python": entry.python_us,
         "total": entry.total_us,
+        "on path": entry.critical_us,
         "least": entry.least_us,
     }
     detail = [f"<code>{escape(entry.detail)}</code>"] * bool(entry.detail)

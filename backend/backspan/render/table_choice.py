@@ -10,6 +10,7 @@ class By(str, Enum):
     op = "op"
     range = "range"
     memory = "memory"
+    path = "path"
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ class LoaderWaits:
     steps: int
     step_us: float
     wait_us: float
+    # The time in which its workers together make a step's batches. None if they could not be timed.
+    supply_us: float | None = None
 
 
 @dataclass(frozen=True)

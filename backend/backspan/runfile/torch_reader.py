@@ -40,6 +40,7 @@ class _StoredLoading(msgspec.Struct):
     steps: _Index
     step_us: _Duration
     wait_us: Annotated[float, msgspec.Meta(ge=0, lt=1e15)]
+    supply_us: _Duration | None = None
 
 
 class _StoredUnused(msgspec.Struct):

@@ -22,6 +22,7 @@ from backspan.server.web import monitoring
 from backspan.server.web.dashboard import add_dashboard
 from backspan.server.web.errors import explain_errors
 from backspan.server.web.proxies import BehindProxy
+from backspan.server.what_if import routes as what_if_routes
 from backspan.server.workers import routes as worker_routes
 from backspan.version import __version__
 
@@ -43,6 +44,7 @@ def create_api() -> FastAPI:
         run_routes.router,
         report_routes.router,
         timeline_routes.router,
+        what_if_routes.router,
         history_routes.router,
         job_routes.router,
         worker_routes.router,

@@ -8,13 +8,15 @@ import numpy as np
 from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.attribution.nesting import Forest
 from backspan.analysis.attribution.phases import PHASE_NAMES, Phase
+from backspan.analysis.schedule.build import schedule_of
 from backspan.analysis.sections.memory import levels_by_pool
 from backspan.model.columns import NONE, Ints, Mask, all_unknown, pick, row_numbers, rows_of, unset
-from backspan.model.recording import Kind
+from backspan.model.recording import Kind, Steps
 from backspan.timeline.event_spans import Texts, event_spans
 from backspan.timeline.limits import limit_rows, limit_texts
 from backspan.timeline.model import BUCKETS_PER_TILE, ID_COLUMNS, Layout, Spans, Timeline, Track, TrackKind
-from backspan.timeline.outlines import ancestors_of, module_title, runs_of
+from backspan.timeline.outlines import ancestors_of, runs_of
+from backspan.timeline.path_spans import path_spans
 
 
 def build_timeline(attribution: Attribution) -> Timeline:
@@ -38,7 +40,7 @@ class _Builder:
     # These are cached because every thread uses them, and there may be thousands of threads.
     @cached_property
     def _module_titles(self) -> Ints:
-        return self._texts.of(list(map(module_title, self._attribution.labels.modules)))
+        return self._texts.of([module.title for module in self._attribution.labels.modules])
 
     @cached_property
     def _ancestors(self) -> list[Ints]:
@@ -55,6 +57,7 @@ class _Builder:
     def build(self) -> Timeline:
         events, lanes, steps = self._recording.events, self._recording.lanes, self._steps
         self._add_steps_and_phases()
+        self._add_path()
         self._add_memory()
         is_range = (events.kind == Kind.RANGE) | (events.kind == Kind.BACKWARD_PASS)
         depth = np.zeros(len(events), np.int32)
@@ -63,17 +66,21 @@ class _Builder:
             forest = Forest(events, members)
             depth += forest.depth()
             self._events.parent_name[members] = pick(self._events.name, forest.parent[members])
+        has_device_steps = False
         for lane in sorted(
             range(len(lanes)), key=lambda at: (at != steps.lane, bool(lanes[at].device), lanes[at].name)
         ):
             is_here, name = events.lane == lane, lanes[lane].name
+            if lanes[lane].device and is_here.any() and not has_device_steps:
+                self._add_steps(steps, "Steps on the device", "Step {} on the device")
+                has_device_steps = True
             self._place_events(is_here & is_range, depth, f"{name} annotations", "annotations", lane)
             if lanes[lane].device is None:
                 self._add_outlines(is_here & ~is_range & (depth == 0), lane)
                 self._add_frames(lane)
             self._place_events(is_here & ~is_range, depth, name, "device" if lanes[lane].device else "ops", lane)
         spans = _in_order([*self._parts, self._events])
-        step_ns = steps.start_ns.tolist(), steps.end_ns.tolist()
+        step_ns = self._recording.steps.start_ns.tolist(), steps.end_ns.tolist()
         layout = Layout(self._duration_ns, self._tracks, *step_ns, BUCKETS_PER_TILE, len(spans))
         layout.has_source = self._attribution.detail is not None or bool(self._recording.sources)
         return Timeline(layout, spans, self._texts.all())
@@ -88,10 +95,20 @@ class _Builder:
         row = self._add_track(title, kind, np.zeros(len(start_ns), np.int32))
         self._parts.append(Spans(row, start_ns, end_ns, **columns))
 
+    def _add_steps(self, steps: Steps, title: str, pattern: str) -> None:
+        names = self._texts.of([pattern.format(index + 1) for index in range(len(steps))])
+        self._add_flat(title, "steps", steps.start_ns, steps.end_ns, name=names)
+
+    def _add_path(self) -> None:
+        if (own := schedule_of(self._attribution)) and own.schedule.is_parallel and len(own.path):
+            spans = path_spans(self._attribution, own, self._texts)
+            spans.row = self._add_track("Critical path", "path", spans.row)
+            self._parts.append(spans)
+
     def _add_steps_and_phases(self) -> None:
-        steps, phases = self._steps, self._attribution.phases
-        names = self._texts.of([f"Step {index + 1}" for index in range(len(steps))])
-        self._add_flat("Steps", "steps", steps.start_ns, steps.end_ns, name=names)
+        """Both are on the host's clock. A device may lag, so its own steps are drawn above its streams."""
+        phases = self._attribution.phases
+        self._add_steps(self._recording.steps, "Steps", "Step {}")
         start_ns, end_ns = np.maximum(phases.start_ns, 0), np.append(phases.start_ns[1:], self._duration_ns)
         lasts = start_ns < end_ns
         phase = phases.phase[lasts]

@@ -10,7 +10,6 @@ from backspan.model.columns import NONE, Ints, pick, row_numbers, rows_of
 from backspan.model.event_names import NODE_WRAPPER_PREFIX
 from backspan.model.recording import Kind
 from backspan.timeline.model import Spans
-from backspan.timeline.outlines import module_title
 
 
 class Texts:
@@ -65,7 +64,7 @@ def event_spans(attribution: Attribution, texts: Texts) -> Spans:
         file=of_site(texts.of([at.file for at in labels.sites])),
         line=of_site(np.array([at.line for at in labels.sites], np.int32)),
         function=pick(texts.of([at.function for at in labels.sites]), site),
-        module=pick(texts.of(list(map(module_title, labels.modules))), pick(labels.module, op)),
+        module=pick(texts.of([module.title for module in labels.modules]), pick(labels.module, op)),
         shape=pick(texts.of([shape.text for shape in labels.shapes]), pick(labels.shape, owner)),
         role=pick(texts.of(ROLE_NAMES), label(structure, host, row_numbers(len(events)), rest)),
         unit=unit,

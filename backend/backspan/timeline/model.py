@@ -9,7 +9,7 @@ from backspan.model.columns import NONE, Columns, Ints, Mask, no_ints
 
 BUCKETS_PER_TILE = 512
 TEXT_COLUMNS = ("name", "op", "file", "function", "module", "shape", "role")
-TrackKind = Literal["steps", "phases", "memory", "annotations", "modules", "lines", "python", "ops", "device"]
+TrackKind = Literal["steps", "phases", "path", "memory", "annotations", "modules", "lines", "python", "ops", "device"]
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Track:
 class Layout:
     duration_ns: int
     tracks: list[Track]
+    # From the host's start of each step to the end of its work. Where a device lags, they overlap.
     step_start_ns: list[int]
     step_end_ns: list[int]
     buckets_per_tile: int

@@ -29,10 +29,6 @@ def runs_of(label: Ints, stretch: Ints) -> Runs:
     return Runs(first[labelled], last[labelled], label[first[labelled]])
 
 
-def module_title(module: ModuleName) -> str:
-    return ".".join(filter(None, (module.root, module.path)))
-
-
 def ancestors_of(modules: list[ModuleName]) -> list[Ints]:
     """Return a column for each depth that is drawn.
 

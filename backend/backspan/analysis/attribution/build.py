@@ -1,8 +1,8 @@
 """Runs the attribution of one recording, from its events to its charges."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from backspan.analysis.attribution.charges import Ledger, charge_device, charge_
 from backspan.analysis.attribution.collectives import Collectives, find_collectives
 from backspan.analysis.attribution.device_usage import DeviceUsage, find_device_usage
 from backspan.analysis.attribution.device_work import DeviceWork, find_device_work
-from backspan.analysis.attribution.gap_lines import GapLines, carried_lines, marked_lines
+from backspan.analysis.attribution.gap_lines import GapLines, carried_lines, carried_marks, marked_lines
 from backspan.analysis.attribution.gaps import Gaps, charged_gaps, gaps_between_ops
 from backspan.analysis.attribution.labels import Labels, carried_labels, labels_by_node, own_labels
 from backspan.analysis.attribution.phases import PhaseLine, find_phases
@@ -18,6 +18,7 @@ from backspan.analysis.attribution.sampled import sampled_labels, sampled_phases
 from backspan.analysis.attribution.structure import Structure, find_structure
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.limits import refusals
+from backspan.model.captured import Marks
 from backspan.model.columns import NONE
 from backspan.model.recording import Recording
 
@@ -38,6 +39,8 @@ class Attribution:
     clock: Literal["host", "device"]
     ledger: Ledger
     warnings: list[str]
+    # What later layers have derived from it and share, by the function that made it.
+    derived: dict[object, Any] = field(default_factory=dict)
 
     @property
     def level(self) -> Literal["line", "function", "op"]:
@@ -57,6 +60,10 @@ class Attribution:
     def device_usage(self) -> list[DeviceUsage]:
         """How each device spent the steps. The list is empty if no device's work was recorded."""
         return find_device_usage(self.structure, self.device_work, self.ledger.steps) if self.clock == "device" else []
+
+    @property
+    def host_ledger(self) -> Ledger:
+        return self.ledger if self.clock == "host" else charge_host(self.structure, self.phases)
 
     @cached_property
     def gaps(self) -> Gaps:
@@ -81,6 +88,14 @@ class Attribution:
             traced = self.detailed
             return carried_lines(self.gaps, self.structure, traced.gaps, traced.structure, alignment, self.device_busy)
         return marked_lines(self.gaps, self.labels.marks, self.device_busy) if self.labels.marks else GapLines.none()
+
+    @property
+    def gap_marks(self) -> Marks | None:
+        """The line that ran at each moment of the gaps. In steps that were not traced, it is an estimate."""
+        if alignment := self.labels.alignment:
+            traced = self.detailed
+            return carried_marks(self.gaps, self.structure, traced.gaps, traced.structure, alignment)
+        return self.labels.marks
 
     @property
     def detailed(self) -> "Attribution":

@@ -16,7 +16,7 @@ from backspan.analysis.attribution.labels import Alignment
 from backspan.analysis.attribution.structure import Structure
 from backspan.analysis.intervals import Intervals
 from backspan.model.captured import Marks
-from backspan.model.columns import NONE, Columns, Ints, all_unknown, no_ints, pick
+from backspan.model.columns import NONE, Columns, Ints, all_unknown, distinct, no_ints, pick
 
 Floats = NDArray[np.floating[Any]]
 # The tracer times its own work, but not the interpreter's calls of it. An event adds at most this much.
@@ -89,37 +89,69 @@ def marked_lines(gaps: Gaps, marks: Marks, hidden: Intervals | None) -> GapLines
     return GapLines(gaps.step, gaps.rest, site, module, call, (steady_ns + slowed_ns) * counted, slowed_ns * counted)
 
 
+class _Carried:
+    """Shares out the gaps of the profiled steps. Those with the same key in the same step form a group."""
+
+    def __init__(self, gaps: Gaps, profiled: Structure, traced: Gaps, detail: Structure, alignment: Alignment) -> None:
+        shares = _traced_shares(traced, detail, alignment.detail)
+        key, self.count = _keys(gaps, profiled, alignment.profiled), len(profiled.recording.steps)
+        self.is_by_step = len(shares) * self.count <= _MOST_ROWS
+        self.width = self.count if self.is_by_step else 1
+        self.codes, self.group = np.unique(key * self.width + gaps.step * self.is_by_step, return_inverse=True)
+        self.host_ns, groups = self.summed(gaps.duration_ns), len(self.codes)
+        first, last = (np.searchsorted(shares.key, self.codes // self.width, side) for side in ("left", "right"))
+        # A row is one line's share of one group. `gap` has each row's group, and `begins` each group's first row.
+        self.gap = gap = np.repeat(np.arange(groups), last - first)
+        self.begins = np.cumsum(last - first) - (last - first)
+        self.rows = rows = shares.select(first[gap] + np.arange(len(gap)) - self.begins[gap])
+        given_ns = rows.shares_of(self.host_ns, gap)
+        # A gap that lies within one line is that line's, however long it lasted.
+        is_shared = np.bincount(gap, rows.site != rows.site[self.begins[gap]], groups) > 0
+        left_ns = (self.host_ns - np.bincount(gap, given_ns, groups)) * ~is_shared
+        self.given_ns = given_ns + (left_ns / np.maximum(last - first, 1))[gap]
+
+    def summed(self, each_ns: Ints) -> Floats:
+        return np.bincount(self.group, each_ns, len(self.codes)) * (self.width / self.count)
+
+
 def carried_lines(
     gaps: Gaps, profiled: Structure, traced: Gaps, detail: Structure, alignment: Alignment, hidden: Intervals | None
 ) -> GapLines:
     """Charge the gaps of the profiled steps by the marks of the detail steps."""
-    shares = _traced_shares(traced, detail, alignment.detail)
-    key, count = _keys(gaps, profiled, alignment.profiled), len(profiled.recording.steps)
-    is_by_step = len(shares) * count <= _MOST_ROWS
-    width = count if is_by_step else 1
-    codes, group = np.unique(key * width + gaps.step * is_by_step, return_inverse=True)
-    host_ns, counted_ns = (
-        np.bincount(group, ns, len(codes)) * (width / count) for ns in (gaps.duration_ns, gaps.counted_ns(hidden))
-    )
-    rest = np.zeros(len(codes), np.int8)
-    rest[group] = gaps.rest
-
-    first, last = (np.searchsorted(shares.key, codes // width, side) for side in ("left", "right"))
-    gap = np.repeat(np.arange(len(codes)), last - first)
-    begins = np.cumsum(last - first) - (last - first)
-    rows = shares.select(first[gap] + np.arange(len(gap)) - begins[gap])
-    given_ns = rows.shares_of(host_ns, gap)
-    # A gap that lies within one line is that line's, however long it lasted.
-    is_shared = np.bincount(gap, rows.site != rows.site[begins[gap]], len(codes)) > 0
-    given_ns += ((host_ns - np.bincount(gap, given_ns, len(codes))) * ~is_shared / np.maximum(last - first, 1))[gap]
+    carried = _Carried(gaps, profiled, traced, detail, alignment)
+    gap, rows, given_ns, groups = carried.gap, carried.rows, carried.given_ns, len(carried.codes)
+    rest = np.zeros(groups, np.int8)
+    rest[carried.group] = gaps.rest
     if hidden:
         # Nothing is launched during a gap, so the device works through its queue first and idles at the end.
         until_ns = np.append(0, np.cumsum(given_ns))
-        hidden_ns = np.bincount(gap, given_ns, len(codes)) * (1 - counted_ns / host_ns)
-        given_ns = np.clip(until_ns[1:] - (until_ns[begins] + hidden_ns)[gap], 0, given_ns)
-    step = (codes % width)[gap] if is_by_step else all_unknown(len(gap))
-    nothing = all_unknown(len(gap))
-    return GapLines(step, rest[gap], rows.site, rows.module, nothing, given_ns * (count / width), np.zeros(len(gap)))
+        hidden_ns = np.bincount(gap, given_ns, groups) * (1 - carried.summed(gaps.counted_ns(hidden)) / carried.host_ns)
+        given_ns = np.clip(until_ns[1:] - (until_ns[carried.begins] + hidden_ns)[gap], 0, given_ns)
+    step = (carried.codes % carried.width)[gap] if carried.is_by_step else all_unknown(len(gap))
+    given_ns = given_ns * (carried.count / carried.width)
+    return GapLines(step, rest[gap], rows.site, rows.module, all_unknown(len(gap)), given_ns, np.zeros(len(gap)))
+
+
+def carried_marks(
+    gaps: Gaps, profiled: Structure, traced: Gaps, detail: Structure, alignment: Alignment
+) -> Marks | None:
+    """Place the lines' shares in the profiled gaps, in the order in which they ran. None if there are too many."""
+    carried = _Carried(gaps, profiled, traced, detail, alignment)
+    if not (carried.is_by_step and len(carried.gap)):
+        return None
+    # Lay the gaps end to end, group by group, and the shares along the same axis.
+    gaps = gaps.select(np.argsort(carried.group, kind="stable"))
+    gap_ns = np.cumsum(gaps.duration_ns) - gaps.duration_ns
+    until_ns = np.append(0, np.cumsum(carried.given_ns))
+    offset_ns = (np.cumsum(carried.host_ns) - carried.host_ns - until_ns[carried.begins])[carried.gap]
+    start_ns, end_ns = (np.rint(edge_ns + offset_ns).astype(np.int64) for edge_ns in (until_ns[:-1], until_ns[1:]))
+    at_ns = distinct(np.concatenate([gap_ns, start_ns, end_ns]))
+    at_ns = at_ns[at_ns < gaps.duration_ns.sum()]
+    gap, row = (np.searchsorted(edge_ns, at_ns, "right") - 1 for edge_ns in (gap_ns, start_ns))
+    row = np.where(at_ns < pick(end_ns, row), row, NONE)
+    time_ns = gaps.start_ns[gap] + at_ns - gap_ns[gap]
+    order = np.argsort(time_ns, kind="stable")
+    return Marks(time_ns[order], pick(carried.rows.site, row[order]), pick(carried.rows.module, row[order]), [], [])
 
 
 @dataclass

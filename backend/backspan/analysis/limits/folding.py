@@ -13,7 +13,7 @@ from backspan.model.columns import NONE
 from backspan.model.report import TABLES, Flame, FlameNode, RangeRow, Report
 
 # These tables have a few fixed rows, and are never folded.
-_FIXED_ROWS = ("phases", "roles", "work", "rest", "function_rest", "module_rest", "range_rest")
+_FIXED_ROWS = ("phases", "critical_path", "roles", "work", "rest", "function_rest", "module_rest", "range_rest")
 # A table that is not named here gets the default title and remainder.
 _TITLES = {"flop_ops": "FLOPs"}
 _JOINS: dict[str, Callable[[list[Any]], Any]] = {"kernels": remainders.kernel_row, "flop_ops": remainders.flop_row}

@@ -69,7 +69,7 @@ def break_down(blocks: Blocks, names: BlockNames, total_bytes: int) -> Alive:
         return names.sites[index].function, names.sites[index].file, names.sites[index].line
 
     def of_module(index: int) -> _Holder:
-        return module_title(names.modules[index]), None, None
+        return names.modules[index].title, None, None
 
     sizes = np.bincount(blocks.kind, blocks.size_bytes, len(KINDS))
     sizes[-1] += other_bytes
@@ -82,10 +82,6 @@ def break_down(blocks: Blocks, names: BlockNames, total_bytes: int) -> Alive:
         functions=None if names.sites_are_lines else by_site,
         kinds=_by_kind(sizes.tolist()),
     )
-
-
-def module_title(module: ModuleName) -> str:
-    return ".".join(filter(None, (module.root, module.path)))
 
 
 def _by_kind(sizes: list[float]) -> dict[MemoryKind, int]:

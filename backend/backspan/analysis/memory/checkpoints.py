@@ -13,7 +13,6 @@ from statistics import fmean
 
 import numpy as np
 
-from backspan.analysis.memory.alive import module_title
 from backspan.analysis.memory.kinds import ACTIVATIONS
 from backspan.analysis.memory.replay import Curve, Replay
 from backspan.model.blocks import Census
@@ -122,11 +121,11 @@ def _candidates(replay: Replay, census: Census) -> list[Candidate]:
         children[running[-1] if running else NONE].append(row)
         running.append(row)
         if calls.module[row] != NONE:
-            name = module_title(modules[calls.module[row]])
+            name = modules[calls.module[row]].title
             add(name, re.sub(r"\d+", "*", name), row, row)
     for parent, layers in children.items():
         if parent != NONE and calls.module[parent] != NONE and modules[calls.module[parent]].type == "Sequential":
-            name = module_title(modules[calls.module[parent]])
+            name = modules[calls.module[parent]].title
             places = [modules[calls.module[row]].path.rpartition(".")[2] for row in layers]
             for first, last in _segments(places, calls.changes_input[layers].tolist()):
                 add(f"{name}[{places[first]}:{int(places[last]) + 1}]", f"{name}[]", layers[first], layers[last])

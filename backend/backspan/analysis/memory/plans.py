@@ -6,7 +6,6 @@ from itertools import product
 
 from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.memory import changes, plan_text
-from backspan.analysis.memory.alive import module_title
 from backspan.analysis.memory.changes import Change
 from backspan.analysis.memory.checkpoints import candidate_sets, checkpointed
 from backspan.analysis.memory.replay import Replay
@@ -91,7 +90,7 @@ def find_plans(
 
 
 def _checkpoints(replay: Replay, census: Census, report: Report, peak_bytes: int) -> list[Change]:
-    modules = [(f"{module_title(one)}.", one.type) for one in replay.attribution.labels.modules if "Norm" in one.type]
+    modules = [(f"{one.title}.", one.type) for one in replay.attribution.labels.modules if "Norm" in one.type]
     has_cache = any(name.startswith("transformers/") for name in report.provenance.installed_sources)
     found = {tuple(one.name for one in chosen): chosen for chosen in candidate_sets(replay, census, peak_bytes)}
     made = []

@@ -34,6 +34,7 @@ class LoaderStage:
 
     def begin(self) -> None:
         self._deadline = time.monotonic() + _BUDGET_S
+        self._made, self._fetches = self._loaders.made(), self._loaders.worker_fetches
         self.step_ended()
 
     def step_ended(self) -> bool:
@@ -50,4 +51,19 @@ class LoaderStage:
                 steps=count,
                 step_us=sum(steps_us[:count]) / count,
                 wait_us=(self._waited_ns[self._skip + count] - self._waited_ns[self._skip]) / count / 1e3,
+                supply_us=self._supply_us(),
             )
+
+    def _supply_us(self) -> float | None:
+        """Return the time in which the workers together make a step's batches, from those made during this stage."""
+        made = [
+            (batches - earlier, busy_ns - earlier_ns)
+            for pid, (batches, busy_ns) in self._loaders.made().items()
+            for earlier, earlier_ns in [self._made.get(pid, (0, 0))]
+        ]
+        batches, fetches = sum(one[0] for one in made), self._loaders.worker_fetches - self._fetches
+        if len(made) < self._workers or not batches or not fetches:
+            return None
+        # The fetch that ends an epoch takes no batch.
+        each_step = fetches // (steps := len(self._waited_ns) - 1) or fetches / steps
+        return max(sum(one[1] for one in made) / batches * each_step / self._workers / 1e3, 1e-3)

@@ -5,7 +5,7 @@ import numpy as np
 
 from backspan.analysis.intervals import Intervals
 from backspan.findings import device_waits
-from backspan.findings.candidate import GENERAL, Advice, Candidate
+from backspan.findings.candidate import GENERAL, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.overhead import median
 from backspan.findings.own_time import self_ns
@@ -68,7 +68,9 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     name = evidence.commonest_name(rows_of(verdicts & checks)) if (verdicts & checks).any() else None
     is_small = recoverable_us < 0.03 * evidence.step_us
     advice = ADVICE if at else replace(ADVICE, cure=_NO_LINE)
-    yield Candidate(advice, None if is_small else recoverable_us, facts, name=name, alarm_share=0.05, at=at)
+    tracebacks = Intervals.union(evidence.events.start_ns[makers] - each_ns, evidence.events.start_ns[makers] + each_ns)
+    fix = Fix(pieces, host=tracebacks, share=1, syncs=evidence.links.ops.inside(checks)) if evidence.on_device else None
+    yield Candidate(advice, None if is_small else recoverable_us, facts, name=name, alarm_share=0.05, at=at, fix=fix)
 
 
 def _checks(evidence: Evidence, verdicts: Mask) -> Mask:

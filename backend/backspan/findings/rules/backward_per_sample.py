@@ -8,7 +8,7 @@ import numpy as np
 from backspan.analysis.attribution.charges import Rest
 from backspan.analysis.intervals import Intervals
 from backspan.findings import calls
-from backspan.findings.candidate import GENERAL, Advice, Candidate
+from backspan.findings.candidate import GENERAL, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.host_gaps import LONG_NS
 from backspan.findings.passes import alike, caller, find_passes, has_passes, idle_us, may_add_on
@@ -67,10 +67,10 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     advice = _advice(count, is_summed, bool(made.any()))
     # Separate gradients must still all be written, and a convolution does fair work on one image.
     has_convolution = pick(evidence.recording.of_kind(OpKind.CONVOLUTION), evidence.nodes.op[nodes], False).any()
-    us *= 0.5 if has_convolution or not (is_summed or made.any()) else 1 - 2 / count
+    share = 0.5 if has_convolution or not (is_summed or made.any()) else 1 - 2 / count
     site = caller(detailed, traced, single)
     name = evidence.commonest_name(evidence.nodes.event[nodes]) if site == NONE else None
-    yield Candidate(advice, us, facts, site, name, _ALARM_SHARE)
+    yield Candidate(advice, us * share, facts, site, name, _ALARM_SHARE, fix=Fix(pieces, host=loops, share=share))
 
 
 def _repeats(evidence: Evidence) -> Ints:

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from backspan.findings import calls
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.overhead import Floats
 from backspan.findings.registry import rule
@@ -83,6 +83,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
             site,
             evidence.commonest_name(rows_of(ops & profiled)) if site == NONE else None,
             0.15,
+            fix=Fix(pieces),
         )
 
 

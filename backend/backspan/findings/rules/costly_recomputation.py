@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from backspan.analysis.attribution.charges import Rest
-from backspan.findings.candidate import NEVER, Advice, Candidate
+from backspan.findings.candidate import NEVER, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.installed_packages import package_of
 from backspan.findings.registry import rule
@@ -44,7 +44,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     name = evidence.commonest_name(evidence.links.node[ops]) if site == NONE else None
     is_repeated = 0 < _REPEATED * forward_us < evidence.mean_us(in_ops)
     advice = _advice(evidence.mean_us(in_ops) / forward_us if is_repeated else None, package)
-    candidate = Candidate(advice, evidence.true_us(again), facts, site, name, NEVER)
+    candidate = Candidate(advice, evidence.true_us(again), facts, site, name, NEVER, fix=Fix(again))
     yield replace(candidate, alarm_share=0.1, timed_by=evidence.attribution.clock) if is_repeated else candidate
 
 

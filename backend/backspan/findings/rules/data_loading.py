@@ -5,8 +5,9 @@ from math import ceil
 import numpy as np
 
 from backspan.analysis.attribution.device_usage import DevicePart, IdleCause
+from backspan.analysis.schedule.build import schedule_of
 from backspan.findings import calls, device_waits
-from backspan.findings.candidate import NEVER, Advice, Candidate
+from backspan.findings.candidate import NEVER, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.overhead import Floats
 from backspan.findings.registry import rule
@@ -14,6 +15,7 @@ from backspan.model.captured import Loading
 from backspan.model.columns import NONE, Ints, rows_of
 from backspan.model.op_kinds import FrameworkKind, OpKind
 from backspan.model.recording import Kind
+from backspan.model.schedule import Cause
 from backspan.model.units import duration
 
 ADVICE = Advice(
@@ -62,10 +64,14 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         ADVICE, evidence.overhead.typical_us(wait_us), facts, site, name, 0.1 if evidence.on_device else HOST_ALARM
     )
     # Workers that cannot keep up deliver in bursts, which a median would hide.
-    if loading and loading.wait_us > max(_LEAST_US, 0.1 * loading.step_us):
+    if loading and loading.paced_wait_us > max(_LEAST_US, 0.1 * loading.paced_us):
         _use_drained_queue_waits(evidence, candidate, loading)
     elif wait_us.mean() > 2 * np.median(wait_us) and not loading:
         _use_mean_wait(evidence, candidate, wait_us)
+    own = schedule_of(evidence.attribution)
+    # A wait that comes only now and then is not in the median step, which is what the replay measures.
+    if not candidate.step_us or loading or (own and own.schedule.ranks[0].loader_ns):
+        candidate.fix = Fix(cause=Cause.DATA, share=1)
     if (us := candidate.recoverable_us or 0) < _LEAST_US:
         return
     # The step would be this many times faster if it never waited, so batches must come that much faster.
@@ -120,16 +126,21 @@ def _whole_batches(evidence: Evidence, fetches: Ints) -> Advice | None:
 
 
 def _use_drained_queue_waits(evidence: Evidence, candidate: Candidate, loading: Loading) -> None:
-    candidate.recoverable_us, candidate.step_us = loading.wait_us, loading.step_us
+    candidate.recoverable_us, candidate.step_us = loading.paced_wait_us, loading.paced_us
     if evidence.on_device:
         # The device is still busy with its queue during part of each wait, and that part cannot be saved.
         busy_us = evidence.report.steps.mean_us - float(device_waits.part_us(evidence, DevicePart.IDLE).mean())
-        candidate.recoverable_us = min(loading.wait_us, loading.step_us - busy_us)
+        candidate.recoverable_us = min(loading.paced_wait_us, loading.paced_us - busy_us)
     candidate.facts = [
         f"Once the {loading.workers} workers' queue had run out, {loading.steps} steps with no profiler took "
         f"{duration(loading.step_us)} on average, and waited {duration(loading.wait_us)} of that for a batch.",
         "The other steps can show less, since workers fetch ahead while the profiler starts and stops.",
     ]
+    if loading.paced_us > 1.05 * loading.step_us:
+        candidate.facts[0] = (
+            f"The {loading.workers} workers need {duration(loading.paced_us)} to make a step's batches, and the step "
+            f"itself takes {duration(loading.step_us - loading.wait_us)} with no profiler."
+        )
 
 
 def _use_mean_wait(evidence: Evidence, candidate: Candidate, wait_us: Floats) -> None:

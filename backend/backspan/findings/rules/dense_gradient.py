@@ -6,7 +6,7 @@ import numpy as np
 
 from backspan.analysis.attribution.charges import Rest
 from backspan.findings import calls
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.installed_packages import package_of
 from backspan.findings.optimizers import optimizer_name
@@ -107,7 +107,9 @@ def _by_shapes(evidence: Evidence, filling: Mask) -> Iterator[Candidate]:
     alarm_share = 0.2 if elements / detailed.step_count >= _LARGE_ELEMENTS else 0.6
     facts += evidence.other_sites(backward)
     advice = _advice(evidence, calls.op_name(detailed, nodes.op[largest : largest + 1]), table, site)
-    yield Candidate(advice, recoverable_us, facts, site, name if site == NONE else None, alarm_share)
+    yield Candidate(
+        advice, recoverable_us, facts, site, name if site == NONE else None, alarm_share, fix=Fix(backward | updates)
+    )
 
 
 def _by_times(evidence: Evidence, nodes: Mask, is_fill: Mask) -> Iterator[Candidate]:
@@ -127,7 +129,7 @@ def _by_times(evidence: Evidence, nodes: Mask, is_fill: Mask) -> Iterator[Candid
         caveat = "With no shapes in the trace, the optimizer's part of the gain is not counted."
         advice = _advice(evidence, calls.op_name(evidence, evidence.nodes.op[nodes]), None, site)
         us = evidence.true_us(backward)
-        yield Candidate(advice, us, facts, site, name if site == NONE else None, caveats=(caveat,))
+        yield Candidate(advice, us, facts, site, name if site == NONE else None, caveats=(caveat,), fix=Fix(backward))
 
 
 def _advice(evidence: Evidence, op: str, table: Dims | None, site: int) -> Advice:

@@ -6,7 +6,7 @@ import numpy as np
 
 from backspan.analysis.attribution.phases import Phase
 from backspan.findings import calls, device_waits
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.overhead import Floats
 from backspan.findings.registry import rule
@@ -60,7 +60,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     name = evidence.recording.names[commonest(evidence.events.name[work[long]], time_ns)] if site == NONE else None
     advice = _advice(evidence, ops[(pick(evidence.labels.site, ops) == site) & (ops != NONE)], site)
     us, alarm_share = evidence.overhead.typical_us(saved_us), 0.1 if evidence.on_device else _HOST_ALARM
-    yield Candidate(advice, us, facts, site, name, alarm_share, timed_by=evidence.attribution.clock)
+    fix = Fix(np.isin(evidence.pieces.work, work[long])) if evidence.on_device else None
+    yield Candidate(advice, us, facts, site, name, alarm_share, timed_by=evidence.attribution.clock, fix=fix)
 
 
 def _advice(evidence: Evidence, ops: Ints, site: int) -> Advice:

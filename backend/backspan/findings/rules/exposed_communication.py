@@ -6,15 +6,14 @@ import numpy as np
 from backspan.analysis.attribution.charges import Rest
 from backspan.analysis.attribution.collectives import ALL_REDUCE
 from backspan.analysis.attribution.device_usage import DevicePart
-from backspan.analysis.intervals import Intervals
 from backspan.findings import device_waits
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
-from backspan.findings.overhead import Floats
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, Ints, distinct, pick, rows_of
 from backspan.model.op_kinds import FrameworkKind
 from backspan.model.recording import Kind
+from backspan.model.schedule import Cause
 from backspan.model.units import duration, size
 
 _ALL_REDUCE = Advice(
@@ -83,11 +82,9 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         # FSDP's copies are charged to communication too, but they are not collectives.
         communicates = evidence.attribution.structure.roles.communicates
         pieces &= pick(communicates, evidence.pieces.work, False) | pick(communicates, evidence.pieces.event, False)
-        # Count only collectives with work queued behind them. Otherwise the device would be idle without them too.
         calls = evidence.pieces.work[pieces & pick(events.kind == Kind.KERNEL, evidence.pieces.work, False)]
-        blocking = evidence.pieces.work[pieces & device_waits.delays_queue(evidence)]
-        blocked_us = _exposed_us(evidence, Intervals.union(events.start_ns[blocking], events.end_ns[blocking]))
-        recoverable_us = evidence.overhead.typical_us(np.minimum(np.minimum(exposed_us, blocked_us), compute_us))
+        # A device that waits for the host is idle without its collectives too, which only the replay can tell.
+        recoverable_us = evidence.overhead.typical_us(np.minimum(exposed_us, compute_us))
     else:
         exposed_us, calls = evidence.each_us(pieces), rows_of(evidence.recording.of_kind(FrameworkKind.HOST_COLLECTIVE))
         recoverable_us = min(evidence.true_us(pieces), evidence.true_us(evidence.charges.op != NONE))
@@ -110,7 +107,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         f"A step makes {round(calls_a_step, 1):,g} {kind} calls{f' of up to {size(most)}' if most else ''}. "
         f"{advice.cure}"
     )
-    yield Candidate(replace(advice, cure=cure), recoverable_us, facts, name=name, timed_by="host")
+    fix = Fix(cause=Cause.COMMUNICATION, share=recoverable_us / max(evidence.overhead.typical_us(exposed_us), 1e-3))
+    yield Candidate(replace(advice, cure=cure), recoverable_us, facts, name=name, timed_by="host", fix=fix)
 
 
 def _choose(evidence: Evidence, kind: str, calls: Ints) -> Advice:
@@ -126,10 +124,3 @@ def _choose(evidence: Evidence, kind: str, calls: Ints) -> Advice:
         return _ACCUMULATING
     is_on_host = not evidence.on_device or not len(calls)
     return _ALL_REDUCE_ON_HOST if is_on_host else _ALL_REDUCE
-
-
-def _exposed_us(evidence: Evidence, during: Intervals) -> Floats:
-    is_compute = (evidence.events.kind == Kind.KERNEL) & ~evidence.attribution.structure.roles.communicates
-    hidden_ns = Intervals.of(evidence.events, is_compute).covered_ns(during.start_ns, during.end_ns)
-    step = evidence.attribution.ledger.steps.containing(during.start_ns)
-    return np.bincount(step + 1, during.end_ns - during.start_ns - hidden_ns, evidence.step_count + 1)[1:] / 1e3

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from backspan.analysis.attribution.device_usage import DevicePart
 from backspan.findings import device_waits
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, pick
@@ -58,7 +58,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         f"{evidence.part(evidence.mean_us(kernels))}. The {hardware} has tensor cores.",
         f"The costliest is `{name.removeprefix('void ').partition('<')[0][:80]}`.",
     ]
-    recoverable_us = evidence.true_us(kernels & device_waits.delays_queue(evidence)) * (1 - 1 / _SPEED_UP)
+    recoverable_us = evidence.true_us(kernels) * (1 - 1 / _SPEED_UP)
     site = evidence.costliest_site(kernels)
     idle = device_waits.part_us(evidence, DevicePart.IDLE).mean() / evidence.report.steps.mean_us
     # Name a line only if it has most of this time.
@@ -66,7 +66,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     caveats = (f"The device is idle for {idle:.0%} of the profiled step. Faster kernels may only add to that.",)
     has_products = not _CONVOLUTION.search(name)
     advice = _advice(hardware, evidence.count(kernels), has_products)
-    yield Candidate(advice, recoverable_us, facts, site, name, caveats=caveats if idle > _MUCH_IDLE else ())
+    fix = Fix(kernels, share=1 - 1 / _SPEED_UP, keeps_launches=True)
+    yield Candidate(advice, recoverable_us, facts, site, name, caveats=caveats if idle > _MUCH_IDLE else (), fix=fix)
 
 
 def _advice(hardware: str, kernels: float, has_products: bool) -> Advice:

@@ -5,7 +5,7 @@ import numpy as np
 
 from backspan.analysis.intervals import Intervals
 from backspan.findings import device_waits
-from backspan.findings.candidate import NEVER, Advice, Candidate
+from backspan.findings.candidate import NEVER, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.overhead import Floats
 from backspan.findings.own_time import self_ns
@@ -14,6 +14,7 @@ from backspan.model.columns import NONE, Mask, distinct, pick, rows_of
 from backspan.model.observed.compiler import BreakCause, GraphBreak
 from backspan.model.op_kinds import FrameworkKind, OpKind
 from backspan.model.recording import Kind
+from backspan.model.schedule import Cause
 from backspan.model.units import duration
 
 ADVICE = Advice(
@@ -93,7 +94,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         cure, before, after = _CURES.get(one.cause, (ADVICE.cure, ADVICE.before, ADVICE.after))
         advice = replace(ADVICE, cure=cure, before=before, after=after)
         if share * true_us >= 0.03 * evidence.step_us:
-            yield Candidate(advice, share * true_us, facts, at=one.site)
+            yield Candidate(advice, share * true_us, facts, at=one.site, fix=Fix(cause=Cause.HOST))
         else:
             yield Candidate(advice, None, facts, alarm_share=NEVER, at=one.site)
 

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from backspan.findings.candidate import GENERAL, Advice, Candidate
+from backspan.findings.candidate import GENERAL, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE
@@ -53,4 +53,4 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     name = evidence.commonest_name(nodes.event[old]) if site == NONE else None
     # The cost keeps growing, so this is an alarm even while it is too small to estimate.
     is_small = recoverable_us < 0.05 * evidence.step_us
-    yield Candidate(ADVICE, None if is_small else recoverable_us, facts, site, name, alarm_share=0)
+    yield Candidate(ADVICE, None if is_small else recoverable_us, facts, site, name, alarm_share=0, fix=Fix(backward))

@@ -7,7 +7,7 @@ from backspan.analysis.intervals import Intervals
 from backspan.analysis.sums import group_by
 from backspan.findings import device_waits
 from backspan.findings.calls import op_name
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, Ints, distinct, pick
@@ -129,7 +129,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     at, name = keys[worst[0]]
     recoverable_us = evidence.overhead.typical_us(np.minimum(lost_us, most_us * device_waits.true_idle_share(evidence)))
     advice = _advice(evidence, ops[group == worst[0]], outermost)
-    yield Candidate(advice, recoverable_us, facts, at, evidence.recording.names[name] if at == NONE else None)
+    searched = evidence.recording.names[name] if at == NONE else None
+    yield Candidate(advice, recoverable_us, facts, at, searched, fix=Fix(syncs=calls))
 
 
 def _advice(evidence: Evidence, ops: Ints, outermost: Ints) -> Advice:

@@ -5,7 +5,7 @@ import numpy as np
 
 from backspan.analysis.intervals import Intervals
 from backspan.findings import device_waits
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, Ints, Mask, pick, rows_of
@@ -94,9 +94,8 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         cure = _fitted(evidence, _TO_THE_HOST if is_to_host else advice, copies[events.name[copies] == costliest])
         if is_inferred and not is_to_host:
             cure = replace(cure, title=_BLOCKING_TITLE, caveats=(_MAY_BE_PINNED, *cure.caveats))
-        yield Candidate(
-            cure, evidence.overhead.typical_us(exposed_us), facts, evidence.costliest_site(these), name, alarm_share
-        )
+        us, site = evidence.overhead.typical_us(exposed_us), evidence.costliest_site(these)
+        yield Candidate(cure, us, facts, site, name, alarm_share, fix=Fix(these, share=1, keeps_launches=True))
 
 
 def _holds_its_call(evidence: Evidence) -> Mask:

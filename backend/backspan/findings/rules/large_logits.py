@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from backspan.findings import calls
-from backspan.findings.candidate import NEVER, Advice, Candidate
+from backspan.findings.candidate import NEVER, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.installed_packages import package_of
 from backspan.findings.registry import rule
@@ -86,7 +86,15 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
             f"{ignored:.0%} of the positions are padding or ignored. Pick the labelled ones from the hidden "
             f"states, and apply the output layer only to those.{how}"
         )
-        yield Candidate(replace(_LABELLED_ONLY, cure=cure), us * ignored, facts, site, name, _ALARM_SHARE)
+        yield Candidate(
+            replace(_LABELLED_ONLY, cure=cure),
+            us * ignored,
+            facts,
+            site,
+            name,
+            _ALARM_SHARE,
+            fix=Fix(pieces, keeps_launches=True),
+        )
     else:
         yield Candidate(_in_chunks(positions, how), None, facts, site, name, NEVER)
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 import numpy as np
 
 from backspan.analysis.attribution.device_usage import IdleCause
+from backspan.analysis.intervals import Intervals
 from backspan.findings import device_waits, host_gaps
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
 from backspan.model.columns import pick
@@ -54,7 +55,20 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     is_compiled = evidence.recording.names_of_kind(FrameworkKind.COMPILED).any()
     advice = _advice(evidence.count(is_kernel), bool(is_compiled))
     us = evidence.overhead.typical_us(lost_us)
-    yield Candidate(advice, us, facts, name=name, alarm_share=_ALARM_SHARE, timed_by="host")
+    fix = Fix(host=_launching(evidence))
+    yield Candidate(advice, us, facts, name=name, alarm_share=_ALARM_SHARE, timed_by="host", fix=fix)
+
+
+def _launching(evidence: Evidence) -> Intervals:
+    """Return the host's time that a graph would replace: all but its pauses, its loader and its optimizer."""
+    activities, steps = evidence.attribution.structure.activities, evidence.recording.steps
+    kept = [host_gaps.find_pauses(evidence), activities.data, activities.optimizer]
+    kept_ns = Intervals.union(
+        np.concatenate([one.start_ns for one in kept]), np.concatenate([one.end_ns for one in kept])
+    )
+    return Intervals(
+        np.append(min(steps.start_ns[0], 0), kept_ns.end_ns), np.append(kept_ns.start_ns, steps.end_ns[-1])
+    )
 
 
 def _advice(kernels: float, is_compiled: bool) -> Advice:

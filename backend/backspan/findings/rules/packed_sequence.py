@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from backspan.findings import calls
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, Mask, distinct, pick
@@ -87,7 +87,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
             facts.append(f"A batch has {packed.tokens:,} tokens. Padded, {packed.padding:.0%} of it would be padding.")
             us *= 1 - packed.lost_to_padding
         found = None if site != NONE else evidence.commonest_name(layers)
-        yield Candidate(_advice(batch, is_two_way), us, facts, site, found, _ALARM_SHARE)
+        yield Candidate(_advice(batch, is_two_way), us, facts, site, found, _ALARM_SHARE, fix=Fix(backward))
 
 
 def _slices_in_layers(evidence: Evidence) -> Mask:

@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from backspan.findings.candidate import GENERAL, Advice, Candidate
+from backspan.findings.candidate import GENERAL, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, pick
 from backspan.model.observed.script_state import PiledHooks
+from backspan.model.schedule import Cause
 
 ADVICE = Advice(
     "piled_hooks",
@@ -39,7 +40,15 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         # The cost keeps growing, so this is an alarm even while it is too small to estimate.
         recoverable_us = _recoverable_us(evidence, hooks, share) if share >= 0.1 else None
         caveats = ("The estimate is for the measured steps. Later steps lose more.",) if recoverable_us else ()
-        yield Candidate(_advice(hooks.method), recoverable_us, facts, alarm_share=0, caveats=caveats, at=hooks.site)
+        yield Candidate(
+            _advice(hooks.method),
+            recoverable_us,
+            facts,
+            alarm_share=0,
+            caveats=caveats,
+            at=hooks.site,
+            fix=Fix(cause=Cause.HOST),
+        )
 
 
 def _advice(method: str) -> Advice:

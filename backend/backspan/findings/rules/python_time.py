@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from backspan.findings import host_gaps, line_python
-from backspan.findings.candidate import FIRST_STEP, NEVER, Advice, Candidate
+from backspan.findings.candidate import FIRST_STEP, NEVER, Advice, Candidate, Fix
 from backspan.findings.element_loops import find_element_loops
 from backspan.findings.evidence import Evidence
 from backspan.findings.line_python import INTERPRETED, Part, Work
@@ -94,7 +94,8 @@ def _candidate(evidence: Evidence, parts: list[Part]) -> Iterator[Candidate]:
     if _table_us(main) < _MOSTLY * _table_us(parts):
         cure = f"Several kinds of work add up to this, so start with the largest. {advice.cure}"
         advice = replace(advice, title=UNKNOWN.title, cure=cure)
-    yield Candidate(advice, true_us, facts, site, None, _alarm_share(evidence), caveats, timed_by="host")
+    fix = Fix(python_at=tuple(lines))
+    yield Candidate(advice, true_us, facts, site, None, _alarm_share(evidence), caveats, timed_by="host", fix=fix)
 
 
 def _table_us(parts: list[Part]) -> float:
@@ -151,4 +152,6 @@ def _pauses(evidence: Evidence) -> Iterator[Candidate]:
         f"{evidence.part(float(host_gaps.lasting_us(evidence, found).mean()))}. "
         f"The longest lasts {duration(int((found.end_ns - found.start_ns).max()) / 1e3)}."
     ]
-    yield Candidate(UNKNOWN, cost_us, facts, NONE, FIRST_STEP, _PAUSES_ALARM_SHARE, timed_by="host")
+    yield Candidate(
+        UNKNOWN, cost_us, facts, NONE, FIRST_STEP, _PAUSES_ALARM_SHARE, timed_by="host", fix=Fix(host=found)
+    )

@@ -5,12 +5,13 @@ import numpy as np
 
 from backspan.analysis.intervals import Intervals
 from backspan.findings import device_waits
-from backspan.findings.candidate import NEVER, Advice, Candidate
+from backspan.findings.candidate import NEVER, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.registry import rule
 from backspan.model.columns import Mask
 from backspan.model.observed.compiler import GuardCause, Recompiled
 from backspan.model.op_kinds import FrameworkKind
+from backspan.model.schedule import Cause
 from backspan.model.units import duration
 
 ADVICE = Advice(
@@ -83,7 +84,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         is_repeated |= worst.gave_up
     if is_repeated:
         share = float(each_us.mean()) / evidence.report.steps.mean_us
-        yield Candidate(advice, share * evidence.step_us, facts, site, name, at=at)
+        yield Candidate(advice, share * evidence.step_us, facts, site, name, at=at, fix=Fix(cause=Cause.HOST))
     else:
         caveats = ("Once may be warm-up: then profile later steps. Until then the means include it.",)
         yield Candidate(advice, None, facts, site, name, NEVER, caveats, at=at)

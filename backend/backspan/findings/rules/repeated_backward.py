@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from backspan.findings import calls
-from backspan.findings.candidate import GENERAL, Advice, Candidate
+from backspan.findings.candidate import GENERAL, Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.passes import BackwardPasses, alike, caller, find_passes, has_passes, idle_us, may_add_on
 from backspan.findings.registry import rule
@@ -79,7 +79,9 @@ def _by_losses(evidence: Evidence, passes: BackwardPasses) -> Candidate:
     traced = find_passes(evidence.detailed)
     # The first of the passes has the `retain_graph` to remove.
     site = caller(evidence.detailed, traced, np.roll(_summable(traced), -1))
-    return _candidate(evidence, replace(_SUM, cure=cure), evidence.true_us(pieces), facts, site, again)
+    return replace(
+        _candidate(evidence, replace(_SUM, cure=cure), evidence.true_us(pieces), facts, site, again), fix=Fix(pieces)
+    )
 
 
 def _by_rows(evidence: Evidence, passes: BackwardPasses) -> Candidate:
@@ -102,7 +104,7 @@ def _by_rows(evidence: Evidence, passes: BackwardPasses) -> Candidate:
     traced = _rows(detailed)
     site = caller(detailed, find_passes(detailed), traced)
     batch, width = _input_of(detailed, traced)
-    us = evidence.true_us(pieces) + idle_us(evidence, spans)
+    us = whole_us = evidence.true_us(pieces) + idle_us(evidence, spans)
     if batch == count:
         advice, us = _per_sample(count), us / 2
     elif width and _FORWARD_COST * width < count:
@@ -110,7 +112,8 @@ def _by_rows(evidence: Evidence, passes: BackwardPasses) -> Candidate:
     else:
         bookkeeping_us = idle_us(evidence, spans) if evidence.on_device else us * _small_share(detailed, traced)
         advice, us = _batched(count, bool(made.any())), bookkeeping_us * (1 - 1 / count)
-    return _candidate(evidence, advice, us, facts, site, shared)
+    fix = Fix(pieces, host=spans, share=us / max(whole_us, 1e-3))
+    return replace(_candidate(evidence, advice, us, facts, site, shared), fix=fix)
 
 
 def _candidate(evidence: Evidence, advice: Advice, us: float, facts: list[str], site: int, nodes: Mask) -> Candidate:

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from backspan.analysis.attribution.charges import Rest
+from backspan.analysis.intervals import Intervals
 from backspan.analysis.sums import group_by
 from backspan.findings import calls, device_waits
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.host_gaps import LONG_NS
 from backspan.findings.registry import rule
@@ -60,6 +61,8 @@ def _candidate(evidence: Evidence, tiny: Mask, most_elements: int) -> Candidate:
         between = (evidence.charges.rest == Rest.PYTHON) & (evidence.pieces.duration_ns < LONG_NS)
         between |= evidence.charges.rest == Rest.ENGINE
         recoverable_us = (1 - share) * evidence.true_us(own) + share * evidence.true_us(own | between)
+    # Most of these ops launch nothing, so their cost on a device's clock is the host's time.
+    fix = Fix(own, host=_with_their_ops(evidence, tiny), share=1) if evidence.on_device else Fix(own | between)
     sized = (
         f"are in a loop that works on at most {most_elements} numbers at a time"
         if evidence.detailed.recording.shapes
@@ -74,7 +77,12 @@ def _candidate(evidence: Evidence, tiny: Mask, most_elements: int) -> Candidate:
     site = evidence.costliest_site(backward)
     name = evidence.commonest_name(evidence.nodes.event[tiny]) if site == NONE else None
     advice = _advice(evidence, tiny & (evidence.nodes.site == site) if site != NONE else tiny)
-    return Candidate(advice, recoverable_us, facts + evidence.other_sites(backward), site, name)
+    return Candidate(advice, recoverable_us, facts + evidence.other_sites(backward), site, name, fix=fix)
+
+
+def _with_their_ops(evidence: Evidence, nodes: Mask) -> Intervals:
+    events = np.append(evidence.nodes.event[nodes], evidence.nodes.op[nodes & (evidence.nodes.op != NONE)])
+    return Intervals.union(evidence.events.start_ns[events], evidence.events.end_ns[events])
 
 
 def _advice(evidence: Evidence, here: Mask) -> Advice:

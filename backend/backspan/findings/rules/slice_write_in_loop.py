@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.loops import Loop, find_loops
 from backspan.findings.registry import rule
@@ -35,7 +35,7 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
             *evidence.other_sites(backward),
         ]
         us, alarm_share = evidence.true_us(backward), loop.alarm_share(evidence)
-        yield Candidate(_advice(loop), us, facts, site, name if site == NONE else None, alarm_share)
+        yield Candidate(_advice(loop), us, facts, site, name if site == NONE else None, alarm_share, fix=Fix(backward))
 
 
 def _advice(loop: Loop) -> Advice:

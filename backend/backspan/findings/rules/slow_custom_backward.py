@@ -6,7 +6,7 @@ import numpy as np
 
 from backspan.analysis.attribution.charges import Rest
 from backspan.findings import calls
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
 from backspan.findings.slow_nodes import USUAL_RATIO, find_slow_nodes, time_by_op_us
@@ -63,7 +63,9 @@ def _beside_the_forward_pass(evidence: Evidence, suspects: Mask) -> Iterator[Can
                 "`--recording full` shows its ops."
             )
             us = backward_us - USUAL_RATIO * forward_us
-            yield Candidate(replace(_JACOBIAN, cure=cure), us, facts, site, name if site == NONE else None)
+            yield Candidate(
+                replace(_JACOBIAN, cure=cure), us, facts, site, name if site == NONE else None, fix=Fix(backward)
+            )
 
 
 def _advice(evidence: Evidence, nodes: Mask) -> Advice:

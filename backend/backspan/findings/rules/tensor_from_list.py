@@ -8,7 +8,7 @@ import numpy as np
 from backspan.analysis.attribution.charges import Rest
 from backspan.analysis.intervals import Intervals
 from backspan.findings import calls, device_waits
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, Columns, Ints, Mask, distinct, pick, rows_of
@@ -77,7 +77,9 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     is_most = each_us.mean() > evidence.mean_us(waiting) / 2
     advice = replace(_advice(dims, reads), explains=("python_time", "data_loading") if is_most else ())
     us = evidence.overhead.typical_us(lost_us)
-    yield Candidate(advice, us, facts, site, _FINISH if site == NONE else None, _ALARM_SHARE)
+    yield Candidate(
+        advice, us, facts, site, _FINISH if site == NONE else None, _ALARM_SHARE, fix=Fix(host=spans, share=share)
+    )
 
 
 def _fills(evidence: Evidence) -> _Fills:

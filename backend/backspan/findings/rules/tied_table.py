@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
 from backspan.model.columns import NONE, Ints, distinct, pick
@@ -79,4 +79,6 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
         )
         caveats = ("Check it under DistributedDataParallel, which treats a sparse table apart from other parameters.",)
         advice = replace(_ADVICE, cure=cure, caveats=_ADVICE.caveats + caveats * bool(evidence.report.collectives))
-        yield Candidate(advice, recoverable_us, facts, site, name if site == NONE else None, _ALARM_SHARE)
+        yield Candidate(
+            advice, recoverable_us, facts, site, name if site == NONE else None, _ALARM_SHARE, fix=Fix(backward)
+        )

@@ -6,7 +6,7 @@ import numpy as np
 from backspan.analysis.attribution.charges import Rest
 from backspan.analysis.intervals import Intervals
 from backspan.findings import device_waits
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence, commonest
 from backspan.findings.optimizers import optimizer_name
 from backspan.findings.registry import rule
@@ -63,8 +63,9 @@ def find(evidence: Evidence) -> Iterator[Candidate]:
     is_foreach = bool((ops & evidence.recording.of_kind(OpKind.MULTI_TENSOR)).any())
     advice = _advice(optimizer, evidence.count(ops), evidence.on_device, is_foreach)
     alarm_share = (_DEVICE_ALARM if evidence.on_device else _HOST_ALARM) / 2
+    fix = Fix(pieces, host=updates, share=0.5)
     # Nearly every optimizer is unfused, and on a device the estimate includes the waits for the host.
-    yield Candidate(advice, true_us / 2, facts, site, name, alarm_share, timed_by="host")
+    yield Candidate(advice, true_us / 2, facts, site, name, alarm_share, timed_by="host", fix=fix)
 
 
 def _advice(optimizer: str, ops: float, on_device: bool, is_foreach: bool) -> Advice:

@@ -4,7 +4,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from backspan.findings.candidate import Advice, Candidate
+from backspan.findings.candidate import Advice, Candidate, Fix
 from backspan.findings.evidence import Evidence
 from backspan.findings.registry import rule
 from backspan.model.captured import Unused
@@ -99,7 +99,7 @@ def _from_shapes(evidence: Evidence) -> Iterator[Candidate]:
     caveat = "This is inferred from shapes. Code that updates them outside an optimizer would look the same."
     name = evidence.commonest_name(nodes.event[tail & adds]) if site == NONE else None
     advice = _advice(f"{evidence.count(tail & adds):,.0f} tensors", None)
-    yield Candidate(advice, evidence.true_us(backward), facts, site, name, caveats=(caveat,))
+    yield Candidate(advice, evidence.true_us(backward), facts, site, name, caveats=(caveat,), fix=Fix(backward))
 
 
 def _module_of(detailed: Evidence, ops: Ints) -> str | None:

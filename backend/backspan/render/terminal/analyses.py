@@ -9,6 +9,7 @@ from backspan.model.report import FlopCount, NamedTime, Report
 from backspan.model.units import duration, flops
 from backspan.render.hardware_text import hardware_lines
 from backspan.render.memory_text import peak_sentence
+from backspan.render.path_text import causes_text, path_rows_of
 from backspan.render.terminal.text import plain
 
 _MAX_RANKS = 16
@@ -27,6 +28,11 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
     def listed(times: list[NamedTime]) -> str:
         return ", ".join(f"{time.name} {duration(time.us)}" for time in times if time.us)
 
+    if path_rows_of(report):
+        yield (
+            "Critical path",
+            f"{causes_text(report.critical_path)}; `--by path` has its {'lines' if report.critical_lines else 'ops'}",
+        )
     yield from hardware_lines(report)
     for device in report.devices:
         hidden = listed(device.overlapped)

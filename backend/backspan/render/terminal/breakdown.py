@@ -59,6 +59,8 @@ def _columns(report: Report, entries: list[Entry], is_wide: bool) -> dict[str, C
     if any(entry.python_us is not None for entry in entries):
         columns["Python"] = lambda entry: "" if entry.python_us is None else duration(entry.python_us)
     columns["step"] = lambda entry: share_of_step(report, entry.total_us)
+    if any(entry.critical_us is not None for entry in entries):
+        columns["on path"] = lambda entry: "" if entry.critical_us is None else duration(entry.critical_us)
     if any(entry.least_us is not None for entry in entries):
         if is_wide:
             columns["least"] = lambda entry: "" if entry.least_us is None else duration(entry.least_us)

@@ -11,6 +11,7 @@ from backspan.render.terminal.text import plain
 
 _COLOURS = {"high": "bold red", "medium": "bold yellow", "info": "dim"}
 _MAX_IN_FULL = 3
+_NO_GAIN = 0.005
 
 
 def findings(report: Report) -> Iterator[Text | Table]:
@@ -52,6 +53,8 @@ def _heading(one: Finding, report: Report) -> Text:
         text.append(", at ").append(plain(place), "cyan")
     if one.share is not None and report.sampling and not report.sampling.is_timed:
         text.append(f": about {one.share:.0%} of the samples")
+    elif one.share is not None and one.share < _NO_GAIN:
+        text.append(": no gain by itself")
     elif one.recoverable_us is not None:
         text.append(f": about {duration(one.recoverable_us)} to recover, {one.share:.0%} of the step")
     return text

@@ -13,6 +13,7 @@ from backspan.render.terminal import analyses, findings, memory, samples
 from backspan.render.terminal.breakdown import tabulated
 from backspan.render.terminal.console import plain_console, print_json, print_warnings
 from backspan.render.terminal.text import plain
+from backspan.render.terminal.what_if import path_tables
 
 _MAX_FILES = 20
 _BAR_WIDTH = 30
@@ -45,6 +46,8 @@ def _figures(report: Report, choice: TableChoice, width: int) -> list[Text | Tab
     is_about_memory = not report.steps.count or (report.memory and report.memory[0].failure)
     if choice.by is By.memory or (is_about_memory and not (choice.by and report.steps.count)):
         return memory.tables(report, choice.top)
+    if choice.by is By.path:
+        return [_headline(report), *path_tables(report, choice.top)]
     return [_headline(report), _phases(report), *_tables(report, choice, width)]
 
 

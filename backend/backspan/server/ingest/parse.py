@@ -1,4 +1,4 @@
-"""Parses one upload in a child process, and writes each rank's report and events, and a summary, to its folder."""
+"""Parses one upload in a child process, which leaves the reports, events, schedule and a summary in its folder."""
 
 import contextlib
 import os
@@ -12,10 +12,11 @@ import msgspec
 from backspan.analysis.attribution.build import Attribution
 from backspan.errors import InputError
 from backspan.model.recording import Recording
-from backspan.pipeline import read_reports
+from backspan.pipeline import read_run
 from backspan.server.ingest import child
 from backspan.server.ingest.masked_files import mask_upload
 from backspan.server.runs.event_store import write_timeline
+from backspan.server.what_if import schedule_file
 from backspan.timeline.build import build_timeline
 
 RESULT = "result.json"
@@ -71,17 +72,18 @@ def parse(upload: Path, folder: Path) -> None:
         parsed.sources = recording.sources | parsed.sources
 
     try:
-        reports = read_reports([upload], tell, keep)
+        run = read_run([upload], tell, keep)
     except InputError:
         # An upload that cannot be read stays stored, so it must be masked too.
         with contextlib.suppress(InputError):
             mask_upload(upload, folder)
         raise
-    for position, report in enumerate(reports):
+    schedule_file.write_schedule(run.schedule, folder / schedule_file.NAME)
+    for position, report in enumerate(run.reports):
         # The table of ranks is stored only once, with the first rank's report.
         content = msgspec.json.encode(replace(report, ranks=[]) if position else report)
         (folder / report_name(position)).write_bytes(content)
-    parsed.ranks = len(reports)
+    parsed.ranks = len(run.reports)
     (folder / RESULT).write_bytes(msgspec.json.encode(parsed))
     if parsed.has_run_file or upload.is_dir():
         with contextlib.suppress(InputError):

@@ -30,7 +30,7 @@ class DamagedEventsError(Exception):
 
 
 @contextlib.contextmanager
-def _noticing_damage() -> Iterator[None]:
+def noticing_damage() -> Iterator[None]:
     try:
         yield
     except (pa.ArrowInvalid, ValueError, KeyError, TypeError, msgspec.DecodeError) as error:
@@ -75,7 +75,7 @@ class StoredBlocks(Blocks):
     """A timeline's blocks, read on demand from Parquet. Opening it reads only the file's footer."""
 
     def __init__(self, source: Path | BinaryIO) -> None:
-        with _noticing_damage():
+        with noticing_damage():
             self._file = _parquet(source)
             if b"index" not in (self._file.metadata.metadata or {}):
                 write_timeline(_unindexed(self._file), upgraded := io.BytesIO())
@@ -96,7 +96,7 @@ class StoredBlocks(Blocks):
         return self.with_carried(self._tiles[level, index]) if (level, index) in self._tiles else None
 
     def read_group(self, group: int, columns: Collection[str] | None = None) -> Entries:
-        with _noticing_damage():
+        with noticing_damage():
             table = self._file.read_row_group(group, columns and list(columns), use_threads=False)
         return Entries(**{name: table[name].to_numpy() for name in table.column_names})
 

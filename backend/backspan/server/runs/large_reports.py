@@ -25,10 +25,14 @@ async def with_reports(
 
     A waiting request holds no thread, so small requests can pass it.
     """
+    values = await to_thread.run_sync(lambda: sum(_values(services, run_id, rank) for run_id in run_ids))
+    return await one_at_a_time(work) if values > _LARGE_VALUES else await to_thread.run_sync(work)
+
+
+async def one_at_a_time(work: Callable[[], _Result]) -> _Result:
     if _large.get(None) is None:
         _large.set(CapacityLimiter(1))
-    values = await to_thread.run_sync(lambda: sum(_values(services, run_id, rank) for run_id in run_ids))
-    return await to_thread.run_sync(work, limiter=_large.get() if values > _LARGE_VALUES else None)
+    return await to_thread.run_sync(work, limiter=_large.get())
 
 
 def _values(services: Services, run_id: str, rank: int | None) -> int:

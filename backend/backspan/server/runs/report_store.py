@@ -17,7 +17,7 @@ from backspan.server.runs.tables import RankRecord, RunRecord, SourceFileRecord,
 from backspan.server.storage.database import Base
 
 # Raise this when the analysis gains something, so that stored runs are analysed again.
-ANALYSIS_VERSION = 10
+ANALYSIS_VERSION = 11
 # This version marks a run whose stored events are damaged. It is analysed again before the others.
 TO_REBUILD = 0
 _BATCH_ROWS = 2000

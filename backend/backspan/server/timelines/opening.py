@@ -2,7 +2,6 @@
 
 import functools
 import threading
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +9,12 @@ from typing import Annotated
 
 from fastapi import Depends, Query
 
-from backspan.server.errors import GoneError, NotFoundError, UnavailableError
+from backspan.server.errors import GoneError, NotFoundError
 from backspan.server.ingest.parse import events_name
 from backspan.server.runs.event_store import DamagedEventsError, StoredBlocks
-from backspan.server.runs.files import has_files, parts_of
 from backspan.server.runs.lookup import find_rank, find_ready_run
+from backspan.server.runs.rebuilding import ask_to_rebuild, being_rebuilt, with_rebuild
 from backspan.server.runs.report_store import ANALYSIS_VERSION, TO_REBUILD, rank_numbers
-from backspan.server.runs.tables import RunRecord
 from backspan.server.services import Services
 from backspan.server.storage.blobs import Blobs
 from backspan.server.web.dependencies import ServicesDep
@@ -24,8 +22,6 @@ from backspan.server.web.fields import RankQuery
 
 # A page asks for several tiles at once, and the file should be opened only for the first.
 _opening = threading.Lock()
-# Most runs are rebuilt within this time, and the request that found the damage then gets its answer.
-_WAIT_S = 10
 
 
 @dataclass
@@ -51,7 +47,7 @@ def _open(services: Services, run_id: str, rank: int | None, traced: bool) -> Op
     if run.is_pruned:
         raise GoneError("Retention has dropped the run's trace, so its timeline is gone. Its timings are kept.")
     if run.analysis_version == TO_REBUILD:
-        raise _being_rebuilt()
+        raise being_rebuilt()
 
     def stored(traced: bool) -> StoredBlocks:
         blob = services.blobs.events(run.id, events_name(position, traced))
@@ -74,43 +70,20 @@ def _opened(
     rank: RankQuery = None,
     traced: Annotated[bool, Query(description="The steps that were traced for lines and memory.")] = False,
 ) -> Iterator[OpenTimeline]:
-    try:
+    def open_afresh() -> OpenTimeline:
         try:
-            timeline = _open(services, run_id, rank, traced)
+            return _open(services, run_id, rank, traced)
         except DamagedEventsError:
-            _ask_to_rebuild(services, run_id)
-            _wait_for_rebuild(services, run_id)
-            timeline = _open(services, run_id, rank, traced)
+            _blocks.cache_clear()
+            raise
+
+    timeline = with_rebuild(services, run_id, open_afresh)
+    try:
         yield timeline
     except DamagedEventsError:
-        _ask_to_rebuild(services, run_id)
-        raise _being_rebuilt() from None
-
-
-def _ask_to_rebuild(services: Services, run_id: str) -> None:
-    _blocks.cache_clear()
-    with services.database.read() as session:
-        run, parts = find_ready_run(session, run_id), parts_of(session, run_id)
-    if run.error or not has_files(services.blobs, run_id, parts):
-        cause = run.error or "Its upload is no longer stored."
-        raise GoneError(f"The run's events are damaged or gone, and so is its timeline. {cause}")
-    with services.database.write() as session:
-        find_ready_run(session, run_id).analysis_version = TO_REBUILD
-    services.run_uploaded.set()
-
-
-def _wait_for_rebuild(services: Services, run_id: str) -> None:
-    deadline = time.monotonic() + _WAIT_S
-    while time.monotonic() < deadline:
-        time.sleep(0.1)
-        with services.database.read() as session:
-            if (run := session.get(RunRecord, run_id)) is None or run.analysis_version != TO_REBUILD:
-                return
-
-
-def _being_rebuilt() -> UnavailableError:
-    message = "The run's stored events were damaged. Its timeline is being rebuilt from the upload."
-    return UnavailableError(message, retry_after_s=2)
+        _blocks.cache_clear()
+        ask_to_rebuild(services, run_id)
+        raise being_rebuilt() from None
 
 
 TimelineDep = Annotated[OpenTimeline, Depends(_opened)]

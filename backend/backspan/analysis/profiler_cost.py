@@ -1,0 +1,37 @@
+"""Guesses what the profiler cost a recording, from the number of its events."""
+
+import numpy as np
+
+from backspan.model.columns import NONE, Ints
+from backspan.model.recording import Kind, Recording
+from backspan.model.schedule import Floats
+
+# The assumed cost of recording one event. Recording shapes doubles an op's cost.
+_OP_US, _FRAME_US, _LAUNCH_US = 1.5, 1.0, 4.0
+# These two torch ops are named because, unlike most views, they call no other op.
+_IDLE_OPS = ("aten::as_strided", "aten::view")
+_LEAST_SAMPLES = 10
+
+
+def guessed_cost_us(recording: Recording) -> Floats:
+    """Return the guess for each step."""
+    events, frames = recording.events, recording.frames
+    total_us = count_by_step(recording, events.start_ns[events.kind == Kind.OP]) * _op_us(recording)
+    total_us += count_by_step(recording, events.start_ns[events.kind == Kind.LAUNCH]) * _LAUNCH_US
+    total_us += count_by_step(recording, frames.start_ns) * _FRAME_US if frames is not None else 0
+    return total_us
+
+
+def count_by_step(recording: Recording, time_ns: Ints) -> Floats:
+    step = recording.steps.containing(time_ns)
+    return np.bincount(step[step != NONE], minlength=len(recording.steps)).astype(np.float64)
+
+
+def _op_us(recording: Recording) -> float:
+    """Return the cost of recording one op: the assumed cost, or the duration of trivial ops if that is more."""
+    if recording.light:
+        # Its ops are not timed one by one.
+        return _OP_US
+    idle_ns = np.sort(recording.events.duration_ns[recording.named(_IDLE_OPS.__contains__)])
+    seen_us = idle_ns[(len(idle_ns) - 1) // 2] / 1e3 if len(idle_ns) >= _LEAST_SAMPLES else 0
+    return max(_OP_US * (2 if recording.shapes else 1), float(seen_us))

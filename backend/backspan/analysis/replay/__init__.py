@@ -1,0 +1,1 @@
+"""Replays a `Schedule`, as it was or with changes, and follows its critical path."""

@@ -1,0 +1,1 @@
+"""Turns a recording into a `Schedule`: finds what waited for what, and takes the waiting out."""

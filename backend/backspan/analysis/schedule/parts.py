@@ -1,0 +1,136 @@
+"""Says what each task spends its time on, with the labels that the report's tables use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backspan.analysis.attribution.build import Attribution
+from backspan.analysis.attribution.charges import Charges, Rest
+from backspan.analysis.attribution.gaps import GAP_KINDS
+from backspan.analysis.schedule.host_waits import HostWaits
+from backspan.analysis.schedule.loader import Loader
+from backspan.analysis.schedule.tasks import Placed
+from backspan.analysis.schedule.work import QueuedWork
+from backspan.model.columns import NONE, Columns, Ints, all_unknown, distinct, pick, rows_of, unset
+from backspan.model.recording import Kind
+from backspan.model.schedule import Cause, Parts
+
+# At most this much of a part is the profiler's, and at most so much for each event that it records there.
+_MOST_OVERHEAD_SHARE = 0.9
+_MOST_OVERHEAD_NS, _MOST_TRACED_OVERHEAD_NS = 4000, 20_000
+
+
+@dataclass
+class Sources(Columns):
+    """Where each of the parts comes from. Only the rules need this, so it is not stored."""
+
+    # The host's time at which the part began or was launched, and the host's event at that time.
+    time_ns: Ints
+    event: Ints
+    # Its piece in the report's ledger, or -1.
+    piece: Ints
+
+
+def _most_overhead_ns(attribution: Attribution) -> int:
+    """Return the most that the profiler is taken to cost for each event."""
+    is_slow = attribution.structure is attribution.detail or attribution.clock == "device"
+    return _MOST_TRACED_OVERHEAD_NS if is_slow else _MOST_OVERHEAD_NS
+
+
+def find_parts(
+    attribution: Attribution, placed: Placed, work: QueuedWork, waits: HostWaits, loader: Loader
+) -> tuple[Parts, Sources]:
+    finder = _PartFinder(attribution)
+    found = [
+        finder.of_host(placed),
+        finder.of_work(placed, work),
+        finder.of_syncs(placed.of_waits[waits.sync != NONE], waits.sync[waits.sync != NONE]),
+        finder.of_batches(placed.of_batches, loader),
+    ]
+    parts, sources = Parts.join([one for one, _ in found]), Sources.join([one for _, one in found])
+    order = np.argsort(parts.task, kind="stable")
+    parts.keep(order)
+    sources.keep(order)
+    return parts, sources
+
+
+class _PartFinder:
+    def __init__(self, attribution: Attribution) -> None:
+        self._attribution, self._recording = attribution, attribution.structure.recording
+        self._events, self._marks = self._recording.events, attribution.gap_marks
+        self._host = attribution.host_ledger.charges
+        self._timed = rows_of(self._host.pieces.duration_ns > 0)
+
+    def _host_piece(self, time_ns: Ints) -> Ints:
+        pieces = self._host.pieces
+        piece = pick(self._timed, np.searchsorted(pieces.time_ns[self._timed], time_ns, "right") - 1)
+        return np.where(time_ns < pick(pieces.time_ns + pieces.duration_ns, piece), piece, NONE)
+
+    def _labelled(
+        self, task: Ints, duration_ns: Ints, time_ns: Ints, charges: Charges, piece: Ints
+    ) -> tuple[Parts, Sources]:
+        """Return parts that are the host's until the caller says otherwise."""
+        labels, links, count = self._attribution.labels, self._attribution.structure.links, len(task)
+        op, rest = pick(charges.op, piece), pick(charges.rest, piece, Rest.OTHER_STEPS)
+        site, module = pick(labels.site, pick(charges.labelled, piece)), pick(labels.module, op)
+        if (marks := self._marks) is not None:
+            rows = rows_of(np.isin(rest, GAP_KINDS))
+            mark = marks.at(time_ns[rows])
+            site[rows], module[rows] = pick(marks.site, mark), pick(marks.module, mark)
+        cause = np.where(rest == Rest.DATA, np.int8(Cause.DATA), np.int8(Cause.HOST))
+        name = pick(self._events.name, pick(links.owner, op))
+        zeros = np.zeros(count, np.int32), np.zeros(count, np.int8)
+        parts = Parts(task, duration_ns, zeros[0], cause, zeros[1], rest, site, module, name, unset(count))
+        in_ledger = piece if charges is self._attribution.ledger.charges else all_unknown(count)
+        return parts, Sources(time_ns, pick(charges.pieces.event, piece), in_ledger)
+
+    def of_host(self, placed: Placed) -> tuple[Parts, Sources]:
+        points_ns, events, frames = placed.host_end_ns, self._events, self._recording.frames
+        edges_ns = [points_ns, placed.waiting.end_ns, self._host.pieces.time_ns[self._timed]]
+        time_ns = distinct(np.concatenate(edges_ns + ([self._marks.time_ns] if self._marks else [])))
+        time_ns = time_ns[(time_ns >= points_ns[0]) & (time_ns <= points_ns[-1])]
+        own = ~placed.waiting.cover(time_ns[:-1])
+        start_ns, end_ns = time_ns[:-1][own], time_ns[1:][own]
+        task = placed.host[np.searchsorted(points_ns, end_ns)]
+        parts, sources = self._labelled(task, end_ns - start_ns, start_ns, self._host, self._host_piece(start_ns))
+        if self._attribution.clock == "host":
+            parts.cause[(parts.rest == Rest.COMMUNICATION) & (sources.event != NONE)] = Cause.COMMUNICATION
+        # Half of an event's cost falls just before it, and half inside it.
+        begun_ns = np.sort(
+            np.append(events.start_ns[events.kind <= Kind.LAUNCH], frames.start_ns if frames else start_ns[:0]),
+            kind="stable",
+        )
+        begun = np.diff(np.searchsorted(begun_ns, time_ns)) + np.diff(np.searchsorted(begun_ns, time_ns, "right"))
+        most_ns = np.minimum(
+            begun[own] * (_most_overhead_ns(self._attribution) / 2), _MOST_OVERHEAD_SHARE * parts.duration_ns
+        )
+        parts.overhead_ns = most_ns.astype(np.int64)
+        return parts, sources
+
+    def of_work(self, placed: Placed, work: QueuedWork) -> tuple[Parts, Sources]:
+        charges, events = self._attribution.ledger.charges, self._events
+        piece = unset(len(events))
+        pieces = rows_of(charges.pieces.work != NONE)
+        piece[charges.pieces.work[pieces]] = pieces
+        parts, sources = self._labelled(
+            placed.of_work, work.end_ns - work.start_ns, work.launch_ns, charges, piece[work.event]
+        )
+        communicates = self._attribution.structure.roles.communicates[work.event] | ~work.on_device
+        parts.cause[:] = np.where(events.kind[work.event] == Kind.KERNEL, Cause.COMPUTE, Cause.COPIES)
+        parts.cause[communicates], parts.rest[communicates] = Cause.COMMUNICATION, Rest.COMMUNICATION
+        parts.on_device[:], parts.kernel = work.on_device, events.name[work.event]
+        return parts, sources
+
+    def of_syncs(self, task: Ints, call: Ints) -> tuple[Parts, Sources]:
+        """Give each synchronisation a part of no length, by which it can be named."""
+        time_ns, links = self._events.start_ns[call], self._attribution.structure.links
+        parts, sources = self._labelled(
+            task, np.zeros(len(task), np.int64), time_ns, self._host, self._host_piece(time_ns)
+        )
+        caller = np.where(links.owner[call] == NONE, call, links.owner[call])
+        parts.op, sources.event = np.where(parts.op == NONE, self._events.name[caller], parts.op), call
+        return parts, sources
+
+    def of_batches(self, task: Ints, loader: Loader) -> tuple[Parts, Sources]:
+        duration_ns = np.diff(loader.until_ns, prepend=self._recording.steps.start_ns[0])
+        return self._labelled(task, duration_ns, loader.from_ns, self._host, self._host_piece(loader.from_ns))

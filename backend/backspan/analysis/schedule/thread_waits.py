@@ -1,0 +1,61 @@
+"""Finds where the host waits for a collective on another thread. A trace shows that only as a pause."""
+
+import numpy as np
+
+from backspan.analysis.attribution.build import Attribution
+from backspan.analysis.intervals import Intervals
+from backspan.analysis.schedule.host_waits import HostWaits
+from backspan.analysis.schedule.stream_waits import needed_by_ns
+from backspan.analysis.schedule.work import QueuedWork, host_lanes
+from backspan.model.columns import NONE, Ints, Mask, distinct, pick, rows_of
+from backspan.model.op_kinds import OpKind
+from backspan.model.recording import Kind
+
+_LEAST_PAUSE_NS = 200_000
+# The scheduler may run the host this long after the collective has ended, or before that end is recorded.
+_WAKING_NS = 4_000_000
+
+
+def find_thread_waits(attribution: Attribution, work: QueuedWork) -> HostWaits:
+    rows = rows_of(~work.on_device)
+    start_ns, end_ns = work.start_ns[rows], work.end_ns[rows]
+    if not len(rows):
+        return HostWaits.of(start_ns, end_ns, rows, work)
+    pauses, follows_call = _pauses(attribution)
+
+    def overlap_ns(pause: Ints) -> Ints:
+        """Return how long each collective ran in a pause that can have been a wait for it, or else -1."""
+        from_ns, until_ns = pick(pauses.start_ns, pause), pick(pauses.end_ns, pause)
+        shared_ns = np.minimum(until_ns, end_ns) - np.maximum(from_ns, start_ns)
+        resumes = until_ns - end_ns <= np.minimum(shared_ns, np.maximum(shared_ns // 4, _WAKING_NS))
+        can_be = (pick(follows_call, pause, False) | resumes) & (end_ns - until_ns <= np.minimum(shared_ns, _WAKING_NS))
+        return np.where(can_be & (pause != NONE) & (from_ns >= work.launch_ns[rows]), shared_ns, NONE)
+
+    last = np.searchsorted(pauses.start_ns, end_ns) - 1
+    earlier = np.maximum(last - 1, NONE)
+    pause = np.where(overlap_ns(earlier) > overlap_ns(last), earlier, last)
+    waited, needed_ns = overlap_ns(pause) > 0, needed_by_ns(attribution, end_ns)
+    from_ns, latest_ns = (
+        np.where(waited, pick(edge_ns, pause), needed_ns) for edge_ns in (pauses.start_ns, pauses.end_ns)
+    )
+    return HostWaits.of(from_ns, latest_ns, np.where(waited | (needed_ns >= end_ns), rows, NONE), work)
+
+
+def _pauses(attribution: Attribution) -> tuple[Intervals, Mask]:
+    """Return the stretches in which no op began, ended or computed, and which of them follow a collective's call."""
+    structure = attribution.structure
+    recording, events = structure.recording, structure.recording.events
+    is_op = (events.kind == Kind.OP) & host_lanes(attribution)[events.lane]
+    ops = rows_of(is_op)
+    ops = ops[np.argsort(events.start_ns[ops], kind="stable")]
+    edges_ns = distinct(
+        np.concatenate([events.start_ns[ops], events.end_ns[ops], recording.steps.start_ns, recording.steps.end_ns])
+    )
+    start_ns, end_ns = edges_ns[:-1], edges_ns[1:]
+    before = pick(ops, np.searchsorted(events.start_ns[ops], start_ns, "right") - 1)
+    follows_call = pick(structure.roles.communicates, before, False)
+    is_busy = Intervals.of(events, is_op & recording.of_kind(OpKind.BUILT_IN)).cover(start_ns)
+    kept = (
+        ~is_busy & ~structure.activities.data.cover(start_ns) & (follows_call | (end_ns - start_ns >= _LEAST_PAUSE_NS))
+    )
+    return Intervals(start_ns[kept], end_ns[kept]), follows_call[kept]

@@ -1,0 +1,1 @@
+"""What-if questions about stored runs."""
