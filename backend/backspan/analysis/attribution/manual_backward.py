@@ -39,6 +39,11 @@ def find_manual_backward(recording: Recording, links: Links, passes: Intervals, 
     in_autograd = passes.cover(time_ns) | (links.node[call] != NONE)
     is_free = ~in_autograd & ~elsewhere.cover(time_ns) & (recording.steps.containing(time_ns) != NONE)
     autograd_ns = cost_ns[in_autograd].sum()
+    never = Intervals(time_ns[:0], time_ns[:0])
+    # Work that made a node is forward work, whatever it is called.
+    is_free &= ~pick(links.is_maker, links.owner[call], False)
+    if cost_ns[is_free].sum() <= _LEAST_SHARE * autograd_ns:
+        return ManualBackward(never, never, False)
     call, work, cost_ns, time_ns = call[is_free], work[is_free], cost_ns[is_free], time_ns[is_free]
 
     def inside(*kinds: OpKind) -> Mask:
@@ -48,17 +53,15 @@ def find_manual_backward(recording: Recording, links: Links, passes: Intervals, 
     def matters(rows: Mask, share: float = _LEAST_SHARE) -> bool:
         return bool(cost_ns[rows].sum() > share * autograd_ns)
 
-    # Work that made a node is forward work, whatever it is called.
-    has_no_node, has_no_op = ~pick(links.is_maker, links.owner[call], False), links.owner[call] == NONE
-    is_product = inside(OpKind.PRODUCT, OpKind.CONVOLUTION, OpKind.ATTENTION) & has_no_node
+    has_no_op = links.owner[call] == NONE
+    is_product = inside(OpKind.PRODUCT, OpKind.CONVOLUTION, OpKind.ATTENTION)
     by_kernel = recording.names_of_kind(DeviceKind.BACKWARD_KERNEL)[events.name[work]] & ~inside(OpKind.BUILT_IN)
-    is_named = (inside(OpKind.GRADIENT) | by_kernel) & has_no_node
+    is_named = inside(OpKind.GRADIENT) | by_kernel
     ranges = _named_ranges(recording, _BACKWARD_RANGE, _FORWARD_RANGE)
     if matters(ranges.cover(time_ns) & (is_product | is_named | has_no_op)):
         return ManualBackward(ranges, _named_ranges(recording, _FORWARD_RANGE, _BACKWARD_RANGE), True)
     is_late = is_product & _before_the_update(recording, passes, time_ns)
     is_significant = matters(is_named | is_late) or matters(has_no_op, _LEAST_UNNAMED_SHARE)
-    never = Intervals(time_ns[:0], time_ns[:0])
     return ManualBackward(never, never, bool(autograd_ns) and is_significant)
 
 

@@ -80,6 +80,11 @@ def lacks_its_backward(attribution: Attribution) -> bool:
     return bool(recording.names_of_kind(FrameworkKind.OPTIMIZER_STEP).any())
 
 
+def is_ratio_known(attribution: Attribution) -> bool:
+    """Return whether the backward phase holds the whole backward pass, so that it can be compared with the forward."""
+    return not (attribution.structure.activities.has_manual_backward or lacks_its_backward(attribution))
+
+
 def find_gaps(attribution: Attribution) -> list[Notice]:
     """Return warnings about the events and the detail that a trace lacks."""
     missing = [*_missing_forward(attribution), *_missing_backward(attribution), *_missing_device_work(attribution)]

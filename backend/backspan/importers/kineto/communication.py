@@ -21,6 +21,23 @@ _PATTERN = "|".join(
 # A kernel that multiplies matrices as it communicates is mostly compute. The reductions of one GPU's warps and blocks
 # borrow the names of collectives.
 _COMPUTES = r"(?i)gemm|matmul|(warp|block)_?all_?reduce|^triton_(poi|red|per|tem|for)_"
+# Every name that the pattern matches holds one of these. Looking for them first spares most names the pattern.
+_HINTS = (
+    "ccl",
+    "cncl",
+    "hcom",
+    "shmem",
+    "userb",
+    "_ep:",
+    "node",
+    "dispatch",
+    "combine",
+    "reduce",
+    "gather",
+    "all",
+    "multimem",
+    "symmetric",
+)
 _WITHOUT_ARGUMENTS = re.compile(r"(?:void )?([^<(]*)")
 
 
@@ -28,4 +45,5 @@ def is_communication_kernel(name: str) -> bool:
     """Only the kernel's own name counts, since its template arguments can name anything."""
     found = _WITHOUT_ARGUMENTS.match(name.replace("(anonymous namespace)::", ""))
     own = found[1].strip() if found else name
-    return bool(re.search(_PATTERN, own)) and not re.search(_COMPUTES, own)
+    has_hint = any(map(own.lower().__contains__, _HINTS))
+    return has_hint and bool(re.search(_PATTERN, own)) and not re.search(_COMPUTES, own)

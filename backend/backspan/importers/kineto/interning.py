@@ -252,7 +252,8 @@ class Interner:
         has_lane = form in _WITH_LANE and (kind != NONE or form != Form.BEGIN)
         listed = _ADDRESS.sub("", name) if kind == FRAME else name or "(no name)"
         number = self.intern_name(listed) if is_listed else NONE
-        self.accelerator = self.accelerator or accelerator_of(category)
+        if kind not in (Kind.OP, FRAME):
+            self.accelerator = self.accelerator or accelerator_of(category)
         self._classes.extend(
             (
                 form,

@@ -15,7 +15,6 @@ from backspan.importers.kineto import times
 from backspan.importers.kineto.begin_end import match_pairs
 from backspan.importers.kineto.categories import FRAME
 from backspan.importers.kineto.events import EventArgs, TraceEvent, small_number
-from backspan.importers.kineto.foreign import ForeignSpans, unread_device_work
 from backspan.importers.kineto.interning import MAX_LANES, EventClasses, Form, Interner, Kept, id_text
 from backspan.importers.kineto.json_reader import EventReader, Header
 from backspan.model.blocks import ON_HOST, FailedRequest
@@ -28,7 +27,7 @@ _NO_ARGS = EventArgs()
 _LAUNCH_ARROWS = frozenset(("ac2g", "async_cpu_to_gpu", "async", "HostToDevice", "async_task_queue"))
 _PROCESS_NAME_BYTES = 200
 # The number of events in each batch that are checked for the tag of a rank.
-_SAMPLED = 16
+_SAMPLED = 4
 _LARGEST_BYTES = 2**50
 _FROM_ARGS = ("sequence", "forward_thread", "correlation")
 _INDEXES = dict.fromkeys(("name", "lane"), np.int32)
@@ -137,6 +136,7 @@ class Collector:
     def add(self, batch: list[TraceEvent[Any]]) -> None:
         batch = [event for event in batch if event.cat not in _LAUNCH_ARROWS]
         classes = self._interner.classify(batch)
+        counts = np.bincount(classes.form, minlength=len(Form)).tolist()
         for forms, add in (
             ((Form.SPAN, Form.SPAN), self._add_spans),
             ((Form.BEGIN, Form.END), self._add_edges),
@@ -149,8 +149,8 @@ class Collector:
             ((Form.OUT_OF_MEMORY, Form.OUT_OF_MEMORY), self._note_failure),
             ((Form.WHOLE_TRACE, Form.WHOLE_TRACE), self._note_stop),
         ):
-            rows = np.flatnonzero((classes.form == forms[0]) | (classes.form == forms[1]))
-            if len(rows):
+            if counts[forms[0]] or counts[forms[1]]:
+                rows = np.flatnonzero((classes.form == forms[0]) | (classes.form == forms[1]))
                 add(
                     batch if len(rows) == len(batch) else [batch[row] for row in rows.tolist()],
                     EventClasses(*(column[rows] for column in classes)),
@@ -292,11 +292,13 @@ class Collector:
 
     def _add_foreign_work(self, file: TraceFile) -> None:
         """Add the spans of unknown categories to the events if they are Ascend's, or else note what was left out."""
-        spans, interner = ForeignSpans(**self._foreign.finish()), self._interner
-        if not len(spans):
+        columns = self._foreign.finish()
+        if not len(columns["name"]):
             return
         from backspan.importers.kineto import ascend
+        from backspan.importers.kineto.foreign import ForeignSpans, unread_device_work
 
+        spans, interner = ForeignSpans(**columns), self._interner
         if any(ascend.HARDWARE in name for name in file.process_names.values()):
             interner.accelerator = "NPU"
             arrows = _paired(self._launch_arrows.finish())
