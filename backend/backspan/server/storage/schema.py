@@ -1,6 +1,7 @@
 """Every table that the code declares."""
 
 # Importing a module adds its tables to the metadata.
+import backspan.server.alerts.tables
 import backspan.server.auth.tables
 import backspan.server.jobs.tables
 import backspan.server.projects.tables
