@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from backspan.errors import InputError
 from backspan.files.source import Progress, no_progress, part_of
 from backspan.findings.diagnose import diagnose
 from backspan.importers.identity import MergedRanksError, SeveralRunsError
-from backspan.importers.runs import RankInput, RunInput, open_run, split_run
+from backspan.importers.runs import RankInput, RunInput, open_rank, open_run, split_run
 from backspan.model.given_peaks import PEAKS_VARIABLE, GivenPeaks
 from backspan.model.notices import first_notices, notices
 from backspan.model.recording import Recording
@@ -29,8 +29,8 @@ from backspan.render.notebook import NotebookReport
 _DECODING_SHARE = 0.8
 # Called for each rank while its events are in memory.
 OnRank = Callable[[Recording, Attribution], None]
-# The ranks' schedules are held until all are read. Beyond this many parts in all, each rank is replayed by itself.
-MOST_JOINED_PARTS = 4_000_000
+# A rank's number, and its result or the reason why it could not be read.
+Outcome = tuple[int | None, RankResult | InputError]
 
 
 @dataclass
@@ -39,6 +39,22 @@ class AnalysedRun:
     reports: list[Report]
     # The schedule of all ranks, or else of the lowest. None if its report has no critical path.
     schedule: Schedule | None
+
+
+@dataclass
+class RankFiles:
+    """What a process needs to read one rank of a run by itself."""
+
+    number: int
+    # Each file's name in the run, and where it is.
+    files: list[tuple[str, Path]]
+    # How many ranks the run has, and whether this may be the lowest.
+    processes: int
+    is_lowest: bool
+
+
+# Reads a run's ranks in other processes and returns their outcomes in order, or returns None to leave that to this one.
+Spread = Callable[[RunInput, Callable[[RankFiles], RankResult], Progress], Iterable[Outcome] | None]
 
 
 class Profiler(Protocol):
@@ -83,61 +99,100 @@ def read_run(
     *,
     keep_source: bool = True,
     peaks: str | None = None,
+    spread: Spread | None = None,
 ) -> AnalysedRun:
-    """Read the files as one run, a rank at a time.
+    """Read the files as one run, a rank at a time unless `spread` takes them.
 
     `peaks` gives the hardware's peak rates, and defaults to the variable BACKSPAN_PEAKS.
     """
-    peaks = peaks or os.environ.get(PEAKS_VARIABLE)
-    given = GivenPeaks.parse(peaks) if peaks else None
     with open_run(paths) as run:
-        if run.repeats:
-            from backspan.combine.repeats import pool
-
-            processes, width = [*run.ranks, *run.repeats], 1 / (1 + len(run.repeats))
-            read = [
-                _read_rank(one, part_of(progress, index * width, width), None if index else on_rank, keep_source, given)
-                for index, one in enumerate(processes)
-            ]
-            pooled = pool([one.report for one in read], [one.numbered_backward_us for one in read])
-            schedule = read[0].tasks.schedule if read[0].tasks else None
-            if schedule and pooled.steps.unprofiled_median_us and not schedule.ranks[0].loader_ns:
-                schedule.ranks[0].unprofiled_ns = pooled.steps.unprofiled_median_us * 1e3
-            return AnalysedRun([pooled], schedule)
-        read_rank = partial(_read_rank, on_rank=on_rank, keep_source=keep_source, peaks=given)
-        try:
-            return _read_ranks(run, read_rank, progress)
-        except MergedRanksError as error:
-            split = error.split
-        width = (1 - _DECODING_SHARE) / 2
-        run = split_run(run, split(part_of(progress, _DECODING_SHARE, width)))
-        return _read_ranks(run, read_rank, part_of(progress, 1 - width, width))
+        if spread and len(run.ranks) > 1 and not on_rank:
+            _given_peaks(peaks)
+            if outcomes := spread(run, partial(read_rank_files, keep_source=keep_source, peaks=peaks), progress):
+                return join_outcomes(outcomes, len(run.ranks), run.warnings, run.has_unread_files)
+        return read_opened(run, progress, on_rank, keep_source=keep_source, peaks=peaks)
 
 
-def _read_ranks(run: RunInput, read: Callable[[RankInput, Progress], RankResult], progress: Progress) -> AnalysedRun:
+def read_opened(
+    run: RunInput, progress: Progress, on_rank: OnRank | None, *, keep_source: bool = True, peaks: str | None = None
+) -> AnalysedRun:
+    """Read all ranks of an open run in this process."""
+    read_rank = partial(_read_rank, keep_source=keep_source, peaks=_given_peaks(peaks))
+    if run.repeats:
+        from backspan.combine.repeats import pool
+
+        processes, width = [*run.ranks, *run.repeats], 1 / (1 + len(run.repeats))
+        read = [
+            read_rank(one, part_of(progress, index * width, width), None if index else on_rank)
+            for index, one in enumerate(processes)
+        ]
+        pooled = pool([one.report for one in read], [one.numbered_backward_us for one in read])
+        schedule = read[0].tasks.schedule if read[0].tasks else None
+        if schedule and pooled.steps.unprofiled_median_us and not schedule.ranks[0].loader_ns:
+            schedule.ranks[0].unprofiled_ns = pooled.steps.unprofiled_median_us * 1e3
+        return AnalysedRun([pooled], schedule)
+
+    def joined(run: RunInput, progress: Progress) -> AnalysedRun:
+        outcomes = _in_turn(run, partial(read_rank, on_rank=on_rank), progress)
+        return join_outcomes(outcomes, len(run.ranks), run.warnings, run.has_unread_files)
+
+    try:
+        return joined(run, progress)
+    except MergedRanksError as error:
+        split = error.split
+    width = (1 - _DECODING_SHARE) / 2
+    return joined(split_run(run, split(part_of(progress, _DECODING_SHARE, width))), part_of(progress, 1 - width, width))
+
+
+def read_rank_files(
+    rank: RankFiles,
+    progress: Progress = no_progress,
+    on_rank: OnRank | None = None,
+    *,
+    keep_source: bool = True,
+    peaks: str | None = None,
+) -> RankResult:
+    """Read one rank with no knowledge of the others. `join_outcomes` makes a run of the results."""
+    with open_rank(rank.number, rank.files, rank.processes) as opened:
+        result = _read_rank(opened, progress, on_rank, keep_source, _given_peaks(peaks))
+    return result.lightened(is_lowest=rank.is_lowest)
+
+
+def join_outcomes(outcomes: Iterable[Outcome], count: int, warnings: list[str], has_unread_files: bool) -> AnalysedRun:
+    """Join the outcomes of a run's `count` ranks, lowest first. A rank that could not be read is left out."""
     results: dict[int, RankResult] = {}
-    warnings = list(run.warnings)
-    done_bytes, all_bytes = 0, max(sum(rank.size_bytes for rank in run.ranks), 1)
-    for rank in run.ranks:
-        try:
-            result = read(rank, part_of(progress, done_bytes / all_bytes, rank.size_bytes / all_bytes))
-            if results and result.tasks and len(result.tasks.schedule.parts) * len(run.ranks) > MOST_JOINED_PARTS:
-                result.tasks, result.cures = None, []
-            results[result.report.rank or 0] = result
-        except InputError as error:
-            if len(run.ranks) == 1 or isinstance(error, SeveralRunsError):
-                raise
-            warnings.append(f"Rank {rank.number} was left out. {error}")
-        done_bytes += rank.size_bytes
+    warnings = list(warnings)
+    for number, outcome in outcomes:
+        if isinstance(outcome, RankResult):
+            results[outcome.report.rank or 0] = outcome.lightened(is_lowest=not results)
+        elif count == 1 or isinstance(outcome, SeveralRunsError):
+            raise outcome
+        else:
+            warnings.append(f"Rank {number} was left out. {outcome}")
     if not results:
         raise InputError(f"No rank could be read. {warnings[-1]}")
     lowest = next(iter(results.values()))
     own = lowest.tasks.schedule if lowest.tasks else None
     if len(results) > 1:
-        reports, joined = join_ranks(results, warnings, run.has_unread_files or len(results) < len(run.ranks))
+        reports, joined = join_ranks(results, warnings, has_unread_files or len(results) < count)
         return AnalysedRun(reports, joined or own)
     lowest.report.notices = first_notices(notices("recording", warnings)) + lowest.report.notices
     return AnalysedRun([lowest.report], own)
+
+
+def _in_turn(run: RunInput, read: Callable[[RankInput, Progress], RankResult], progress: Progress) -> Iterator[Outcome]:
+    done_bytes, all_bytes = 0, max(sum(rank.size_bytes for rank in run.ranks), 1)
+    for rank in run.ranks:
+        try:
+            yield rank.number, read(rank, part_of(progress, done_bytes / all_bytes, rank.size_bytes / all_bytes))
+        except InputError as error:
+            yield rank.number, error
+        done_bytes += rank.size_bytes
+
+
+def _given_peaks(peaks: str | None) -> GivenPeaks | None:
+    peaks = peaks or os.environ.get(PEAKS_VARIABLE)
+    return GivenPeaks.parse(peaks) if peaks else None
 
 
 def build_report(recording: Recording, attribution: Attribution | None = None) -> Report:

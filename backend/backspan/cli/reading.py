@@ -9,8 +9,13 @@ from backspan.errors import InputError
 from backspan.render.terminal.text import plain
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from backspan.combine.ranks import RankResult
+    from backspan.files.source import Progress
+    from backspan.importers.runs import RunInput
     from backspan.model.report import Report
-    from backspan.pipeline import AnalysedRun, OnRank
+    from backspan.pipeline import AnalysedRun, OnRank, Outcome, RankFiles
 
 
 def read_with_progress(
@@ -28,9 +33,18 @@ def read_run_with_progress(
 
     try:
         with showing_progress(f"Reading {plain(title_of(paths))}") as progress:
-            return read_run(paths, progress, on_rank, keep_source=keep_source, peaks=peaks)
+            return read_run(paths, progress, on_rank, keep_source=keep_source, peaks=peaks, spread=_spread)
     except InputError as error:
         raise InputError(plain(f"{paths[0]}: {error}" if len(paths) == 1 else str(error))) from error
+
+
+def _spread(
+    run: "RunInput", read: "Callable[[RankFiles], RankResult]", progress: "Progress"
+) -> "Iterable[Outcome] | None":
+    # The import is late so that a single trace does not pay for it.
+    from backspan.cli.rank_pool import spread
+
+    return spread(run, read, progress)
 
 
 def read_and_write_html(

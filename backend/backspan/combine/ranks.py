@@ -33,6 +33,15 @@ _MOST_LISTED = 12
 # With more steps than this over all ranks, the table of ranks keeps only means.
 _MOST_STEPS = 25_000
 _HOST_CHARS = 255
+# Beyond either limit each rank is replayed by itself. A joint replay costs a tenth of reading all ranks, holds all their
+# schedules at once, and changes every rank's report.
+MOST_JOINED_PARTS = 4_000_000
+MOST_JOINED_RANKS = 128
+_TOO_LARGE = (
+    f"The run has over {MOST_JOINED_RANKS} ranks, or over {MOST_JOINED_PARTS:,} pieces of work in all, so its ranks are "
+    "not replayed together. The critical path and the findings' estimates are this rank's own, and what-if replays "
+    "only the lowest rank."
+)
 
 
 @dataclass
@@ -46,6 +55,8 @@ class RankResult:
     damage: list[str]
     tasks: RankTasks | None
     cures: list[Cure]
+    # Whether a run of such ranks is over the limits for replaying them together.
+    is_too_large: bool = False
 
     @classmethod
     def of(cls, report: Report, recording: Recording, attribution: Attribution, cures: list[Cure]) -> "RankResult":
@@ -53,7 +64,13 @@ class RankResult:
         damage = first_warnings(recording.warnings)
         own = schedule_of(attribution)
         tasks = RankTasks(own.schedule, attribution.collectives, own.collectives) if own else None
-        return cls(report, attribution.collectives, numbered_us, damage, tasks, cures)
+        parts, ranks = len(own.schedule.parts) if own else 0, recording.processes
+        is_too_large = ranks > MOST_JOINED_RANKS or parts * ranks > MOST_JOINED_PARTS
+        return cls(report, attribution.collectives, numbered_us, damage, tasks, cures, is_too_large)
+
+    def lightened(self, *, is_lowest: bool) -> "RankResult":
+        """Drop what only a joint replay needs, if there can be none. The lowest rank's schedule serves what-if."""
+        return replace(self, tasks=self.tasks if is_lowest else None, cures=[]) if self.is_too_large else self
 
 
 def join_ranks(
@@ -102,7 +119,9 @@ def join_ranks(
     ]
     rounds = [calls for calls, step in zip(matches.rounds, matches.steps, strict=True) if step not in matches.unmatched]
     members = {rank: result.tasks for rank, result in results.items() if result.tasks}
-    joined = join_schedules(members, rounds) if rounds and not absent and len(members) == len(results) else None
+    is_too_large = len(results) > MOST_JOINED_RANKS or any(result.is_too_large for result in results.values())
+    can_join = rounds and not absent and not is_too_large and len(members) == len(results)
+    joined = join_schedules(members, rounds) if can_join else None
     cures = [result.cures for result in results.values()]
     replay = RankReplay(joined, cures, straggler.rank if straggler else None) if joined else None
     reports = []
@@ -118,6 +137,8 @@ def join_ranks(
             report.findings = exhausted[:1] + report.findings
         if replay:
             replay.add_path(report, index)
+        elif is_too_large and report.critical_path:
+            report.critical_notes = [_TOO_LARGE, *report.critical_notes]
         add_rank_findings(report, replay, index)
         reports.append(report)
     return reports, joined.schedule if joined else None

@@ -61,11 +61,13 @@ class Source:
     size_bytes: int
     # Returns a buffered binary file.
     opener: Callable[[], Any]
+    # Where another process can open it, unless it is inside an archive.
+    path: Path | None = None
 
     @classmethod
     def of_path(cls, path: Path, name: str | None = None) -> Source:
         with _readable():
-            return cls(name or path.name, path.stat().st_size, lambda: path.open("rb"))
+            return cls(name or path.name, path.stat().st_size, lambda: path.open("rb"), path)
 
     def open(self) -> Any:
         with _readable():

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -54,6 +54,18 @@ def open_run(paths: Sequence[Path]) -> Iterator[RunInput]:
         if len(run.ranks) > MAX_RANKS:
             raise LimitError(f"The run is over the limit of {MAX_RANKS:,} ranks. Name the files of fewer.")
         yield _within_limits(run)
+
+
+@contextlib.contextmanager
+def open_rank(number: int, files: Sequence[tuple[str, Path]], processes: int) -> Iterator[RankInput]:
+    """Open one of the ranks that `open_run` found, perhaps in another process, from its sources' names and paths."""
+    with Unpacker() as unpacker:
+        sources = [replace(unpacker.file(path), name=name) for name, path in files]
+        several = (
+            None if len(sources) == 1 and _PART.fullmatch(sources[0].name) else format_of(sources[0]).several_files
+        )
+        read = partial(several.read_process, sources) if several else partial(_read_part, unpacker, sources[0])
+        yield RankInput(number, sources, partial(_read_within_run_limits, read, processes, RunSources()))
 
 
 def split_run(run: RunInput, merged: MergedRanks) -> RunInput:

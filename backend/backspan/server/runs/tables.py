@@ -79,6 +79,8 @@ class RunRecord(Base):
     ingest_attempts: Mapped[int] = mapped_column(server_default="0")
     # Whether its files and rows are known to hold no secret. Until then they are masked each time they are shown.
     is_masked: Mapped[bool] = mapped_column(server_default=false())
+    # A run that is `processing` has one while further ranks are read, or while its timeline is built.
+    has_report: Mapped[bool] = mapped_column(server_default=false())
     # The parts of the report that all ranks share.
     summary: Mapped[dict[str, Any] | None] = mapped_column(JSON, deferred=True)
 
@@ -103,6 +105,8 @@ class RankRecord(_OfRank, Base):
 
     # The parts of the rank's report that are not tables.
     summary: Mapped[dict[str, Any]] = mapped_column(JSON)
+    # The name of its events among the run's files, with no suffix. Null until its timeline is built.
+    events: Mapped[str | None]
 
 
 class StepRecord(_OfRank, Base):

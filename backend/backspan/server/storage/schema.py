@@ -3,6 +3,7 @@
 # Importing a module adds its tables to the metadata.
 import backspan.server.alerts.tables
 import backspan.server.auth.tables
+import backspan.server.ingest.tables
 import backspan.server.jobs.tables
 import backspan.server.projects.tables
 import backspan.server.runs.tables
