@@ -86,6 +86,8 @@ services:
       BACKSPAN_PROXY_USER_HEADER:
       BACKSPAN_PROXY_SECRET:
       BACKSPAN_TRUSTED_PROXIES:
+      BACKSPAN_ALERT_HOSTS:
+      BACKSPAN_PUBLIC_URL:
     healthcheck:
       test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:8000/api/v1/health', trust_env=False).raise_for_status()"]
       interval: 10s

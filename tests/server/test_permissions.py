@@ -25,6 +25,7 @@ OPENED_BY = {
         "worker": "list_queue claim_job get_code get_edits heartbeat upload_result finish_attempt put_worker "
         "sign_off_worker put_bench",
         "": "edit_run delete_run pin_baseline unpin_baseline change_password list_users add_user change_user "
+        "list_destinations add_destination replace_destination remove_destination send_test_alert "
         "add_project list_members set_member remove_member list_tokens add_token revoke_token "
         "plan_rerun get_rerun_file submit_rerun",
     }.items()
@@ -53,7 +54,11 @@ def walk(service):
     values |= {"project": "ours", "name": SECRET, "hardware": SECRET, "user": "insider", "path": "a.py"}
     values |= {"table": "ops", "level": 8, "index": 0, "token": "none", "worker_id": "0" * 16}
     values |= {"span_id": 0, "q": "mul", "from_ns": 0, "to_ns": 100, "good_run_id": run}
+    values |= {"destination_id": "none"}
+    destination = {"name": "d", "address": {"kind": "webhook", "url": "http://127.0.0.1/"}}
     bodies = {
+        "add_destination": destination,
+        "replace_destination": destination,
         "submit_job": {"script": "pass", "project": "ours"},
         "submit_rerun": {"files": {}},
         "submit_bisect": {"good_run_id": run},

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
+from backspan.server.alerts import routes as alert_routes
 from backspan.server.auth import session_routes, team_routes, token_routes
 from backspan.server.auth.browser_guard import BrowserGuard
 from backspan.server.background import running_chores
@@ -54,6 +55,7 @@ def create_api() -> FastAPI:
         session_routes.router,
         team_routes.router,
         token_routes.router,
+        alert_routes.router,
         monitoring.health_router,
     ):
         app.include_router(router, prefix="/api/v1")

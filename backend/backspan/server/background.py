@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from backspan.daemon.chores import repeating
+from backspan.server.alerts.regressions import check_new_runs
+from backspan.server.alerts.sender import Sender
 from backspan.server.ingest.lease import release_all
 from backspan.server.ingest.reading import ingest_waiting
 from backspan.server.jobs.attempts import expire_leases
@@ -42,7 +44,11 @@ def running_chores(services: Services) -> Iterator[None]:
         chores.append((partial(ingest_waiting, services), 1, services.run_uploaded))
     if settings.retention_days:
         chores.append((partial(prune, services, settings.retention_days), _HOUR_S, None))
+    sender = Sender(services)
+    chores.append((partial(check_new_runs, services), 2, None))
+    chores.append((lambda stop: sender.start_due(), 1, sender.attempt_ended))
     with contextlib.ExitStack() as stack:
+        stack.callback(sender.close)
         for chore in chores:
             stack.enter_context(repeating(*chore, outages))
         yield

@@ -11,12 +11,19 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from backspan.errors import InputError
 from backspan.model.given_peaks import GivenPeaks
 from backspan.remote.hosts import is_loopback
+from backspan.server.alerts.hosts import checked_entry
 
 
 def _prefix(path: str) -> str:
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*/?", path, re.ASCII):
         raise ValueError("must be a path such as /backspan")
     return path.rstrip("/")
+
+
+def _public_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~-]+)*/?", url, re.ASCII):
+        raise ValueError("must be the dashboard's address, such as https://example.com/backspan")
+    return url.rstrip("/")
 
 
 def _peaks_file(text: str) -> str:
@@ -55,6 +62,10 @@ class Settings(BaseSettings):
     trusted_proxies: list[IPvAnyNetwork] = Field(default_factory=list)
     session_days: Annotated[float, Field(gt=0, le=365)] = 14
 
+    # The hosts that the destinations of alerts may name, and the start of the links in alerts.
+    alert_hosts: list[Annotated[str, AfterValidator(checked_entry)]] = ["hooks.slack.com"]
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = None
+
     lease_s: PositiveFloat = 20
     max_attempts: PositiveInt = 3
 
@@ -77,6 +88,8 @@ class Settings(BaseSettings):
             variable = f"BACKSPAN_{str(problem['loc'][0]).upper()}: " if problem["loc"] else ""
             raise InputError(f"{variable}{problem['msg'].removeprefix('Value error, ')}.") from error
         except SettingsError as error:
+            if "alert_hosts" in str(error):
+                raise InputError('BACKSPAN_ALERT_HOSTS must be a JSON list, such as ["hooks.slack.com"].') from error
             if "trusted_proxies" in str(error):
                 raise InputError('BACKSPAN_TRUSTED_PROXIES must be a JSON list, such as ["10.0.0.5"].') from error
             raise InputError('BACKSPAN_ALLOWED_HOSTS must be a JSON list, such as ["gpu-7"].') from error

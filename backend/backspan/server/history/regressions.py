@@ -14,6 +14,8 @@ from backspan.server.jobs.tables import JobRecord
 from backspan.server.runs.report_store import load_report
 from backspan.server.runs.tables import RunRecord
 
+# A slowdown stays among the open regressions for this many runs.
+REGRESSION_RUNS = 1000
 # Judging a run loads its report, so the search for the first slow run judges only this many.
 _MOST_JUDGED = 10
 

@@ -10,15 +10,13 @@ from backspan.server.errors import NotFoundError
 from backspan.server.history import schemas
 from backspan.server.history.metrics import row_values
 from backspan.server.history.peaks import kind_values, of_one_sort
-from backspan.server.history.regressions import open_regressions
+from backspan.server.history.regressions import REGRESSION_RUNS, open_regressions
 from backspan.server.history.series import RecentRuns, SeriesKey, latest_runs, point, shifts, usable
 from backspan.server.projects.lookup import find_project
 from backspan.server.runs.tables import RunRecord
 
 _MOST_SERIES = 200
 _SPARKLINE_RUNS = 30
-# A slowdown stays among the open regressions for this many runs.
-_REGRESSION_RUNS = 1000
 
 
 def describe_series(
@@ -88,7 +86,7 @@ def describe_project(session: Session, name: str) -> schemas.ProjectHistory:
     summaries, regressions = [], []
     for series_name, hardware, count in every[:_MOST_SERIES]:
         key = SeriesKey(project_id, series_name, hardware)
-        recent = latest_runs(session, key, limit=_REGRESSION_RUNS)
+        recent = latest_runs(session, key, limit=REGRESSION_RUNS)
         if not (points := recent.steps()):
             continue
         regressions += open_regressions(session, key, recent)

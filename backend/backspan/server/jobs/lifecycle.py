@@ -11,6 +11,7 @@ from backspan.errors import InputError
 from backspan.launch.repeats import target_of
 from backspan.remote import job_code
 from backspan.remote.worker_protocol import Capture
+from backspan.server.alerts.failed_jobs import alert_if_failed
 from backspan.server.errors import ConflictError, NotFoundError
 from backspan.server.jobs import secrets
 from backspan.server.jobs.schemas import CODE_FIELDS, NewJob
@@ -97,11 +98,12 @@ def delete(services: Services, job_id: str) -> None:
 
 
 def end(job: JobRecord, status: JobStatus, error: str | None = None) -> None:
-    """Set the job's final status, and erase its secrets."""
+    """Set the job's final status, erase its secrets, and raise an alert if it failed."""
     job.status, job.finished_at = status, now()
     job.error = "The job was cancelled." if status == "cancelled" else error
     secrets.erase(job)
     mark_erasing(Session.object_session(job))
+    alert_if_failed(job)
 
 
 def _check_revisions(new: NewJob) -> None:

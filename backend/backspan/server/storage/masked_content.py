@@ -35,6 +35,11 @@ class Masker:
     def rows(self, table: str, rows: Iterable[Row]) -> Iterable[Row]:
         if table == "log_chunks":
             return self._logs(rows)
+        if table == "alert_destinations":
+            return (row | {"address": None} for row in rows)
+        if table == "alert_deliveries":
+            # The service that was backed up goes on to send these, so a restored one would repeat them.
+            return ()
         mask = {"jobs": self._job, "attempts": self._attempt, "parts": self._part}.get(table, self._of_run)
         return map(mask, rows)
 
