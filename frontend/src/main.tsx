@@ -17,6 +17,7 @@ import "./styles/settings.css";
 import "./styles/timeline.css";
 import "./styles/flame.css";
 import "./styles/hardware.css";
+import "./styles/whatif.css";
 import "./styles/offline.css";
 
 createRoot(document.getElementById("root")!).render(

@@ -20,6 +20,7 @@ import { RunsPage } from "./runs/RunsPage";
 import { Shell } from "./shell/Shell";
 import { SignInPage } from "./shell/SignIn";
 import { Empty } from "./ui/states";
+import { scalesInUrl } from "./whatif/scales";
 
 // These parameters can be negative, because a stacked run may begin before the time axis does.
 const SIGNED = ["from", "to"];
@@ -168,6 +169,15 @@ const analyses = [
     path: "flame",
     component: lazyRouteComponent(() => import("./flame/FlamePage"), "FlamePage"),
     validateSearch: search(["by", "at"], []),
+  }),
+  createRoute({
+    ...inRun,
+    path: "what-if",
+    component: lazyRouteComponent(() => import("./whatif/WhatIfPage"), "WhatIfPage"),
+    validateSearch: (raw: Record<string, unknown>): { by?: string; scale?: string[] } => ({
+      ...search(["by"], [])(raw),
+      scale: scalesInUrl(raw.scale),
+    }),
   }),
 ] as const;
 const table = createRoute({

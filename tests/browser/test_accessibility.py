@@ -41,6 +41,7 @@ def pages(tmp_path_factory, run_file):
         paths += [
             f"runs/{ranks}/{tab}" for tab in ("", "kernels", "device", "ranks", "timeline?range=main.0.30000#Keys")
         ]
+        paths += [f"runs/{own}/what-if", f"runs/{ranks}/what-if?scale=rank:2=0.5"]
         paths += [
             f"compare?runs={runs}"
             for runs in (own, f"{own},{again}", f"{own},{again}&view=source", ",".join(series[3:6]))

@@ -12,6 +12,7 @@ from support.commands import backspan
 from support.pictures import TRAINING, trace_of
 from support.ranks import rank_trace
 from support.recordings import load
+from support.simulated import trace_of as simulated_trace
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 MARKUP = "</script><!--<img src=x onerror=alert(1)> é"
@@ -87,6 +88,21 @@ def test_a_stock_trace_shows_its_warnings_and_what_it_lacks(opened, tmp_path):
     expect(page.get_by_role("link", name="Source")).to_have_count(0)
     page.get_by_role("link", name="Flame graph").click()
     expect(page.get_by_role("main")).to_contain_text("This needs with_stack=True")
+
+
+def test_what_if_shows_the_path_and_gives_the_command_that_replays_it(opened, tmp_path):
+    def step(machine, _):
+        machine.op("mm", us=3000)
+        machine.synchronise()
+
+    (trace := tmp_path / "gpu.json").write_bytes(simulated_trace(step))
+    page = opened(trace)
+    page.get_by_role("region", name="Critical path").get_by_role("link", name="What if: Op aten::mm").click()
+    expect(page.get_by_role("table", name="Critical path by cause")).to_contain_text("3.00 ms")
+    command = page.get_by_role("region", name="Command").locator("pre")
+    expect(command).to_have_text("backspan what-if RUN --scale op:aten::mm=0.5")
+    _, *arguments = (trace if word == "RUN" else word for word in command.inner_text().split())
+    assert "to 1.5" in backspan(*arguments).stdout
 
 
 def test_of_many_ranks_it_holds_the_chosen_one_the_straggler_and_the_lowest(opened, tmp_path):

@@ -11,6 +11,8 @@ import { Rewrite } from "./Rewrite";
 
 type Finding = Schemas["Finding"];
 const OUT_OF_MEMORY = "out_of_memory";
+/** A smaller share of the step is called no gain, as in the terminal. */
+const NO_GAIN = 0.005;
 
 export function Findings() {
   const { findings, diagnosis, rank } = useRun().report;
@@ -22,7 +24,7 @@ export function Findings() {
           <Sentence>{diagnosis.summary}</Sentence>
         </h2>
         <span className="grow" />
-        {findings.length > 1 && <span className="muted">Estimates can overlap, so they do not add up</span>}
+        {findings.length > 1 && <Together diagnosis={diagnosis} />}
       </header>
       <Disturbance />
       {findings.map((finding, index) => (
@@ -42,6 +44,18 @@ export function Findings() {
   );
 }
 
+function Together({ diagnosis: { verdict, together_us: us } }: { diagnosis: Schemas["Diagnosis"] }) {
+  const { findings, steps } = useRun().report;
+  const mostUs = Math.max(...findings.map(({ recoverable_us }) => recoverable_us ?? 0));
+  // This must stay equal to the condition on which the backend's summary gives the figure.
+  const isInSummary = verdict === "findings" && (us ?? 0) > 1.05 * mostUs && !steps.disturbed;
+  if (typeof us !== "number" || isInSummary) {
+    return <span className="muted">Estimates can overlap, so they do not add up</span>;
+  }
+  const gain = us < NO_GAIN * (steps.unprofiled_median_us ?? steps.mean_us) ? "nothing" : `about ${duration(us)}`;
+  return <span className="muted">All the findings together would recover {gain}</span>;
+}
+
 function placeOf({ file, line, function: name }: Finding): string {
   return file === null ? "" : line === null ? `${name} in ${file}` : `${file}:${line}`;
 }
@@ -50,6 +64,7 @@ function Gain({ finding: { kind, recoverable_us, share } }: { finding: Finding }
   const isTimed = useRun().report.sampling?.is_timed ?? true;
   if (kind === OUT_OF_MEMORY) return null;
   if (recoverable_us === null || share === null) return <span className="muted">no estimate</span>;
+  if (isTimed && share < NO_GAIN) return <span className="muted">no gain by itself</span>;
   return (
     <span className="gain">
       about{" "}

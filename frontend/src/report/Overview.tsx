@@ -13,6 +13,7 @@ import { Facts } from "../ui/Facts";
 import { bytes, count, counted, duration } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { Warnings } from "../ui/Warnings";
+import { PathSummary } from "../whatif/PathSummary";
 import { Costliest } from "./Costliest";
 import { Figures } from "./Figures";
 import { Levels } from "./Levels";
@@ -35,6 +36,7 @@ export function Overview() {
       <Verdict withLink />
       <GradientCost />
       {report.sampling?.is_timed !== false && <Figures />}
+      <PathSummary />
       <DeviceSummary />
       <AccountSummary />
       <Costliest />

@@ -1,11 +1,13 @@
 import { sum } from "d3-array";
 import { useMemo } from "react";
+import type { Schemas } from "../api/schemas";
 import { headroomColumn } from "../hardware/headroomColumn";
 import { type Column, numberColumn, textColumn } from "../table/columns";
 import { naturalKey } from "../table/rowModel";
 import { type Sorting, Table } from "../table/Table";
 import { count, duration, share } from "../ui/format";
 import { Role } from "../ui/phases";
+import { onPathColumn } from "../whatif/onPathColumn";
 import { CalledFrom, LineLink } from "./LineLink";
 import { hasPython } from "./python";
 import type { TableSpec } from "./rows";
@@ -22,10 +24,10 @@ const childrenOf = (row: Row) => row.children;
 
 /** The forward, backward and Python time of each line, function, op, module or range. */
 export function TimingTable({ table, rows, query, sort, onSort }: Props) {
-  const { sampling, steps } = useRun().report;
-  const isSampled = sampling !== null;
-  const columns = useMemo(() => columnsOf(table, rows, isSampled, steps.mean_us), [table, rows, isSampled, steps]);
-  const isCrowded = columns.some(({ id }) => id === "python" || id === "headroom");
+  const { report } = useRun();
+  const isSampled = report.sampling !== null;
+  const columns = useMemo(() => columnsOf(table, rows, report), [table, rows, report]);
+  const isCrowded = columns.some(({ id }) => ["python", "path", "headroom"].includes(id));
   return (
     <Table
       {...{ rows, columns, query, sort, onSort }}
@@ -43,8 +45,7 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
 function columnsOf(
   { nameHeading, callsHeading, isTree }: TableSpec,
   rows: Row[],
-  isSampled: boolean,
-  stepUs: number,
+  { sampling, steps, clock }: Schemas["Report"],
 ): Column<Row>[] {
   const time = (id: string, heading: string, us: (row: Row) => number | null) =>
     numberColumn(id, heading, us, duration);
@@ -65,7 +66,7 @@ function columnsOf(
         </>
       ),
     }),
-    ...(isSampled
+    ...(sampling
       ? SAMPLED_PARTS.map(([key, heading]) => time(heading.toLowerCase(), heading, (row) => row[key]))
       : [
           shownIf(
@@ -96,7 +97,14 @@ function columnsOf(
       value: totalUs,
       show: (row) => <span className="strong">{duration(totalUs(row))}</span>,
     },
-    { id: "share", heading: "Of step", value: totalUs, show: (row) => shareText(row, stepUs), isSortable: false },
+    {
+      id: "share",
+      heading: "Of step",
+      value: totalUs,
+      show: (row) => shareText(row, steps.mean_us),
+      isSortable: false,
+    },
+    ...(rows.some((row) => typeof row.critical_us === "number") ? [onPathColumn(clock === "device")] : []),
     ...(rows.some((row) => typeof row.least_us === "number") ? [headroomColumn<Row>()] : []),
   ];
 }

@@ -7,6 +7,9 @@ export const UNLINKED_BACKWARD = "Backward with no recorded forward op";
 /** On each clock, the remainder of which the rows' Python time is a part. */
 export const BETWEEN_OPS = { host: "Python and idle", device: "Device idle" };
 
+/** The row that adds up the cheapest rows of a table that is too large. */
+export const FOLDED = "Smaller items";
+
 /** The remainder that holds collectives. */
 export const COMMUNICATION = "Communication";
 

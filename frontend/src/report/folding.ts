@@ -13,6 +13,7 @@ const SUMMED = [
   "forward_us",
   "backward_us",
   "python_us",
+  "critical_us",
   "self_forward_us",
   "self_backward_us",
   "self_python_us",

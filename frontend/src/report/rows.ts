@@ -2,6 +2,7 @@
 import { group, sum } from "d3-array";
 import type { Schemas } from "../api/schemas";
 import { lineSearchTerm, opSearchTerm } from "../timeline/searchTerms";
+import { functionTarget, lineTarget, moduleName, moduleTarget, opTarget } from "../whatif/targets";
 import { type Folded, foldLayers } from "./folding";
 import { lessPython, type NamedTime } from "./python";
 import { isOwnCapture } from "./source";
@@ -51,6 +52,7 @@ function lineRows({ lines, shapes, submodules, modules, sampling }: Report): Row
       calledFrom: row.called_from,
       detail: row.source ?? (sampling ? row.function : undefined),
       find: isOnlyPython(row) ? undefined : lineSearchTerm(row),
+      target: lineTarget(row),
       children: inner ? submoduleRows(row, inner, modules) : [...ownOps, ...pythonRows(row)],
     };
   });
@@ -73,6 +75,7 @@ function opRows({ ops, shapes, sampling, attribution }: Report): Row[] {
       name: op.name,
       role: op.role,
       find: `op:${op.name}`,
+      target: opTarget(op),
       children: tellsMore ? children.map(useRow) : undefined,
     };
   });
@@ -84,7 +87,7 @@ type TreeSource = Timing & Pick<Schemas["ModuleRow"], "self_forward_us" | "self_
 function tree<T extends TreeSource>(
   items: T[],
   pathOf: (item: T) => string[],
-  label: (item: T) => Pick<Row, "name" | "detail" | "find">,
+  label: (item: T) => Pick<Row, "name" | "detail" | "find" | "target">,
 ): Row[] {
   const roots: Row[] = [];
   const byPath = new Map<string, Row>();
@@ -152,6 +155,7 @@ export const TABLES: Record<string, TableSpec> = {
         ...timing(row),
         name: row.function,
         find: isOnlyPython(row) ? undefined : `function:${row.function}`,
+        target: functionTarget(row),
         detail: row.line === null ? row.file : `${row.file}:${row.line}`,
         children: pythonRows(row),
       })),
@@ -180,7 +184,8 @@ export const TABLES: Record<string, TableSpec> = {
         ({ root, path, type, layers }) => ({
           name: (isOwnCapture(report) ? path : path.split(".").at(-1)) || root,
           detail: layers ? `${layers} × ${type}` : type,
-          find: layers ? undefined : `module:${path ? `${root}.${path}` : root}`,
+          find: layers ? undefined : `module:${moduleName({ root, path })}`,
+          target: layers ? undefined : moduleTarget({ root, path }),
         }),
       ),
     rest: (report) => restOfTree(report.module_rest, report.modules, report),

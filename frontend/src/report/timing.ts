@@ -15,6 +15,7 @@ export type Timing = Pick<
   | "forward_us"
   | "backward_us"
   | "python_us"
+  | "critical_us"
   | "least_us"
   | "bound"
   | "error_us"
@@ -33,6 +34,8 @@ export interface Row extends Timing {
   role?: string | null;
   /** The timeline search that finds this row. */
   find?: string;
+  /** What `what-if` calls this row. */
+  target?: string;
   /** The time that is in none of the children. */
   selfUs?: number;
   /** Whether the row has only Python time, and so no ops. */
@@ -41,8 +44,7 @@ export interface Row extends Timing {
 }
 
 export function timing(row: Timing): Timing {
-  const { calls, forward_us, backward_us, python_us, least_us, bound, dispatch_us, gc_us, compile_us, error_us } = row;
-  return { calls, forward_us, backward_us, python_us, least_us, bound, dispatch_us, gc_us, compile_us, error_us };
+  return Object.fromEntries(Object.keys(NO_TIME).map((key) => [key, row[key as keyof Timing]])) as Timing;
 }
 
 export const NO_TIME: Timing = {
@@ -50,6 +52,7 @@ export const NO_TIME: Timing = {
   forward_us: 0,
   backward_us: 0,
   python_us: null,
+  critical_us: null,
   least_us: null,
   bound: null,
   dispatch_us: null,

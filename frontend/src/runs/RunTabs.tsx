@@ -29,6 +29,7 @@ export function RunTabs() {
     ["/runs/$runId/kernels", "Kernels", onDevice],
     ["/runs/$runId/device", "Device", onDevice],
     ["/runs/$runId/hardware", "Hardware", Boolean(report.account)],
+    ["/runs/$runId/what-if", "What if", hasSteps && !report.sampling],
     ["/runs/$runId/memory", "Memory", !report.sampling],
     ["/runs/$runId/flops", "FLOPs", hasSteps && !report.sampling],
     ["/runs/$runId/ranks", "Ranks", report.ranks.length > 0],

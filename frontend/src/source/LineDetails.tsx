@@ -12,6 +12,8 @@ import { lineSearchTerm, opSearchTerm } from "../timeline/searchTerms";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { Facts } from "../ui/Facts";
 import { bytes, count, duration } from "../ui/format";
+import { lineTarget } from "../whatif/targets";
+import { WhatIfLink } from "../whatif/WhatIfLink";
 import { InPhases, LibraryLines, PythonCauses, Submodules } from "./LineParts";
 
 type LineRow = Schemas["LineRow"];
@@ -20,12 +22,14 @@ export function LineDetails({ row, file, line }: { row?: LineRow; file: string; 
   const { run, report } = useRun();
   const called = report.lines.filter(({ called_from }) => called_from?.file === file && called_from.line === line);
   const inPhases = report.phase_lines.filter((one) => one.file === file && one.line === line);
+  const target = row && report.critical_path.length > 0 && lineTarget(row);
   return (
     <section className="panel" aria-label="Selected line">
       <header className="toolbar">
         <h2>Line {line}</h2>
         {row && <code className="muted clip">in {row.function}</code>}
         <span className="grow" />
+        {target && <WhatIfLink target={target} />}
         {row && !run.is_pruned && !isOnlyPython(row) && (
           <ShowInTimeline q={lineSearchTerm(row)}>Show in timeline</ShowInTimeline>
         )}
@@ -57,6 +61,7 @@ function Summary({ row }: { row: LineRow }) {
   ];
   if (hasPython([row])) facts.push(["Python", duration(row.python_us)]);
   facts.push(["Of the step", shareText(row, steps.mean_us)]);
+  if (typeof row.critical_us === "number") facts.push(["On path", duration(row.critical_us)]);
   if (sampling) for (const [key, heading] of SAMPLED_PARTS) facts.push([heading, duration(row[key])]);
   else if (!isOnlyPython(row))
     facts.push(["Forward allocates", bytes(row.allocated_bytes)], ["Saved for backward", bytes(row.saved_bytes)]);

@@ -6,6 +6,7 @@ import { Table } from "../table/Table";
 import { Switch } from "../ui/filters";
 import { count, duration, share } from "../ui/format";
 import { Loaded } from "../ui/states";
+import { causeTitle } from "../whatif/causes";
 import { type LoadedSection, summaryQuery } from "./sections";
 import type { Change } from "./view";
 import { lengthNs, shifted, type TimeWindow } from "./window";
@@ -20,11 +21,14 @@ const KINDS: Record<string, Row["kind"]> = {
   Annotations: "annotations",
   Functions: "python",
   Phases: "phases",
+  "Path by cause": "causes",
+  "Path by line or op": "path",
 };
 /**
  * Spans of these kinds are not calls: one call has a forward and a backward span, and consecutive calls share a span.
  */
-const NOT_CALLS: unknown[] = ["lines", "modules", "phases"];
+const NOT_CALLS: unknown[] = ["lines", "modules", "phases", "causes", "path"];
+const OF_PATH: unknown[] = ["causes", "path"];
 const fromNs = (ns: number) => duration(ns / 1e3);
 
 interface Props {
@@ -38,7 +42,7 @@ const columnsOf = (kind: Row["kind"] | undefined, rangeNs: number, change: Chang
   textColumn<Row>("name", "Name", (row) => row.name, {
     show: ({ name }) => (
       <button className="link" title="Find it" onClick={() => change({ q: `name:${name}` })}>
-        <code>{name}</code>
+        <code>{kind === "causes" ? causeTitle(name) : name}</code>
       </button>
     ),
   }),
@@ -75,7 +79,9 @@ export function RangeTable({ section, range, change, onFit }: Props) {
           What ran in {fromNs(lengthNs(range))} {section.title && `of ${section.title}`}
         </h2>
         <Switch label="Tracks" options={offered} value={title} onChange={setChosen} />
-        <span className="grow" />
+        <span className="muted grow">
+          {OF_PATH.includes(KINDS[title]) && "Rough, since short stretches are merged"}
+        </span>
         <button onClick={onFit}>
           Fit <kbd>F</kbd>
         </button>

@@ -2,7 +2,7 @@ import type { ReactNode } from "react";
 import type { Schemas } from "../api/schemas";
 import { count, duration } from "../ui/format";
 import type { LoadedSection, Span } from "./sections";
-import { durationOf, type Fact, SpanFacts } from "./SpanFacts";
+import { durationOf, type Fact, SpanFacts, titleOf } from "./SpanFacts";
 
 export interface Selected {
   section: LoadedSection;
@@ -58,7 +58,7 @@ function Details({ section, found, onGo, onFit }: Selected & Pick<Props, "onGo" 
     <>
       <div className="toolbar">
         <code className="span-name grow" title={span.name}>
-          {span.name}
+          {titleOf(section, span)}
         </code>
         {section.title && <span className="muted clip">{section.title}</span>}
         {counterpart && (

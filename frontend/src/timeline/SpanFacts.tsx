@@ -2,8 +2,10 @@ import { Link } from "@tanstack/react-router";
 import type { ReactNode } from "react";
 import { Facts } from "../ui/Facts";
 import { bytes, count, duration } from "../ui/format";
+import { CAUSES, causeTitle } from "../whatif/causes";
 import type { Hit } from "./geometry";
 import type { Point } from "./gestures";
+import { holdsCauses } from "./lanes";
 import type { LoadedSection, Span } from "./sections";
 
 export type Fact = [name: string, value: ReactNode];
@@ -13,12 +15,18 @@ const RUNS_OF_OPS = ["modules", "lines"];
 
 export const durationOf = (span: Span) => duration((span.end_ns - span.start_ns) / 1e3);
 
+const isCause = ({ layout }: LoadedSection, { row }: Span) => layout.tracks.some((track) => holdsCauses(track, row));
+
+export const titleOf = (section: LoadedSection, span: Span) =>
+  isCause(section, span) ? causeTitle(span.name) : span.name;
+
 export function SpanFacts({ section, span, more }: { section: LoadedSection; span: Span; more: Fact[] }) {
   const { layout, source } = section;
   const { file, line } = span;
   const place = file !== null && line !== null && `${file}:${line}`;
   const kind = layout.tracks.findLast(({ first_row }) => first_row <= span.row)?.kind ?? "";
   const facts: Fact[] = [
+    ["Critical path", isCause(section, span) && CAUSES.get(span.name)?.meaning],
     ["In use", kind === "memory" && bytes(span.value)],
     [RUNS_OF_OPS.includes(kind) ? "First to last op" : "Duration", durationOf(span)],
     ["Starts at", `${(span.start_ns / 1e6).toFixed(6)} ms`],
@@ -49,7 +57,7 @@ export function Tooltip({ hit, at }: { hit: Hit; at: Point }) {
   const others: Fact = ["Also here", hit.count > 1 && `${count(hit.count - 1)} more; zoom in to see them`];
   return (
     <div className="panel padded tooltip" role="tooltip" style={{ left, ...upright }}>
-      <code className="span-name">{hit.span.name}</code>
+      <code className="span-name">{titleOf(hit.section, hit.span)}</code>
       <SpanFacts {...hit} more={[others]} />
     </div>
   );

@@ -13,6 +13,7 @@ import type { Move } from "./gestures";
 import { Help } from "./Help";
 import { useShortcuts } from "./keys";
 import type { LoadedSection } from "./sections";
+import { stepInView } from "./steps";
 import { type Change, type View, withOtherRun } from "./view";
 import { lengthNs, shifted, type TimeWindow, zoomed } from "./window";
 
@@ -32,11 +33,7 @@ interface Props {
 export function Toolbar({ run, main, view, change, window, whole, shown, onMove, onStep, children }: Props) {
   const [isHelpOpen, setHelpOpen] = useState(false);
   const { step_start_ns, has_traced } = main.layout;
-  const middleNs = (window.fromNs + window.toNs) / 2;
-  const step = Math.max(
-    step_start_ns.findLastIndex((ns) => ns <= middleNs),
-    0,
-  );
+  const step = stepInView(main.layout, window, view.step);
   const goTo = (to: number) => to >= 0 && to < step_start_ns.length && onStep(to);
   useShortcuts({ "?": () => setHelpOpen(true), "[": () => goTo(step - 1), "]": () => goTo(step + 1) });
   const rangeOwner = shown.find(({ key }) => key === view.range?.section);

@@ -1,6 +1,7 @@
 // Chooses the colours of spans.
 import { PHASES } from "../ui/phases";
 import { themeValue } from "../ui/theme";
+import { CAUSES } from "../whatif/causes";
 import type { Tile } from "./tiles";
 
 export const COLOURINGS = ["phase", "module", "op kind"] as const;
@@ -39,8 +40,26 @@ function byText(tile: Tile, colouring: Colouring, of: (text: string) => number):
 
 /** Return a function that picks a label's colour for a background. The series colours are light in both themes. */
 export function labelColours(): (colour: string) => string {
-  const [light, text] = [new Set(seriesColours()), themeValue("text")];
-  return (colour) => (light.has(colour) ? "#111" : text);
+  const text = themeValue("text");
+  const labels = new Map([
+    ...seriesColours().map((colour) => [colour, "#111"] as const),
+    ...[...causeColours().values()].map((colour) => [colour, isLight(colour) ? "#111" : "#fff"] as const),
+  ]);
+  return (colour) => labels.get(colour) ?? text;
+}
+
+/** Return whether black has more contrast than white on a colour given as #rrggbb, by WCAG's relative luminance. */
+function isLight(colour: string): boolean {
+  const channel = (at: number) => (parseInt(colour.slice(at, at + 2), 16) / 255) ** 2.2;
+  return 0.2126 * channel(1) + 0.7152 * channel(3) + 0.0722 * channel(5) > 0.19;
+}
+
+const causeColours = () => new Map([...CAUSES.keys()].map((cause) => [cause, themeValue(cause)]));
+
+/** Return a function that colours the critical path's causes, as the bars of the other pages do. */
+export function causePainter(): (tile: Tile) => (entry: number) => string {
+  const [colours, plain] = [causeColours(), themeValue("plain-span")];
+  return (tile) => (entry) => colours.get(tile.texts[tile.name[entry]!]!) ?? plain;
 }
 
 const seriesColours = () => Array.from({ length: SERIES }, (_, index) => themeValue(`series-${index}`));

@@ -37,6 +37,9 @@ export type Lane = Heading | TrackLane;
 const trackKey = (section: Section, index: number) => `${section.key}.${index}`;
 export const canCollapse = ({ rows, kind }: Track) => rows > 1 || kind === "memory";
 
+/** The critical path's first row has its causes, and its second has its lines or ops. */
+export const holdsCauses = ({ kind, first_row }: Track, row: number) => kind === "path" && row === first_row;
+
 /**
  * Lay out the lanes, with pinned tracks first. `toggledKeys` names the tracks that the user has collapsed or expanded.
  */

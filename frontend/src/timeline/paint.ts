@@ -1,11 +1,12 @@
 // Paints the tracks.
 import { shortKernelName } from "../ui/kernelNames";
 import { themeValue } from "../ui/theme";
+import { causeTitle } from "../whatif/causes";
 import { axisTicks } from "./axis";
 import { snapToPixel } from "./canvas";
-import { type Colouring, labelColours, painterFor } from "./colours";
+import { causePainter, type Colouring, labelColours, painterFor } from "./colours";
 import { extentPx, scaleOf, type Scene } from "./geometry";
-import { laneTopPx, ROW_PX, rowTopPx, type TrackLane } from "./lanes";
+import { holdsCauses, laneTopPx, ROW_PX, rowTopPx, type TrackLane } from "./lanes";
 import { entriesOf, type PlacedTile } from "./tiles";
 import { xPx } from "./window";
 
@@ -19,6 +20,7 @@ const NEVER_DIMMED: unknown[] = ["steps", "phases", "memory"];
 export function paintTracks(context: Context, scene: Scene, colouring: Colouring): void {
   const style = {
     colours: painterFor(colouring),
+    causeColours: causePainter(),
     labelColourOn: labelColours(),
     characterPx: context.measureText("m").width,
   };
@@ -60,6 +62,7 @@ export function paintTracks(context: Context, scene: Scene, colouring: Colouring
 
 interface Style {
   colours: ReturnType<typeof painterFor>;
+  causeColours: ReturnType<typeof causePainter>;
   labelColourOn: (colour: string) => string;
   characterPx: number;
 }
@@ -68,11 +71,12 @@ function paintSpans(context: Context, scene: Scene, lane: TrackLane, placed: Pla
   const { tile } = placed;
   const { first_row, rows, kind } = lane.track;
   const scale = scaleOf(scene, lane.section);
-  const colourOf = style.colours(tile, kind === "ops" || kind === "device");
   const heightPx = lane.isCollapsed ? lane.rowPx : lane.rowPx - 1;
   for (let row = first_row; row < first_row + rows; row++) {
     const topPx = rowTopPx(lane, row, scene.scrollPx);
     if (topPx > scene.heightPx || topPx + heightPx < 0) continue;
+    const isCause = holdsCauses(lane.track, row);
+    const colourOf = isCause ? style.causeColours(tile) : style.colours(tile, kind === "ops" || kind === "device");
     // Thin neighbours of one colour are painted as one box.
     const box = { colour: "", leftPx: 0, rightPx: 0 };
     const flush = () => {
@@ -96,11 +100,9 @@ function paintSpans(context: Context, scene: Scene, lane: TrackLane, placed: Pla
       const room = Math.floor((rightPx - leftPx - 2 * LABEL_PADDING_PX) / style.characterPx);
       if (room < 3 || lane.isCollapsed) continue;
       context.fillStyle = style.labelColourOn(colour);
-      context.fillText(
-        labelOf(tile.texts[tile.name[entry]!]!, kind, room),
-        leftPx + LABEL_PADDING_PX,
-        topPx + ROW_PX / 2,
-      );
+      const name = tile.texts[tile.name[entry]!]!;
+      const label = labelOf(isCause ? causeTitle(name) : name, kind, room);
+      context.fillText(label, leftPx + LABEL_PADDING_PX, topPx + ROW_PX / 2);
     }
     flush();
   }
@@ -114,7 +116,7 @@ function labelOf(name: string, kind: TrackLane["track"]["kind"], room: number): 
       ? shortKernelName(name)
       : name.replace(kind === "modules" ? /^.*\.(?=\D)/ : /^(aten::|nn\.Module: )/, "");
   if (short.length <= room) return short;
-  const isPath = kind === "lines" || kind === "python";
+  const isPath = kind === "lines" || kind === "python" || (kind === "path" && /:\d+$/.test(name));
   return isPath ? `…${short.slice(1 - room)}` : `${short.slice(0, room - 1)}…`;
 }
 
