@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("run_id", sa.String(), sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
         sa.Column("rank", sa.Integer(), primary_key=True),
         sa.Column("size_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("files", sa.JSON(), nullable=False),
         sa.Column("is_waiting", sa.Boolean(), nullable=False),
         sa.Column("ingest_after", sa.DateTime(timezone=True), nullable=True),
         sa.Column("ingest_token", sa.String(), nullable=True),

@@ -1,5 +1,6 @@
 """Devices, their peaks, and bounds on the device's clock."""
 
+import contextlib
 import json
 
 import pytest
@@ -8,7 +9,8 @@ import backspan
 from backspan.analysis.bounds.devices import data_sheet
 from backspan.errors import InputError
 from backspan.model.recording import DeviceProperties
-from backspan.server.ingest import child, parse
+from backspan.server.ingest import messages
+from backspan.server.ingest.child import Children
 from backspan.server.settings import Settings
 from support.reports import row
 from support.simulated import simulate, tensors, trace_of
@@ -161,5 +163,6 @@ def test_the_process_that_reads_an_upload_uses_the_operators_file(trace, tmp_pat
     (folder := tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BACKSPAN_PEAKS", "peaks.json")
-    assert child.start(parse.__name__, trace, folder).wait() == 0
-    assert json.loads((folder / parse.report_name(0)).read_text())["roofline"]["peaks"]["source"] == "given"
+    with contextlib.closing(Children()) as children, children.start(messages.ReadUpload(str(trace)), folder) as child:
+        assert (child.wait(), child.problem()) == (True, None)
+    assert json.loads((folder / messages.report_name(0)).read_text())["roofline"]["peaks"]["source"] == "given"

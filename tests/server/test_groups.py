@@ -75,7 +75,7 @@ def test_run_files_join_too_and_a_rank_that_is_no_trace_is_left_out(service, run
         run_id = send(service, "files", rank, content).json()["id"]
     report = report_of(service, run_id, rank=2)
     assert ([row["rank"] for row in report["ranks"]], report["attribution"]) == ([0, 2], "line")
-    assert report["warnings"][0].startswith("Rank 1 was left out.")
+    assert any(warning.startswith("Rank 1 was left out.") for warning in report["warnings"])
 
 
 def test_a_file_that_does_not_fit_its_group_is_refused_and_replaces_nothing(service):

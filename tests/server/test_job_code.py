@@ -13,7 +13,8 @@ from backspan.errors import InputError
 from backspan.masking import MASK
 from backspan.remote import job_code
 from backspan.server.app import create_app
-from backspan.server.ingest.reading import ingest_waiting
+from backspan.server.ingest.queue import Task
+from backspan.server.ingest.reading import do_task
 from backspan.server.services import Services, Tokens
 from backspan.server.settings import Settings
 from backspan.server.storage import orphans
@@ -46,7 +47,7 @@ def finish(services, worker, job_id):
     """End the job as a worker that sends an existing run file, and return the path of its run's rerun."""
     attempt = claim_job(worker, job_id)["attempt"]
     run_id = worker.post(f"/attempts/{attempt}/run", content=RUN_FILE.read_bytes()).json()["id"]
-    ingest_waiting(services, threading.Event())
+    do_task(services, Task(run_id), threading.Event())
     worker.post(f"/attempts/{attempt}/finish", json={"status": "succeeded"}).raise_for_status()
     return f"/runs/{run_id}/rerun"
 

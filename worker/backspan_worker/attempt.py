@@ -160,18 +160,21 @@ class Attempt:
         return script_failure(outcome, watch.lack(outcome), claim, scratch)
 
     def _send(self, run_file: Path, is_base: bool) -> RunState:
-        """Upload a run file, and wait until the server has read it."""
+        """Upload a run file, and wait until the server has read it, unless nothing is reading uploads."""
         self._tracker.enter("storing")
         mask_run_file(run_file, keep_source=self._claim.capture.keep_source)
         upload = partial(self._client.upload_run, self._claim.attempt, run_file, is_base=is_base)
         run_id, sent = retry(upload, self._pause), time.monotonic()
 
-        def give_up() -> bool:
+        def give_up(run: RunState) -> bool:
             if self._execution.lease.cancelled:
                 raise AttemptOver("cancelled")
             # The local worker waits without a limit, since the server's work on this run would disturb the next job's
             # timings.
             is_late = not self._host.is_local and time.monotonic() - sent > PATIENCE_S
-            return is_late or self._execution.stop.is_set() or self._execution.lease.lost
+            return is_late or run.is_stalled or self._execution.stop.is_set() or self._execution.lease.lost
 
-        return retry(partial(self._client.wait_for_run, run_id, give_up), self._pause)
+        run = retry(partial(self._client.wait_for_run, run_id, give_up), self._pause)
+        if run.is_stalled:
+            self._execution.lease.log.add(f"[The run is stored, and waits to be read. {run.waiting}]\n")
+        return run

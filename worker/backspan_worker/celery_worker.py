@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from backspan.errors import InputError
 from backspan.launch.process_tree import hide_memory
-from backspan.remote.broker import Broker, worker_queue
+from backspan.remote.broker import Broker, BrokerCheck, worker_queue
 from backspan.remote.client import ServerError
 from backspan.remote.worker_client import WorkerClient
 from backspan_worker.host import WorkerHost
@@ -54,7 +54,7 @@ def run_worker(client: WorkerClient, broker: Broker, host: WorkerHost) -> None:
     gpus = ", ".join(gpu.name for gpu in host.gpus) or "no GPU"
     _log.info("%s takes jobs of the pool %r from %s, with %s", host.name, host.pool, client.url, gpus)
     try:
-        with staying_registered(client, host, broker.problem):
+        with staying_registered(client, host, BrokerCheck(broker).problem):
             broker.consume(worker_queue(host.id), start, stop)
     finally:
         stop.set()

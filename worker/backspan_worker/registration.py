@@ -13,19 +13,22 @@ from backspan_worker.host import WorkerHost
 
 @contextlib.contextmanager
 def staying_registered(
-    client: WorkerClient, host: WorkerHost, problem: Callable[[], str | None] = lambda: None
+    client: WorkerClient, host: WorkerHost, problem: Callable[[str | None], str | None] = lambda beacon: None
 ) -> Iterator[None]:
     """Renew the registration during the block, and sign off after it.
 
-    `problem` returns why the worker cannot take jobs at the moment, or None.
+    `problem` returns why the worker cannot take jobs at the moment, or None. It is given the server's beacon.
     """
     due = 0.0
+    beacon: str | None = None
 
     def renew(stop: threading.Event) -> None:
-        nonlocal due
+        nonlocal due, beacon
         if time.monotonic() >= due:
-            found = problem()
-            due = time.monotonic() + client.register(host.id, host.facts(found)).lease_s / 5
+            # A server that is down does not renew its beacon, so that counts only after a reply.
+            found, beacon = problem(beacon), None
+            reply = client.register(host.id, host.facts(found))
+            due, beacon = time.monotonic() + reply.lease_s / 5, reply.beacon
             if found is None:
                 touch_health_file()
 

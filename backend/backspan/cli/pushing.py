@@ -62,7 +62,7 @@ class Pusher:
 
     def _await_run(self, run_id: str, filename: str, path: Path) -> None:
         with showing_progress(f"The server is reading {plain(filename)}") as progress:
-            run = self.client.wait_for_run(run_id, lambda: not self.wait, progress)
+            run = self.client.wait_for_run(run_id, lambda _: not self.wait, progress)
         self.runs.append(run)
         if run["status"] == "failed":
             self.problems.append(f"{path}: {run['error']}")

@@ -33,14 +33,14 @@ _MOST_LISTED = 12
 # With more steps than this over all ranks, the table of ranks keeps only means.
 _MOST_STEPS = 25_000
 _HOST_CHARS = 255
-# Beyond either limit each rank is replayed by itself. A joint replay costs a tenth of reading all ranks, holds all their
-# schedules at once, and changes every rank's report.
+# Beyond either limit each rank is replayed by itself. A joint replay costs a tenth of reading all ranks, holds all
+# their schedules at once, and changes every rank's report.
 MOST_JOINED_PARTS = 4_000_000
 MOST_JOINED_RANKS = 128
 _TOO_LARGE = (
-    f"The run has over {MOST_JOINED_RANKS} ranks, or over {MOST_JOINED_PARTS:,} pieces of work in all, so its ranks are "
-    "not replayed together. The critical path and the findings' estimates are this rank's own, and what-if replays "
-    "only the lowest rank."
+    f"The run has over {MOST_JOINED_RANKS} ranks, or over {MOST_JOINED_PARTS:,} pieces of work in all, so its ranks "
+    "are not replayed together. The critical path and the findings' estimates are this rank's own, and what-if "
+    "replays only the lowest rank."
 )
 
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, cast
 from urllib.parse import parse_qs, urlsplit
@@ -21,7 +22,12 @@ from kombu.exceptions import OperationalError
 from backspan.errors import InputError
 
 INGEST_QUEUE = "backspan.ingest"
+# A plain list with the tasks of small runs again. A Celery worker that is busy with a large task would not look at it.
+SMALL_INGEST_QUEUE = "backspan.ingest.small"
 UNREACHABLE = (redis.RedisError, OperationalError, OSError)
+_BEACON_S = 30
+# The server renews its beacon every second, so after a restart of Redis it is back within this time.
+_BEACON_GRACE_S = 3
 _TASK = "backspan.deliver"
 _PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 # Without keepalive probes, a consumer would wait forever on a connection that a firewall has dropped.
@@ -49,6 +55,7 @@ class Broker:
         if {"ssl_cert_reqs", "ssl_check_hostname"} & parse_qs(address.query).keys():
             raise InputError("Redis' certificate is always checked. Name its issuer in the URL with ssl_ca_certs=FILE.")
         self.name = address.netloc.rpartition("@")[2]
+        self.database = self._redis.connection_pool.connection_kwargs.get("db", 0)
         self._app = Celery("backspan", broker=address._replace(query="").geturl(), set_as_current=False)
         self._app.conf.update(
             accept_content=["json"],
@@ -70,11 +77,26 @@ class Broker:
 
     def problem(self) -> str | None:
         """Return why the broker cannot be used now, or None if it can."""
+        return self._problem_with(self._redis.ping)
+
+    def show_beacon(self, name: str) -> str | None:
+        """Put a list with one entry into Redis for a while, and return why that failed, if it did."""
+        return self._problem_with(self._redis.pipeline().delete(name).rpush(name, "").expire(name, _BEACON_S).execute)
+
+    def _problem_with(self, command: Callable[[], object]) -> str | None:
         try:
-            self._redis.ping()
+            command()
         except UNREACHABLE as error:
             return f"Cannot use Redis at {self.name}: {str(error).rstrip('.')}."
         return None
+
+    def push(self, queue: str, item_id: str) -> None:
+        self._redis.lpush(queue, item_id)
+
+    def pop(self, queue: str) -> str | None:
+        """Return the oldest id that was pushed, or None if none comes within a second."""
+        found = cast(tuple[bytes, bytes] | None, self._redis.brpop([queue], timeout=1))
+        return found[1].decode(errors="replace") if found else None
 
     def is_empty(self, queue: str) -> bool:
         return not self._redis.llen(queue)
@@ -102,6 +124,30 @@ class Broker:
         # The bare controller prints no banner, and leaves signals and logging to this program.
         alone: dict[str, Any] = dict.fromkeys(("without_gossip", "without_mingle", "without_heartbeat"), True)
         self._app.WorkController(pool_cls="solo", concurrency=1, hostname=socket.gethostname(), **alone).start()
+
+
+class BrokerCheck:
+    """Tells a consumer whether it can get the server's messages."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._missing_since: float | None = None
+
+    def problem(self, beacon: str | None) -> str | None:
+        """`beacon` names the list that the server keeps in its Redis database, if that is known."""
+        broker, missing_since, self._missing_since = self._broker, self._missing_since, None
+        try:
+            if beacon is None or not broker.is_empty(beacon):
+                return broker.problem()
+        except UNREACHABLE:
+            return broker.problem()
+        self._missing_since = missing_since or time.monotonic()
+        if time.monotonic() - self._missing_since < _BEACON_GRACE_S:
+            return None
+        return (
+            f"It listens to database {broker.database} of Redis at {broker.name}, which the server does not use. Give "
+            "it a BACKSPAN_BROKER_URL with the server's Redis and database."
+        )
 
 
 def _queue(name: str) -> Queue:

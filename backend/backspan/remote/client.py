@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
@@ -111,10 +112,17 @@ class Client:
             return str(self._json(self.request("POST", path, content=content, **options))["id"])
 
     def wait_for_run(
-        self, run_id: str, give_up: Callable[[], bool] = lambda: False, progress: Callable[[float], None] | None = None
+        self,
+        run_id: str,
+        give_up: Callable[[Any], bool] = lambda run: False,
+        progress: Callable[[float], None] | None = None,
     ) -> Any:
-        """Return the run once it is ready or has failed."""
-        while (run := self.get(f"/runs/{run_id}"))["status"] not in ("ready", "failed") and not give_up():
+        """Return the run once it is ready or has failed. If nothing is reading it, say why on standard error."""
+        told = None
+        while (run := self.get(f"/runs/{run_id}"))["status"] not in ("ready", "failed") and not give_up(run):
+            if run.get("is_stalled") and run["waiting"] != told:
+                told = run["waiting"]
+                print(f"The run waits. {''.join(filter(str.isprintable, told))}", file=sys.stderr)
             if progress and run.get("progress"):
                 progress(run["progress"])
             time.sleep(0.2)

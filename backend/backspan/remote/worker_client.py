@@ -69,8 +69,9 @@ class WorkerClient:
         """Upload one variant's run file, and return the run's id."""
         return self._client.upload(f"/attempts/{attempt}/run", run_file, params={"base": is_base})
 
-    def wait_for_run(self, run_id: str, give_up: Callable[[], bool]) -> RunState:
-        return RunState.model_validate(self._client.wait_for_run(run_id, give_up))
+    def wait_for_run(self, run_id: str, give_up: Callable[[RunState], bool]) -> RunState:
+        run = self._client.wait_for_run(run_id, lambda run: give_up(RunState.model_validate(run)))
+        return RunState.model_validate(run)
 
     def upload_bench(self, attempt: str, result_file: Path) -> None:
         """Upload the JSON document that the bench wrote. The server validates it."""

@@ -106,6 +106,7 @@ class Registration(BaseModel):
     lease_s: float = Field(description="A worker that is silent for this long is offline.")
     # A server from before this field accepts workers of any version. The missing field makes the worker notice.
     version: str = Field(description="The server's version of Backspan.")
+    beacon: str | None = Field(default=None, description="A list that the server keeps in its Redis database.")
 
 
 class ClaimRequest(Input):
@@ -168,3 +169,5 @@ class RunState(BaseModel):
 
     status: Literal["processing", "ready", "failed"]
     error: str | None
+    waiting: str | None = None
+    is_stalled: bool = False

@@ -9,7 +9,7 @@ from backspan.daemon.chores import repeating
 from backspan.server.alerts.regressions import check_new_runs
 from backspan.server.alerts.sender import Sender
 from backspan.server.ingest.lease import release_all
-from backspan.server.ingest.reading import ingest_waiting
+from backspan.server.ingest.pool import Pool
 from backspan.server.jobs.attempts import expire_leases
 from backspan.server.runs.retention import prune
 from backspan.server.services import Services
@@ -33,15 +33,18 @@ def running_chores(services: Services) -> Iterator[None]:
         chores.append((lambda stop: services.database.finish_erasing(), 2, None))
     if settings.broker_url:
         from backspan.remote.broker import UNREACHABLE, Broker
-        from backspan.server.ingest.dispatch import dispatch_runs
+        from backspan.server.ingest.dispatch import dispatch_tasks
         from backspan.server.jobs.dispatch import dispatch_jobs
+        from backspan.server.workers.beacon import show_beacon
 
         broker, outages = Broker(settings.broker_url), (*outages, *UNREACHABLE)
         chores.append((lambda stop: dispatch_jobs(services, broker), 1, services.jobs_changed))
-    if settings.broker_url and not services.database.is_sqlite:
-        chores.append((lambda stop: dispatch_runs(services, broker), 1, services.run_uploaded))
+        chores.append((lambda stop: show_beacon(services, broker), 1, None))
+    pool = Pool(services)
+    if services.has_ingest_services:
+        chores.append((lambda stop: dispatch_tasks(services, broker), 1, services.run_uploaded))
     else:
-        chores.append((partial(ingest_waiting, services), 1, services.run_uploaded))
+        chores.append((pool.start_due, 1, services.run_uploaded))
     if settings.retention_days:
         chores.append((partial(prune, services, settings.retention_days), _HOUR_S, None))
     sender = Sender(services)
@@ -49,6 +52,7 @@ def running_chores(services: Services) -> Iterator[None]:
     chores.append((lambda stop: sender.start_due(), 1, sender.attempt_ended))
     with contextlib.ExitStack() as stack:
         stack.callback(sender.close)
+        stack.callback(pool.close)
         for chore in chores:
             stack.enter_context(repeating(*chore, outages))
         yield

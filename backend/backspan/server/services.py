@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import filelock
 
 from backspan.errors import InputError
+from backspan.server.ingest.child import Children
 from backspan.server.settings import Settings
 from backspan.server.storage import orphans
 from backspan.server.storage.blobs import Blobs
@@ -28,6 +29,17 @@ class Tokens:
     worker: str | None = None
 
 
+@dataclass
+class BrokerState:
+    # Why this process could not use Redis when it last tried.
+    problem: str | None = None
+
+    @property
+    def servers_problem(self) -> str | None:
+        """The same, as the reason why a worker or an ingest service gets no work."""
+        return self.problem and f"The server cannot send it work. {self.problem}"
+
+
 @dataclass(frozen=True)
 class Services:
     settings: Settings
@@ -37,6 +49,13 @@ class Services:
     reserve: DiskReserve
     run_uploaded: threading.Event = field(default_factory=threading.Event)
     jobs_changed: threading.Event = field(default_factory=threading.Event)
+    children: Children = field(default_factory=Children)
+    broker_state: BrokerState = field(default_factory=BrokerState)
+
+    @property
+    def has_ingest_services(self) -> bool:
+        """Whether `backspan ingest` reads the uploads, and not the server itself."""
+        return bool(self.settings.broker_url) and not self.database.is_sqlite
 
     @classmethod
     @contextlib.contextmanager
@@ -64,9 +83,11 @@ class Services:
         database = Database(settings.database_url or settings.folder / SQLITE_FILE)
         with _using(settings):
             blobs = _blobs(settings)
+        services = cls(settings, tokens or Tokens(), database, blobs, _reserve(settings))
         try:
-            yield cls(settings, tokens or Tokens(), database, blobs, _reserve(settings))
+            yield services
         finally:
+            services.children.close()
             blobs.close()
             database.engine.dispose()
 

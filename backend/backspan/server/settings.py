@@ -51,6 +51,8 @@ class Settings(BaseSettings):
     retention_days: Annotated[float, Field(gt=0, le=36_500)] | None = None
     # How long a run waits for more of its ranks before it is read without them.
     rank_wait_s: PositiveFloat = 10
+    # How many files the server reads at once, if it has no ingest services. By default one for each core.
+    ingest_processes: Annotated[int, Field(ge=1, le=64)] | None = None
     # The process that reads an upload takes this from the environment. Here it is only checked.
     peaks: Annotated[str, AfterValidator(_peaks_file)] | None = None
 

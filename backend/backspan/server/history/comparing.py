@@ -21,6 +21,6 @@ def compare_stored(services: Services, base_id: str, new_id: str, rank: int | No
 
 
 def _subject(session: Session, run: RunRecord, rank: int | None) -> ComparedRun:
-    report = load_report(session, run, find_rank(session, run, rank)[0])
+    report = load_report(session, run, find_rank(session, run, rank))
     report.provenance.hardware, report.provenance.git_commit = run.hardware, run.git_commit
     return ComparedRun(run.name or "unnamed", report, load_sources(session, run))

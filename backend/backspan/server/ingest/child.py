@@ -1,72 +1,104 @@
-"""Runs the child processes that open uploads, so that a huge or hostile file cannot take the server down."""
+"""Runs the child processes that open uploads, so that a huge or hostile file cannot take the server down.
+
+Each task gets a new process. It is forked from a launcher that has only imported the analysis, since those imports take
+longer than reading most ranks. Python's own fork server would hand the server's environment to its children.
+"""
 
 import contextlib
 import errno
 import os
-import signal
+import select
+import socket
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
-from backspan.errors import InputError
-from backspan.model.given_peaks import PEAKS_VARIABLE
+import msgspec
 
-# The child writes the reason to this file in its folder if the upload cannot be used.
-REFUSAL = "refusal.txt"
-# The child's exit status when the disk is full, which may not be the upload's fault.
-DISK_FULL = 75
+from backspan.model.given_peaks import PEAKS_VARIABLE
+from backspan.server.ingest import messages
+
 # Only these variables reach the child. The others may hold the server's credentials, which a job on this machine could
 # read from the child.
 _PASSED = ("PATH", "HOME", "LANG", "LC_", "LD_", "PYTHON", "OMP_", "OPENBLAS_", "MALLOC_", "ARROW_")
+_LAUNCHER = "backspan.server.ingest.launcher"
+_ENDING_S = 10
 
 
-def start(module: str, upload: Path, folder: Path) -> "subprocess.Popen[bytes]":
-    """Run `python -m MODULE UPLOAD FOLDER`. The module calls `main`, and leaves its results in the folder."""
-    environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
-    if peaks := os.environ.get(PEAKS_VARIABLE):
-        environment[PEAKS_VARIABLE] = str(Path(peaks).expanduser().absolute())
-    command = [sys.executable, "-m", module, str(upload), str(folder)]
-    return subprocess.Popen(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL)
+class Child:
+    def __init__(self, connection: socket.socket, folder: Path) -> None:
+        self._connection, self.folder = connection, folder
+        self.returncode: int | None = None
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """Return whether the child has ended."""
+        if self.returncode is None:
+            (poller := select.poll()).register(self._connection, select.POLLIN)
+            if poller.poll(timeout_s and timeout_s * 1000):
+                # With no answer, the process that watched the child was killed.
+                self.returncode = -1
+                with contextlib.suppress(OSError, ValueError):
+                    self.returncode = int(self._connection.recv(16))
+        return self.returncode is not None
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_WR)
+        self.wait(_ENDING_S)
+
+    def problem(self) -> str | None:
+        """Return why the ended child failed, or None if it succeeded. Raise OSError if the disk was full."""
+        if self.returncode == messages.DISK_FULL:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if (self.folder / messages.REFUSAL).exists():
+            return (self.folder / messages.REFUSAL).read_text("utf-8")
+        if not self.returncode:
+            return None
+        cause = "was killed, perhaps for lack of memory" if self.returncode < 0 else "failed; see the server's log"
+        return f"The process that read the file {cause}."
 
 
-def problem(folder: Path, returncode: int) -> str | None:
-    """Return why an ended child failed, or None if it succeeded. Raise OSError if the disk was full."""
-    if returncode == DISK_FULL:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    if (folder / REFUSAL).exists():
-        return (folder / REFUSAL).read_text("utf-8")
-    cause = "was killed, perhaps for lack of memory" if returncode < 0 else "failed; see the server's log"
-    return f"The process that read the file {cause}." if returncode else None
+class Children:
+    """Starts children. The launcher starts with the first, and again if it has died."""
 
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-def is_disk_full(error: BaseException) -> bool:
-    return any(getattr(one, "errno", None) in (errno.ENOSPC, errno.EDQUOT) for one in (error, error.__cause__))
+    @contextlib.contextmanager
+    def start(self, order: messages.Order, folder: Path) -> Iterator[Child]:
+        """Have a child carry out the order and leave its results in the folder. It does not outlive the block."""
+        (folder / messages.ORDER).write_bytes(msgspec.json.encode(order))
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs, self._lock:
+                ours.sendall(os.fsencode(folder) + b"\0")
+                socket.send_fds(self._requests(), [b"."], [theirs.fileno()])
+            child = Child(ours, folder)
+            try:
+                yield child
+            finally:
+                child.kill()
 
+    def close(self) -> None:
+        if self._launcher:
+            (process, requests), self._launcher = self._launcher, None
+            requests.close()
+            process.kill()
+            process.wait()
 
-def main(work: Callable[[Path, Path], None]) -> None:
-    """Run `work` on the upload and the folder that the command line names. This is the child's entry point."""
-    upload, folder = map(Path, sys.argv[1:])
-    # Ctrl-C is for the server, which then ends this process.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # A job may be timing its steps on this machine.
-    os.nice(10)
-    # When memory runs out the kernel should kill this process, and not the server.
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    # Unpack archives on the data folder's disk, where the server removes them even if this process is killed.
-    tempfile.tempdir = str(folder)
-    try:
-        try:
-            work(upload, folder)
-        except InputError as error:
-            if is_disk_full(error):
-                raise
-            (folder / REFUSAL).write_text(str(error), "utf-8", "replace")
-        except MemoryError:
-            (folder / REFUSAL).write_text("The server has too little memory to read this file. Record fewer steps.")
-    except (OSError, InputError) as error:
-        if not is_disk_full(error):
-            raise
-        sys.exit(DISK_FULL)
+    def _requests(self) -> socket.socket:
+        if self._launcher is None or self._launcher[0].poll() is not None:
+            self.close()
+            environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED)}
+            if peaks := os.environ.get(PEAKS_VARIABLE):
+                environment[PEAKS_VARIABLE] = str(Path(peaks).expanduser().absolute())
+            # A process that forks must have no threads, and a report needs no linear algebra.
+            environment["OPENBLAS_NUM_THREADS"] = "1"
+            ours, theirs = socket.socketpair()
+            with theirs:
+                process = subprocess.Popen([sys.executable, "-m", _LAUNCHER], cwd="/", env=environment, stdin=theirs)
+            self._launcher = process, ours
+        return self._launcher[1]

@@ -1,111 +1,124 @@
-"""A lease that lets one process at a time read a run. If the process dies, the lease expires and another takes over."""
+"""A lease that lets one process at a time do a task. If the process dies, the lease expires and another takes over."""
 
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
-from sqlalchemy import ColumnElement, or_, select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
-from backspan.server.runs.report_store import ANALYSIS_VERSION, TO_REBUILD
+from backspan.server.ingest.queue import RANK_IS_DUE, RUN_IS_DUE, Task, is_free
+from backspan.server.ingest.tables import RankReadRecord
 from backspan.server.runs.tables import RunRecord
 from backspan.server.services import Services
 from backspan.server.storage.database import now
 
-_IS_NEW = RunRecord.status == "processing"
-_IS_OUTDATED = (RunRecord.status == "ready") & (RunRecord.analysis_version < ANALYSIS_VERSION) & ~RunRecord.is_pruned
 MAX_ATTEMPTS = 3
+_Record = TypeVar("_Record", RunRecord, RankReadRecord)
 
 
 class LeaseLostError(Exception):
-    """The run was deleted, gained a rank, or was taken over."""
-
-
-def _is_free() -> ColumnElement[bool]:
-    return or_(RunRecord.ingest_after.is_(None), RunRecord.ingest_after <= now())
-
-
-def due_runs(services: Services, limit: int) -> list[str]:
-    """Return the ids of runs to read: new uploads, oldest first.
-
-    With none, return one run whose timeline must be rebuilt, or else the newest that an earlier version analysed.
-    """
-    free = select(RunRecord.id).where(_is_free())
-    with services.database.read() as session:
-        return list(session.scalars(free.where(_IS_NEW).order_by(RunRecord.created_at).limit(limit))) or list(
-            session.scalars(
-                free.where(_IS_OUTDATED)
-                .order_by(RunRecord.analysis_version != TO_REBUILD, RunRecord.created_at.desc())
-                .limit(1)
-            )
-        )
+    """The run was deleted or gained a rank, or the task was taken over."""
 
 
 def release_all(services: Services) -> None:
     """Release every lease. Only a process that has the database to itself may call this, at its start."""
     with services.database.write() as session:
-        session.execute(
-            update(RunRecord).where(RunRecord.ingest_token.is_not(None)).values(ingest_token=None, ingest_after=None)
-        )
+        for table in (RunRecord, RankReadRecord):
+            held = update(table).where(table.ingest_token.is_not(None))
+            session.execute(held.values(ingest_token=None, ingest_after=None))
 
 
 @dataclass
-class IngestLease:
+class Lease(Generic[_Record]):
+    table: ClassVar[Any]
+    is_due: ClassVar[ColumnElement[bool]]
+
     services: Services
-    run_id: str
-    token: str
+    task: Task
+    token: str = ""
     is_lost: bool = False
     # The attempt is counted before the work starts, so that one that kills its process counts too.
     attempt: int = 0
 
-    @classmethod
-    def take(cls, services: Services, run_id: str) -> "IngestLease | None":
-        lease = cls(services, run_id, secrets.token_hex(8))
-        is_due = (_IS_NEW | _IS_OUTDATED) & _is_free()
-        lease._update(
-            is_due, services.settings.lease_s, ingest_token=lease.token, ingest_attempts=RunRecord.ingest_attempts + 1
-        )
-        return None if lease.is_lost else lease
+    def take(self, holder: str) -> bool:
+        """`holder` begins the token, and so tells which ingest service does the task."""
+        self.token, table = f"{holder}:{secrets.token_hex(8)}", self.table
+        self._update(self.is_due & is_free(table), ingest_token=self.token, ingest_attempts=table.ingest_attempts + 1)
+        return not self.is_lost
 
     def renew(self, progress: float | None) -> None:
-        self._update(RunRecord.ingest_token == self.token, self.services.settings.lease_s, progress=progress)
+        self._update(self.table.ingest_token == self.token)
 
     def give_up(self, retry_s: float, error: str | None = None, *, counts_as_attempt: bool = False) -> None:
-        """Release the lease, so that the run is read again after `retry_s` seconds."""
-        with self.ending() as (_, run):
-            if run:
-                run.ingest_attempts = self.attempt if counts_as_attempt else self.attempt - 1
-                run.ingest_after = now() + timedelta(seconds=retry_s)
-                run.error = error if run.status == "processing" else None
+        """Release the lease, so that the task is due again after `retry_s` seconds."""
+        with self.ending() as (_, record):
+            if record:
+                record.ingest_attempts = self.attempt if counts_as_attempt else self.attempt - 1
+                record.ingest_after = now() + timedelta(seconds=retry_s)
+                record.error = None if isinstance(record, RunRecord) and record.status != "processing" else error
 
     @contextmanager
-    def holding(self) -> Iterator[tuple[Session, RunRecord]]:
-        """Open a transaction that locks the run and renews the lease. Raise LeaseLostError if the lease is lost."""
+    def holding(self) -> Iterator[tuple[Session, _Record]]:
+        """Open a transaction that locks the task and renews the lease. Raise LeaseLostError if the lease is lost."""
         with self.services.database.write(in_turn=False) as session:
-            if (run := self._held(session)) is None:
+            if (record := self._held(session)) is None:
                 raise LeaseLostError
-            run.ingest_after = now() + timedelta(seconds=self.services.settings.lease_s)
-            yield session, run
+            record.ingest_after = self._end()
+            yield session, record
 
     @contextmanager
-    def ending(self) -> Iterator[tuple[Session, RunRecord | None]]:
-        """Open the transaction that ends the lease. The run that it yields is None if the lease was lost."""
+    def ending(self) -> Iterator[tuple[Session, _Record | None]]:
+        """Open the transaction that ends the lease. The record that it yields is None if the lease was lost."""
         with self.services.database.write(in_turn=False) as session:
-            if run := self._held(session):
-                run.ingest_token = run.ingest_after = run.progress = run.error = None
-                run.ingest_attempts = 0
-            yield session, run
+            if record := self._held(session):
+                record.ingest_token = record.ingest_after = record.error = None
+                record.ingest_attempts = 0
+                if isinstance(record, RunRecord):
+                    record.progress = None
+            yield session, record
 
-    def _held(self, session: Session) -> RunRecord | None:
-        held = select(RunRecord).where(RunRecord.id == self.run_id, RunRecord.ingest_token == self.token)
-        return session.scalar(held.with_for_update(of=RunRecord))
+    def _row(self) -> ColumnElement[bool]:
+        raise NotImplementedError
 
-    def _update(self, condition: ColumnElement[bool], lease_s: float, **values: Any) -> None:
-        change = update(RunRecord).where(RunRecord.id == self.run_id, condition).returning(RunRecord.ingest_attempts)
+    def _held(self, session: Session) -> _Record | None:
+        held = select(self.table).where(self._row(), self.table.ingest_token == self.token)
+        record: _Record | None = session.scalar(held.with_for_update(of=self.table))
+        return record
+
+    def _end(self) -> Any:
+        return now() + timedelta(seconds=self.services.settings.lease_s)
+
+    def _update(self, condition: ColumnElement[bool], **values: Any) -> None:
+        change = update(self.table).where(self._row(), condition).returning(self.table.ingest_attempts)
         with self.services.database.write(in_turn=False) as session:
-            until = now() + timedelta(seconds=lease_s)
-            attempt = session.scalar(change.values(ingest_after=until, **values))
+            attempt = session.scalar(change.values(ingest_after=self._end(), **values))
         self.is_lost, self.attempt = attempt is None, attempt or self.attempt
+
+
+class RunLease(Lease[RunRecord]):
+    """For reading or splitting a whole upload, and for joining ranks. A further rank cancels it."""
+
+    table, is_due = RunRecord, RUN_IS_DUE
+
+    def renew(self, progress: float | None) -> None:
+        self._update(RunRecord.ingest_token == self.token, progress=progress)
+
+    def _row(self) -> ColumnElement[bool]:
+        return RunRecord.id == self.task.run_id
+
+
+class RankLease(Lease[RankReadRecord]):
+    table, is_due = RankReadRecord, RANK_IS_DUE
+
+    def _row(self) -> ColumnElement[bool]:
+        return (RankReadRecord.run_id == self.task.run_id) & (RankReadRecord.rank == self.task.rank)
+
+    def _held(self, session: Session) -> RankReadRecord | None:
+        # Whoever changes a run locks it before its ranks. The same order avoids deadlocks. Ranks share this lock.
+        run = select(RunRecord.id).where(RunRecord.id == self.task.run_id)
+        session.execute(run.with_for_update(read=True, key_share=True))
+        return super()._held(session)

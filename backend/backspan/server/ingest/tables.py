@@ -1,5 +1,6 @@
 """The SQL tables of ingest. Backups leave them out, since all that they hold can be made again."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from sqlalchemy import JSON, BigInteger, ForeignKey, Index
@@ -17,6 +18,8 @@ class RankReadRecord(Base):
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
     rank: Mapped[int] = mapped_column(primary_key=True)
     size_bytes: Mapped[int] = mapped_column(BigInteger)
+    # The names of its files, if they were copied out of an archive.
+    files: Mapped[list[str]] = mapped_column(JSON)
     # It is true while the rank is being read too.
     is_waiting: Mapped[bool]
     # The lease, as in the table of runs.
@@ -32,11 +35,11 @@ class RankReadRecord(Base):
     digests: Mapped[dict[str, str]] = mapped_column(JSON)
 
     @classmethod
-    def unread(cls, run_id: str, rank: int, size_bytes: int) -> "RankReadRecord":
+    def unread(cls, run_id: str, rank: int, size_bytes: int, files: Sequence[str] = ()) -> "RankReadRecord":
         """Return a record that sets every column, so that merging it resets an earlier one."""
         unset = dict.fromkeys(("ingest_after", "ingest_token", "error", "version"))
         fresh = {"is_waiting": True, "ingest_attempts": 0, "is_masked": False, "digests": {}}
-        return cls(run_id=run_id, rank=rank, size_bytes=size_bytes, **fresh, **unset)
+        return cls(run_id=run_id, rank=rank, size_bytes=size_bytes, files=list(files), **fresh, **unset)
 
 
 class IngestServiceRecord(Base):

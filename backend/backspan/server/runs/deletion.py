@@ -4,6 +4,7 @@ import contextlib
 
 from sqlalchemy import delete, select, tuple_, update
 
+from backspan.server.ingest.queue import forget_ranks
 from backspan.server.jobs.tables import JobRecord
 from backspan.server.runs.files import delete_files, parts_of
 from backspan.server.runs.lookup import find_run
@@ -22,11 +23,13 @@ def delete_run(services: Services, run_id: str) -> None:
     database, is_full = services.database, services.reserve.is_disk_full()
     with services.reserve.released():
         with database.write() as session:
+            session.execute(select(RunRecord.id).where(RunRecord.id == run_id).with_for_update())
             run, parts = find_run(session, run_id), parts_of(session, run_id)
             # From here on nothing reads it, joins it or counts it in a series.
             run.status, run.error = "failed", "Its deletion was begun and is not finished. Delete it again."
             run.upload_key = run.ingest_token = run.step_us = run.unprofiled_step_us = None
             run.is_baseline = False
+            forget_ranks(session, run_id)
         # Any file that cannot be deleted now is removed later as an orphan.
         with contextlib.suppress(OSError):
             delete_files(services.blobs, run_id, parts)

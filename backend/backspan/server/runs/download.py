@@ -18,4 +18,4 @@ def prepare_download(services: Services, run_id: str, scratch: Path) -> Path:
     except FileNotFoundError:
         cause = "Retention has dropped the run's file." if run.is_pruned else "The run's file is no longer stored."
         raise GoneError(cause) from None
-    return as_one_file(upload if run.is_masked else as_masked(upload, scratch), scratch)
+    return as_one_file(upload if run.is_masked else as_masked(services.children, upload, scratch), scratch)

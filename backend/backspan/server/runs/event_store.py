@@ -49,6 +49,11 @@ class _Index(msgspec.Struct):
     tiles: list[tuple[int, int]]
 
 
+def events_file(name: str, *, traced: bool = False) -> str:
+    """Return the file name of a rank's events, or of those of its steps that were traced."""
+    return f"{name}{'-traced' * traced}.parquet"
+
+
 def write_timeline(timeline: Timeline, path: Path | BinaryIO, block_spans: int = BLOCK_SPANS) -> None:
     blocks = BlocksInMemory(timeline, block_spans)
     index = _Index(block_spans, blocks.first_ns.tolist(), [])

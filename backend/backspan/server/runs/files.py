@@ -4,7 +4,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from backspan.importers.suffix import suffix_of
@@ -34,17 +34,18 @@ def has_files(blobs: Blobs, run_id: str, parts: Parts) -> bool:
     return all(map(blobs.size_of, [blobs.part(blob_id) for blob_id in parts.values()] or [blobs.upload(run_id)]))
 
 
-def replace_files(blobs: Blobs, session: Session, run: RunRecord, parts: Parts, copies: dict[str, Path]) -> None:
-    """Replace stored files with `copies`, which are keyed by the names that `fetch_upload` gave them."""
-    for name, copy in copies.items():
-        size_bytes = copy.stat().st_size
-        if parts:
-            part = session.get_one(PartRecord, (run.id, int(name.removeprefix(PART_PREFIX))))
-            blobs.keep(copy, blobs.part(part.blob_id))
-            run.size_bytes, part.size_bytes = run.size_bytes + size_bytes - part.size_bytes, size_bytes
-        else:
-            blobs.keep(copy, blobs.upload(run.id))
-            run.size_bytes = size_bytes
+def replace_upload(blobs: Blobs, run: RunRecord, copy: Path) -> None:
+    run.size_bytes = copy.stat().st_size
+    blobs.keep(copy, blobs.upload(run.id))
+
+
+def replace_part(blobs: Blobs, session: Session, run_id: str, rank: int, copy: Path) -> None:
+    part, size_bytes = session.get_one(PartRecord, (run_id, rank)), copy.stat().st_size
+    blobs.keep(copy, blobs.part(part.blob_id))
+    # Other ranks may be replaced at the same time, so the database does the sum.
+    grown = RunRecord.size_bytes + size_bytes - part.size_bytes
+    session.execute(update(RunRecord).where(RunRecord.id == run_id).values(size_bytes=grown))
+    part.size_bytes = size_bytes
 
 
 def as_one_file(upload: Path, scratch: Path) -> Path:

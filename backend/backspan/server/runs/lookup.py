@@ -28,19 +28,20 @@ def find_visible_run(session: Session, caller: Caller, run_id: str) -> RunRecord
 
 
 def find_ready_run(session: Session, run_id: str) -> RunRecord:
+    """Find a run that has a report. Further ranks may be on their way into it, or its timeline."""
     run = find_run(session, run_id)
-    if run.status != "ready":
+    if run.status != "ready" and not (run.status == "processing" and run.has_report):
         failed = run.status == "failed"
         raise ConflictError(f"The run could not be read: {run.error}" if failed else "The run is still being read.")
     return run
 
 
-def find_rank(session: Session, run: RunRecord, rank: int | None) -> tuple[int, int]:
-    """Return the rank's number and its index among the run's ranks. The default is the lowest rank."""
+def find_rank(session: Session, run: RunRecord, rank: int | None) -> int:
+    """Return the rank's number. The default is the lowest rank."""
     ranks = rank_numbers(session, run)
     if rank is not None and rank not in ranks:
         raise NotFoundError(f"The run has no rank {rank}.")
-    return (ranks[0], 0) if rank is None else (rank, ranks.index(rank))
+    return ranks[0] if rank is None else rank
 
 
 def find_source(session: Session, run: RunRecord, path: str) -> str:

@@ -4,14 +4,16 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from backspan.server.auth.rights import Caller
+from backspan.server.ingest.waiting import explain
 from backspan.server.projects.tables import ProjectRecord
 from backspan.server.runs import schemas
 from backspan.server.runs.tables import RunRecord, TagRecord
+from backspan.server.services import Services
 from backspan.server.web.fields import Page
 from backspan.server.web.listing import has_words, page_of
 
 
-def list_runs(session: Session, caller: Caller, wanted: schemas.RunFilter) -> Page[schemas.Run]:
+def list_runs(services: Services, session: Session, caller: Caller, wanted: schemas.RunFilter) -> Page[schemas.Run]:
     run, tag = RunRecord, TagRecord
     tags = select(func.aggregate_strings(tag.name, " ")).where(tag.run_id == run.id).scalar_subquery()
     project_id = select(ProjectRecord.id).where(ProjectRecord.name == wanted.project).scalar_subquery()
@@ -30,7 +32,8 @@ def list_runs(session: Session, caller: Caller, wanted: schemas.RunFilter) -> Pa
     ):
         query = query.where(condition) if value else query
     found, total = page_of(session, query.order_by(run.created_at.desc(), run.id), wanted.limit, wanted.offset)
-    return Page(items=[schemas.Run.of(one) for one in found], total=total, limit=wanted.limit, offset=wanted.offset)
+    items = [schemas.Run.of(one, explain(services, session, one)) for one in found]
+    return Page(items=items, total=total, limit=wanted.limit, offset=wanted.offset)
 
 
 def list_facets(session: Session, caller: Caller) -> schemas.Facets:

@@ -4,7 +4,10 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from sqlalchemy import select
+
 from backspan.server.errors import GoneError, UnavailableError
+from backspan.server.ingest.queue import forget_ranks
 from backspan.server.runs.event_store import DamagedEventsError
 from backspan.server.runs.files import has_files, parts_of
 from backspan.server.runs.lookup import find_ready_run
@@ -34,11 +37,17 @@ def with_rebuild(services: Services, run_id: str, open_events: Callable[[], _Ope
 def ask_to_rebuild(services: Services, run_id: str) -> None:
     with services.database.read() as session:
         run, parts = find_ready_run(session, run_id), parts_of(session, run_id)
+    if run.status == "processing":
+        return
     if run.error or not has_files(services.blobs, run_id, parts):
         cause = run.error or "Its upload is no longer stored."
         raise GoneError(f"The run's events are damaged or gone, and so are its timeline and its replay. {cause}")
     with services.database.write() as session:
-        find_ready_run(session, run_id).analysis_version = TO_REBUILD
+        session.execute(select(RunRecord.id).where(RunRecord.id == run_id).with_for_update())
+        run = find_ready_run(session, run_id)
+        if run.status == "ready" and run.analysis_version != TO_REBUILD:
+            run.analysis_version = TO_REBUILD
+            forget_ranks(session, run_id)
     services.run_uploaded.set()
 
 

@@ -21,7 +21,7 @@ router = router_for("reports")
 def _report(services: Services, run_id: str, rank: int | None) -> Report:
     with services.database.read() as session:
         run = find_ready_run(session, run_id)
-        return load_report(session, run, find_rank(session, run, rank)[0])
+        return load_report(session, run, find_rank(session, run, rank))
 
 
 @router.get("/runs/{run_id}/report", response_model=Report, openapi_extra=needs("read"))

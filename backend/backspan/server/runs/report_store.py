@@ -1,7 +1,8 @@
 """Stores a run's reports, one for each rank, as SQL rows, and reassembles them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,7 @@ from backspan.masking.runs import mask_report
 from backspan.masking.text import mask_source
 from backspan.model.report import TABLES, Report
 from backspan.model.stored_reports import open_report
+from backspan.server.ingest.messages import STEPS
 from backspan.server.runs.tables import RankRecord, RunRecord, SourceFileRecord, StepRecord, TimingRecord
 from backspan.server.storage.database import Base
 
@@ -28,36 +30,87 @@ _STEP_LISTS = {True: "each_us", False: "unprofiled_us"}
 # These fields are equal in the reports of all ranks, so they are stored once, with the run.
 _OF_ALL_RANKS = ("straggler", "totals", "world_size", *(name for name in TABLES if name not in _GROUPINGS))
 
-# Opens a transaction in which the run is locked.
-Writing = Callable[[], AbstractContextManager[tuple[Session, RunRecord]]]
+_ALL_ROWS = (*_GROUPINGS, STEPS)
+
+_Batch = tuple[type[Base], list[dict[str, Any]]]
+# Opens a transaction in which nobody else writes the rank, and yields it with the row that it locked.
+Writing = Callable[[], AbstractContextManager[tuple[Session, Any]]]
 
 
-def save_rank(writing: Writing, run_id: str, report: Report) -> int:
-    """Store a rank's report, replacing any earlier one, and return the rank's number.
+@dataclass
+class RankChange:
+    """A rank's report, of whose tables only the `changed` are not stored yet. The others may be empty here."""
+
+    report: Report
+    events: str | None
+    changed: Collection[str]
+
+    @property
+    def row_count(self) -> int:
+        return 1 + sum(len(getattr(self.report, name)) for name in self.changed if name != STEPS)
+
+
+def save_rank(writing: Writing, run_id: str, report: Report, events: str | None = None) -> int:
+    """Store a rank's report, replacing any earlier one, and return the rank's number. `writing` must lock the run.
 
     A new rank is written in batches, so that others can write in between. Readers see it only once its row in `ranks`
     exists, which comes last. A rank that readers can already see is replaced in one transaction.
     """
     rank = report.rank or 0
-    batches = _batches(run_id, rank, report)
     with writing() as (session, run):
-        if is_replaced := session.get(RankRecord, (run_id, rank)) is not None:
+        if is_shown := session.get(RankRecord, (run_id, rank)) is not None:
             # The first release stored these fields with the rank. Copy them to the run now, so that its report has them
             # until `finish_run`.
             run.summary = _of_all_ranks(report) | (run.summary or {})
-        _delete_ranks(session, run_id, [rank])
-        for table, rows in batches if is_replaced else ():
-            session.connection().execute(insert(table), rows)
+        if is_shown or RankChange(report, events, _ALL_ROWS).row_count + report.steps.count <= _BATCH_ROWS:
+            _replace_rows(session, run_id, rank, _batches(run_id, [RankChange(report, events, _ALL_ROWS)]))
+            change_ranks(session, run_id, [RankChange(report, events, ())])
+            return rank
+    save_rows(writing, run_id, report)
+    with writing() as (session, _):
+        change_ranks(session, run_id, [RankChange(report, events, ())])
+    return rank
+
+
+def save_rows(writing: Writing, run_id: str, report: Report) -> None:
+    """Store the tables of a rank that readers do not see yet, in batches."""
+    rank, batches = report.rank or 0, _batches(run_id, [RankChange(report, None, _ALL_ROWS)])
+    with writing() as (session, _):
+        _replace_rows(session, run_id, rank, islice(batches, 1))
     for table, rows in batches:
         with writing() as (session, _):
             session.connection().execute(insert(table), rows)
-    return rank
+
+
+def _replace_rows(session: Session, run_id: str, rank: int, batches: Iterator[_Batch]) -> None:
+    delete_ranks(session, run_id, [rank])
+    for table, rows in batches:
+        session.connection().execute(insert(table), rows)
+
+
+def change_ranks(session: Session, run_id: str, changes: list[RankChange]) -> None:
+    """Replace these ranks' changed tables and their summaries, and so show them to readers."""
+    for name in {name for change in changes for name in change.changed}:
+        ranks = [change.report.rank or 0 for change in changes if name in change.changed]
+        table = StepRecord if name == STEPS else TimingRecord
+        stale = delete(table).where(table.run_id == run_id, table.rank.in_(ranks))
+        session.connection().execute(stale if name == STEPS else stale.where(TimingRecord.grouping == name))
+    for table_of_rows, rows in _batches(run_id, changes):
+        session.connection().execute(insert(table_of_rows), rows)
+    summaries = [
+        {"run_id": run_id, "rank": one.report.rank or 0, "summary": _summary(one.report), "events": one.events}
+        for one in changes
+    ]
+    if summaries:
+        is_changed = RankRecord.rank.in_([one["rank"] for one in summaries])
+        session.execute(delete(RankRecord).where(RankRecord.run_id == run_id, is_changed))
+        session.connection().execute(insert(RankRecord), summaries)
 
 
 def finish_run(session: Session, run: RunRecord, report: Report, ranks: list[int]) -> None:
     """Complete a run once all its `ranks` are stored. The run list shows figures from `report`, the lowest rank's."""
-    _delete_ranks(session, run.id, list(set(rank_numbers(session, run)) - set(ranks)))
-    run.summary = _of_all_ranks(report)
+    delete_ranks(session, run.id, list(set(rank_numbers(session, run)) - set(ranks)))
+    run.summary, run.has_report = _of_all_ranks(report), True
     run.analysis_version = ANALYSIS_VERSION
     # An untimed Julia profile only counts samples, which gives no step time to list or follow.
     is_timed = report.sampling.is_timed if report.sampling else report.steps.count > 0
@@ -89,35 +142,40 @@ def _of_all_ranks(report: Report) -> dict[str, Any]:
     return {key: msgspec.to_builtins(getattr(report, key)) for key in _OF_ALL_RANKS}
 
 
-def _delete_ranks(session: Session, run_id: str, ranks: list[int]) -> None:
+def delete_ranks(session: Session, run_id: str, ranks: list[int]) -> None:
     for table in (TimingRecord, StepRecord, RankRecord):
         session.execute(delete(table).where(table.run_id == run_id, table.rank.in_(ranks)))
 
 
-def _batches(run_id: str, rank: int, report: Report) -> Iterator[tuple[type[Base], list[dict[str, Any]]]]:
-    """Yield a report's rows in batches, each built only when it is needed."""
-    of_rank = {"run_id": run_id, "rank": rank}
-    summary = {
-        key: msgspec.to_builtins(value)
-        for key, value in vars(report).items()
-        if key not in {*_OF_ALL_RANKS, *_GROUPINGS}
-    }
+def _summary(report: Report) -> dict[str, Any]:
+    own = {key: value for key, value in vars(report).items() if key not in {*_OF_ALL_RANKS, *_GROUPINGS}}
+    summary: dict[str, Any] = msgspec.to_builtins(own)
+    for key in _STEP_LISTS.values():
+        del summary["steps"][key]
+    return summary
+
+
+def _batches(run_id: str, changes: list[RankChange]) -> Iterator[_Batch]:
+    """Yield the rows of the changed tables in batches, each built only when it is needed."""
     timings = (
-        {**of_rank, "grouping": grouping, "position": position}
+        {"run_id": run_id, "rank": one.report.rank or 0, "grouping": grouping, "position": position}
         | {column: row.pop(column, None) for column in _COLUMNS}
         | {"details": row}
+        for one in changes
         for grouping in _GROUPINGS
-        for position, row in enumerate(map(msgspec.to_builtins, getattr(report, grouping)))
+        if grouping in one.changed
+        for position, row in enumerate(map(msgspec.to_builtins, getattr(one.report, grouping)))
     )
     steps = (
-        {**of_rank, "profiled": profiled, "position": position, "duration_us": duration_us}
+        {"run_id": run_id, "rank": one.report.rank or 0, "profiled": profiled, "position": position, "duration_us": us}
+        for one in changes
+        if STEPS in one.changed
         for profiled, key in _STEP_LISTS.items()
-        for position, duration_us in enumerate(summary["steps"].pop(key))
+        for position, us in enumerate(getattr(one.report.steps, key))
     )
     for table, rows in ((TimingRecord, timings), (StepRecord, steps)):
         while batch := list(islice(rows, _BATCH_ROWS)):
             yield table, batch
-    yield RankRecord, [{**of_rank, "summary": summary}]
 
 
 def rank_numbers(session: Session, run: RunRecord) -> list[int]:

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
+from backspan.server.ingest.queue import forget_ranks
 from backspan.server.runs.files import delete_files, parts_of
 from backspan.server.runs.tables import RunRecord
 from backspan.server.services import Services
@@ -31,6 +32,7 @@ def prune(services: Services, days: float, stop: threading.Event | None = None) 
             if run := session.scalar(due.where(RunRecord.id == run_id).with_for_update(of=RunRecord)):
                 delete_files(services.blobs, run_id, parts_of(session, run_id))
                 run.is_pruned, run.ingest_token = True, None
+                forget_ranks(session, run_id)
                 count += 1
                 _log.info("Dropped the files of run %s", run_id, extra={"run_id": run_id})
     return count

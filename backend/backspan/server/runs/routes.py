@@ -9,6 +9,7 @@ from fastapi.responses import FileResponse
 
 from backspan.importers.suffix import suffix_of
 from backspan.server.auth.access import CallerDep, needs, router_for
+from backspan.server.ingest.waiting import explain
 from backspan.server.runs import deletion, editing, queries, schemas
 from backspan.server.runs.download import prepare_download
 from backspan.server.runs.lookup import find_visible_run
@@ -39,7 +40,7 @@ def list_runs(
 ) -> Page[schemas.Run]:
     """List runs, newest first."""
     with services.database.read() as session:
-        return queries.list_runs(session, caller, wanted)
+        return queries.list_runs(services, session, caller, wanted)
 
 
 @router.get("/facets", openapi_extra=needs("read"))
@@ -52,13 +53,16 @@ def list_facets(services: ServicesDep, caller: CallerDep) -> schemas.Facets:
 def get_run(services: ServicesDep, caller: CallerDep, run_id: str) -> schemas.Run:
     """Return a run. Whoever may send runs may call this too, to see whether theirs could be read."""
     with services.database.read() as session:
-        return schemas.Run.of(find_visible_run(session, caller, run_id))
+        run = find_visible_run(session, caller, run_id)
+        return schemas.Run.of(run, explain(services, session, run))
 
 
 @router.patch("/runs/{run_id}", openapi_extra=needs("edit"))
 def edit_run(services: ServicesDep, caller: CallerDep, run_id: str, changes: schemas.RunChanges) -> schemas.Run:
     """Change the fields that are given."""
-    return schemas.Run.of(editing.edit_run(services, caller, run_id, changes))
+    run = editing.edit_run(services, caller, run_id, changes)
+    with services.database.read() as session:
+        return schemas.Run.of(run, explain(services, session, run))
 
 
 @router.delete("/runs/{run_id}", status_code=204, openapi_extra=needs("edit"))

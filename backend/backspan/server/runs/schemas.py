@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel, Field, model_validator
 
 from backspan.remote.fields import Input, Name, Text
+from backspan.server.ingest.waiting import Waiting
 from backspan.server.runs import tables
 from backspan.server.runs.tables import RunStatus
 from backspan.server.web.fields import Limit, Offset, Tags
@@ -67,7 +68,10 @@ class Run(BaseModel):
     processes: int
     status: RunStatus
     error: str | None
-    progress: float | None = Field(description="While a large file is being read: the share that is done.")
+    has_report: bool = Field(description="It can be true while further ranks are read or the timeline is built.")
+    waiting: str | None = Field(description="While it is `processing`: what is happening, or why nothing is.")
+    is_stalled: bool = Field(description="Nothing will read it until an operator acts or an outage ends.")
+    progress: float | None = Field(description="While a large run is being read: the share that is done.")
     created_at: datetime
     size_bytes: int
     parts: int = Field(description="How many ranks have been sent one by one; 0 for a run that came as one file.")
@@ -80,8 +84,8 @@ class Run(BaseModel):
     costliest: str | None = Field(description="The line, or else the op, with the most backward time.")
 
     @classmethod
-    def of(cls, run: tables.RunRecord) -> "Run":
-        plain = {name: getattr(run, name) for name in cls.model_fields}
+    def of(cls, run: tables.RunRecord, state: Waiting) -> "Run":
+        plain = {name: getattr(state if name in vars(state) else run, name) for name in cls.model_fields}
         name = run.name or run.filename or "unnamed"
         return cls(**{**plain, "project": run.project.name, "name": name, "tags": [tag.name for tag in run.tags]})
 

@@ -16,6 +16,8 @@ from sqlalchemy.orm import Session
 
 from backspan.errors import InputError
 from backspan.server.errors import ConflictError, TooLargeError, UnavailableError, UnsupportedMediaError
+from backspan.server.ingest.queue import forget_ranks
+from backspan.server.ingest.tables import RankReadRecord
 from backspan.server.projects.lookup import ensure_project
 from backspan.server.runs.schemas import NewRun
 from backspan.server.runs.tables import PartRecord, RunRecord, TagRecord
@@ -118,6 +120,8 @@ def _store_whole(
             if is_wanted and run.id == run_id:
                 run.size_bytes, run.is_pruned = file.size_bytes, False
                 _read_again(run, wait_s=0)
+                session.flush()
+                forget_ranks(session, run_id)
             if on_stored:
                 on_stored(session, run)
     if run.id != run_id:
@@ -153,7 +157,9 @@ def _has_part(blobs: Blobs, session: Session, run: RunRecord, new: NewRun, file:
     """Return whether the run already has this exact file. Raise ConflictError if the file cannot join the run."""
     part = session.get(PartRecord, (run.id, new.rank))
     is_lost = part is not None and not run.is_pruned and blobs.size_of(blobs.part(part.blob_id)) != part.size_bytes
-    is_wanted = part is None or is_lost or run.status == "failed"
+    read = session.get(RankReadRecord, (run.id, new.rank))
+    is_left_out = read is not None and not read.is_waiting and read.error is not None
+    is_wanted = part is None or is_lost or is_left_out or run.status == "failed"
     if part and part.sha256 == file.sha256 and not is_wanted:
         return True
     if _has_moved(run, new):
@@ -181,6 +187,7 @@ def _add_part(session: Session, run: RunRecord, new: NewRun, file: _ReceivedFile
     session.merge(
         PartRecord(run_id=run.id, rank=new.rank, blob_id=blob_id, sha256=file.sha256, size_bytes=file.size_bytes)
     )
+    session.merge(RankReadRecord.unread(run.id, new.rank or 0, file.size_bytes))
     count, size = session.execute(
         select(func.count(), func.sum(PartRecord.size_bytes)).where(PartRecord.run_id == run.id)
     ).one()
@@ -209,7 +216,7 @@ def _add_run(session: Session, run_id: str, new: NewRun, key: str | None) -> Run
 
 
 def _read_again(run: RunRecord, wait_s: float) -> None:
-    """Queue the run for ingest. An ingest that is under way loses its lease."""
+    """Queue the run for ingest. A join that is under way loses its lease, while other ranks go on being read."""
     run.status, run.error, run.progress, run.received_at = "processing", None, None, now()
     run.ingest_token, run.ingest_after = None, now() + timedelta(seconds=wait_s)
     run.ingest_attempts, run.is_masked = 0, False

@@ -19,7 +19,11 @@ import filelock
 
 KINDS = ("runs", "parts", "jobs")
 _SCRATCH = re.compile(r"[0-9a-f]{16}")
-_NAME = re.compile(r"runs/[0-9a-f]{12}/(upload|events[\w-]*\.parquet)|parts/[0-9a-f]{12}|jobs/[0-9a-f]{12}\.[\w.]+")
+# These files of a run exist only so that its ranks can be read one by one.
+_INTERIM = r"rank-\d+\.(result|input-\d+)|ranks\.json"
+_NAME = re.compile(
+    rf"runs/[0-9a-f]{{12}}/(upload|events[\w-]*\.parquet|{_INTERIM})|parts/[0-9a-f]{{12}}|jobs/[0-9a-f]{{12}}\.[\w.]+"
+)
 
 
 class Blobs:
@@ -63,7 +67,7 @@ class Blobs:
     def upload(self, run_id: str) -> Path:
         return self.root / "runs" / run_id / "upload"
 
-    def events(self, run_id: str, name: str = "events.parquet") -> Path:
+    def of_run(self, run_id: str, name: str) -> Path:
         return self.root / "runs" / run_id / name
 
     def part(self, blob_id: str) -> Path:
@@ -78,6 +82,10 @@ class Blobs:
     def is_blob(self, path: Path) -> bool:
         """Return whether the path is one of ours. The user's own files in `runs` or `jobs` are never touched."""
         return bool(_NAME.fullmatch(path.relative_to(self.root).as_posix()))
+
+    def is_interim(self, blob: Path) -> bool:
+        """Return whether the blob is left out of backups, like the rows of the ranks' tasks."""
+        return bool(re.fullmatch(_INTERIM, blob.name))
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:

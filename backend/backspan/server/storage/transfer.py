@@ -27,8 +27,10 @@ from backspan.server.storage.schema import TABLES
 Row = dict[str, Any]
 _BATCH = 2000
 _VERSIONS = "alembic_version"
+# The rows of these tables are not copied. Ranks are read again when they are needed, and services register again.
+_INTERIM = ("rank_reads", "ingest_services")
 # A service that has only been started has rows here, and still counts as empty.
-_PASSING = ("workers", "login_attempts")
+_PASSING = ("workers", "login_attempts", "ingest_services")
 
 
 @dataclass
@@ -81,6 +83,8 @@ def snapshot(services: Services) -> Iterator[tuple[Snapshot, list[Table]]]:
             tables = {table.name: table for table in reflected(connection)}
 
             def rows(table: Table) -> Iterator[Row]:
+                if table.name in _INTERIM:
+                    return iter(())
                 # This order keeps each job's log chunks together.
                 order = ("job_id", "id") if table.name == "log_chunks" else ()
                 query = select(tables[table.name]).order_by(*order)
@@ -88,6 +92,7 @@ def snapshot(services: Services) -> Iterator[tuple[Snapshot, list[Table]]]:
                 return map(dict, found.mappings())
 
             stored = [blob for kind in KINDS for blob in blobs.listed(blobs.root / kind) if blobs.is_blob(blob)]
+            stored = [blob for blob in stored if not blobs.is_interim(blob)]
             references = References(connection)
             names = [name.as_posix() for blob in stored if (name := blob.relative_to(blobs.root)) in references]
             content = Snapshot(revision, rows, names, lambda name: blobs.open(blobs.root / name))

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Query
+from sqlalchemy import select
 
-from backspan.server.errors import GoneError, NotFoundError
-from backspan.server.ingest.parse import events_name
-from backspan.server.runs.event_store import DamagedEventsError, StoredBlocks
+from backspan.server.errors import GoneError, NotFoundError, UnavailableError
+from backspan.server.runs.event_store import DamagedEventsError, StoredBlocks, events_file
 from backspan.server.runs.lookup import find_rank, find_ready_run
 from backspan.server.runs.rebuilding import ask_to_rebuild, being_rebuilt, with_rebuild
 from backspan.server.runs.report_store import ANALYSIS_VERSION, TO_REBUILD, rank_numbers
+from backspan.server.runs.tables import RankRecord
 from backspan.server.services import Services
 from backspan.server.storage.blobs import Blobs
 from backspan.server.web.dependencies import ServicesDep
@@ -43,14 +44,19 @@ def _blocks(blobs: Blobs, blob: Path, edition: object) -> StoredBlocks:
 def _open(services: Services, run_id: str, rank: int | None, traced: bool) -> OpenTimeline:
     with services.database.read() as session:
         run = find_ready_run(session, run_id)
-        (number, position), ranks = find_rank(session, run, rank), rank_numbers(session, run)
+        number, ranks = find_rank(session, run, rank), rank_numbers(session, run)
+        events = session.scalar(select(RankRecord.events).filter_by(run_id=run_id, rank=number))
     if run.is_pruned:
         raise GoneError("Retention has dropped the run's trace, so its timeline is gone. Its timings are kept.")
     if run.analysis_version == TO_REBUILD:
         raise being_rebuilt()
+    if events is None:
+        if run.status == "processing":
+            raise UnavailableError("The timeline is still being built.", retry_after_s=2)
+        raise GoneError(run.error or "The timeline could not be built.")
 
     def stored(traced: bool) -> StoredBlocks:
-        blob = services.blobs.events(run.id, events_name(position, traced))
+        blob = services.blobs.of_run(run.id, events_file(events, traced=traced))
         try:
             with _opening:
                 return _blocks(services.blobs, blob, (run.received_at, run.analysis_version))

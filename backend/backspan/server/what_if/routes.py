@@ -54,7 +54,7 @@ def _schedule(services: Services, run_id: str, rank: int | None) -> Schedule | N
     if run.analysis_version == TO_REBUILD:
         raise being_rebuilt()
     try:
-        with services.blobs.open_seekable(services.blobs.events(run_id, schedule_file.NAME)) as file:
+        with services.blobs.open_seekable(services.blobs.of_run(run_id, schedule_file.NAME)) as file:
             return schedule_file.read_schedule(file)
     except FileNotFoundError as error:
         raise DamagedEventsError from error

@@ -24,6 +24,7 @@ class _Labels(msgspec.Struct):
     sites_are_lines: bool
     modules: list[ModuleName]
     names: list[str]
+    ranges: list[tuple[str, ...]]
 
 
 def write_schedule(schedule: Schedule | None, path: Path) -> None:

@@ -12,6 +12,7 @@ from backspan.server.jobs.placement import WorkerLoad, worker_loads
 from backspan.server.services import Services
 from backspan.server.storage.database import now
 from backspan.server.workers import schemas
+from backspan.server.workers.beacon import beacon_name
 from backspan.server.workers.tables import WorkerRecord
 from backspan.version import __version__
 
@@ -26,7 +27,9 @@ def register(services: Services, worker_id: str, facts: WorkerFacts) -> Registra
     lease_s, mismatch = services.settings.lease_s, version_mismatch(facts.versions)
     if not (facts.is_local or services.settings.broker_url):
         facts.problem = "The server has no BACKSPAN_BROKER_URL, so it cannot send any."
-    facts.problem = mismatch or facts.problem
+    uses_broker = bool(services.settings.broker_url) and not facts.is_local
+    cut_off = services.broker_state.servers_problem if uses_broker else None
+    facts.problem = mismatch or facts.problem or cut_off
     with services.database.write() as session:
         is_new = session.get(WorkerRecord, worker_id) is None
         # This runs on every renewal, since a killed worker still counts as online when its successor starts.
@@ -40,7 +43,8 @@ def register(services: Services, worker_id: str, facts: WorkerFacts) -> Registra
         raise ConflictError(mismatch)
     if is_new:
         services.jobs_changed.set()
-    return Registration(lease_s=lease_s, version=__version__)
+    beacon = beacon_name(services) if uses_broker and not cut_off else None
+    return Registration(lease_s=lease_s, version=__version__, beacon=beacon)
 
 
 def version_mismatch(versions: Mapping[str, str]) -> str | None:
