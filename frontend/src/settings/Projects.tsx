@@ -17,7 +17,7 @@ const ROLES: Record<Role, string> = {
   viewer: "See runs and jobs",
   contributor: "See, upload, edit and delete runs",
   developer: "As a contributor, and run code on the workers",
-  manager: "As a developer, and give roles",
+  manager: "As a developer, and give roles and set up alerts",
 };
 
 export function Projects() {

@@ -1,4 +1,5 @@
 import { getRouteApi, Link } from "@tanstack/react-router";
+import { Alerts } from "../alerts/Alerts";
 import { usePermissions } from "../shell/permissions";
 import { SignIn } from "../shell/SignIn";
 import { Title } from "../ui/states";
@@ -15,6 +16,7 @@ export function SettingsPage() {
   const views = [
     { key: "tokens", name: "API tokens", View: Tokens, isShown: may("account") },
     { key: "projects", name: "Projects", View: Projects, isShown: maySomewhere("manage") },
+    { key: "alerts", name: "Alerts", View: Alerts, isShown: maySomewhere("manage") },
     { key: "users", name: "Users", View: Users, isShown: may("administer") },
     { key: "password", name: "Password", View: Password, isShown: me?.via === "session" },
   ].filter(({ isShown }) => isShown);
