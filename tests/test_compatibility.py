@@ -44,6 +44,18 @@ def test_the_first_stored_observations_still_open():
     assert lines.items() >= {"graph_break": 17, "anomaly_mode": 25, "piled_hooks": 27, "kept_graph": 29}.items()
 
 
+def test_the_first_timed_loader_workers_still_open():
+    recording = load(Path(__file__).parent / "fixtures/loader-1/workers.backspan")
+    assert (recording.loading.workers, round(recording.loading.supply_us / 1000)) == (2, 60)
+    first, second = build_report(recording).findings
+    assert (first.kind, first.severity, second.kind, second.recoverable_us) == (
+        "data_loading",
+        "medium",
+        "python_time",
+        0,
+    )
+
+
 def test_the_first_light_recording_still_opens():
     report = build_report(load(Path(__file__).parent / "fixtures/light-1/interpolation.backspan"))
     assert (report.gradient.nodes, report.steps.count, len(report.steps.load)) == (4105, 2, 7)

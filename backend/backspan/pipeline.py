@@ -100,12 +100,16 @@ def read_run(
     keep_source: bool = True,
     peaks: str | None = None,
     spread: Spread | None = None,
+    decoded: Recording | None = None,
 ) -> AnalysedRun:
     """Read the files as one run, a rank at a time unless `spread` takes them.
 
-    `peaks` gives the hardware's peak rates, and defaults to the variable BACKSPAN_PEAKS.
+    `peaks` gives the hardware's peak rates, and defaults to the variable BACKSPAN_PEAKS. `decoded` is the recording
+    of a single trace, if the caller has it already.
     """
     with open_run(paths) as run:
+        if decoded:
+            run.ranks[0].read = lambda _: decoded
         if spread and len(run.ranks) > 1 and not on_rank:
             _given_peaks(peaks)
             if outcomes := spread(run, partial(read_rank_files, keep_source=keep_source, peaks=peaks), progress):

@@ -153,7 +153,7 @@ def test_a_remainder_with_no_steps_does_not_list_its_mean_as_one(read, monkeypat
 
 
 def test_ranks_share_one_size(read, monkeypatch):
-    monkeypatch.setattr(budget, "MOST_ROW_BYTES", 100_000)
+    monkeypatch.setattr(budget, "MOST_ROW_BYTES", 110_000)
     monkeypatch.setattr(budget, "FULL_REPORTS", 1)
     monkeypatch.setattr(ranks, "_MOST_STEPS", 5)
     trace = huge.many_names(100, steps=2)

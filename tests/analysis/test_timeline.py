@@ -86,7 +86,8 @@ def test_every_event_is_a_span_that_stands_alone_when_zoomed_in(recording):
 @given(recordings, st.booleans())
 def test_next_and_previous_visit_every_match_once_and_go_round(recording, is_backwards):
     blocks, spans = stored(recording)
-    query, expected = search.Query(blocks, "name:aten::mul"), [one.id for one in spans if one.name == "aten::mul"]
+    query, on_path = search.Query(blocks, "name:aten::mul"), blocks.layout.rows_of("path")
+    expected = [one.id for one in spans if one.name == "aten::mul" and not on_path[one.row]]
     counts, at, visited = search.count_matches(blocks, query), -1, []
     for _ in range(len(expected) + 1):
         found = search.next_match(blocks, query, counts, at, is_backwards)
@@ -113,17 +114,19 @@ def test_an_export_has_every_span_and_none_that_partly_overlaps_another_in_its_t
     blocks, spans = stored(recording)
     events = json.loads(b"".join(chrome_trace(blocks, "run", 0, 10**9)))["traceEvents"]
     slices = [event for event in events if event["ph"] == "X"]
-    assert [(one["name"], one["ts"] * 1000) for one in slices] == [(span.name, span.start_ns) for span in spans]
+    assert [(one["name"], round(one["ts"] * 1000)) for one in slices] == [(span.name, span.start_ns) for span in spans]
     for index, one in enumerate(slices):
         for later in (other for other in slices[index:] if other["tid"] == one["tid"]):
-            assert not later["ts"] < one["ts"] + one["dur"] < later["ts"] + later["dur"]
+            end_ns, later_end_ns = (round((it["ts"] + it["dur"]) * 1000) for it in (one, later))
+            assert not round(later["ts"] * 1000) < end_ns < later_end_ns
 
 
 def test_a_span_leads_to_its_other_half_and_its_kernels():
     blocks, spans = stored(recording_of(PICTURE), block_spans=4)
+    on_path = blocks.layout.rows_of("path")
 
     def links(name):
-        found = relate(blocks, next(span.id for span in spans if span.name == name))
+        found = relate(blocks, next(span.id for span in spans if span.name == name and not on_path[span.row]))
         return found.counterpart.name, found.work_ns, {(one.source.name, one.target.name) for one in found.arrows}
 
     pair = ("aten::mul", "Mul")

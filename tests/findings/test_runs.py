@@ -17,7 +17,7 @@ from backspan.timeline.search import Query, count_matches
 from support.commands import DELAY_US, Script
 from support.commands import backspan as command
 from support.modelled import PAUSE_PREFIX, own_recording, pause, report_of, with_modelled_times
-from support.ranks import rank_trace
+from support.programs import AllReduce, Launch, Sync, write_traces
 from support.recordings import load
 from support.reports import alarms, kinds, row
 from support.simulated import simulate
@@ -37,12 +37,10 @@ def test_real_traces_have_their_known_findings_and_each_leads_to_the_timeline(re
         assert all(sum(count_matches(blocks, Query(blocks, one.find))) for one in report.findings), name
 
 
-@pytest.mark.parametrize(("steps", "slow", "severities"), [(2, None, ["medium"]), (1, None, ["info"]), (2, False, [])])
-def test_a_straggler_needs_a_late_rank_and_more_than_one_step(tmp_path, steps, slow, severities):
-    for rank in range(3):
-        for step in range(steps):
-            trace = rank_trace(rank, slow=slow, later_us=100 * step, step=step + 1)
-            (tmp_path / f"host{rank}_77.170000000{step}.pt.trace.json").write_bytes(trace)
+@pytest.mark.parametrize(("steps", "late_us", "severities"), [(2, 500, ["medium"]), (1, 500, ["info"]), (2, 0, [])])
+def test_a_straggler_needs_a_late_rank_and_more_than_one_step(tmp_path, steps, late_us, severities):
+    programs = [[Launch("mm", 10, 2000 + late_us * (rank == 2)), AllReduce(50, stream=7), Sync()] for rank in range(3)]
+    write_traces(tmp_path, [[step] * steps for step in programs])
     assert [one.severity for one in backspan.report(tmp_path).findings if one.kind == "straggler"] == severities
 
 

@@ -6,6 +6,8 @@ import pytest
 from backspan.model.report import Finding
 from support.flames import assert_flame_agrees
 
+PATH_TABLES = ("critical_path", "critical_lines", "critical_modules", "critical_ops")
+
 
 def assert_adds_up(report):
     def both(rows):
@@ -26,6 +28,7 @@ def assert_adds_up(report):
         "ranges": own(report.ranges) + named(report.range_rest),
         "functions": both(report.functions) + named(report.function_rest),
         **({"account": sum(vars(report.account).values())} if report.account else {}),
+        **{name: named(rows) for name in PATH_TABLES if (rows := getattr(report, name))},
         **{device.name: named(device.parts) for device in report.devices},
     }
     assert sums == pytest.approx(dict.fromkeys(sums, report.steps.mean_us), rel=1e-6, abs=0.02)

@@ -13,18 +13,18 @@ _IDLE_OPS = ("aten::as_strided", "aten::view")
 _LEAST_SAMPLES = 10
 
 
-def guessed_cost_us(recording: Recording) -> Floats:
-    """Return the guess for each step."""
+def guessed_cost_us(recording: Recording, count: int = 0) -> Floats:
+    """Return the guess for each step, padded with zeros to `count` steps."""
     events, frames = recording.events, recording.frames
-    total_us = count_by_step(recording, events.start_ns[events.kind == Kind.OP]) * _op_us(recording)
-    total_us += count_by_step(recording, events.start_ns[events.kind == Kind.LAUNCH]) * _LAUNCH_US
-    total_us += count_by_step(recording, frames.start_ns) * _FRAME_US if frames is not None else 0
+    total_us = count_by_step(recording, events.start_ns[events.kind == Kind.OP], count) * _op_us(recording)
+    total_us += count_by_step(recording, events.start_ns[events.kind == Kind.LAUNCH], count) * _LAUNCH_US
+    total_us += count_by_step(recording, frames.start_ns, count) * _FRAME_US if frames is not None else 0
     return total_us
 
 
-def count_by_step(recording: Recording, time_ns: Ints) -> Floats:
+def count_by_step(recording: Recording, time_ns: Ints, count: int) -> Floats:
     step = recording.steps.containing(time_ns)
-    return np.bincount(step[step != NONE], minlength=len(recording.steps)).astype(np.float64)
+    return np.bincount(step[step != NONE], minlength=max(len(recording.steps), count)).astype(np.float64)
 
 
 def _op_us(recording: Recording) -> float:

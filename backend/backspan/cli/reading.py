@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from backspan.combine.ranks import RankResult
     from backspan.files.source import Progress
     from backspan.importers.runs import RunInput
+    from backspan.model.recording import Recording
     from backspan.model.report import Report
     from backspan.pipeline import AnalysedRun, OnRank, Outcome, RankFiles
 
@@ -26,14 +27,21 @@ def read_with_progress(
 
 
 def read_run_with_progress(
-    paths: list[Path], on_rank: "OnRank | None" = None, *, keep_source: bool = True, peaks: str | None = None
+    paths: list[Path],
+    on_rank: "OnRank | None" = None,
+    *,
+    keep_source: bool = True,
+    peaks: str | None = None,
+    decoded: "Recording | None" = None,
 ) -> "AnalysedRun":
     """An error names the file if there is only one."""
     from backspan.pipeline import read_run
 
     try:
         with showing_progress(f"Reading {plain(title_of(paths))}") as progress:
-            return read_run(paths, progress, on_rank, keep_source=keep_source, peaks=peaks, spread=_spread)
+            return read_run(
+                paths, progress, on_rank, keep_source=keep_source, peaks=peaks, spread=_spread, decoded=decoded
+            )
     except InputError as error:
         raise InputError(plain(f"{paths[0]}: {error}" if len(paths) == 1 else str(error))) from error
 

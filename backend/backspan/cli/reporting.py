@@ -4,7 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from backspan.cli.reading import read_and_write_html, read_with_progress, title_of
+from backspan.cli.read_ahead import read_ahead
+from backspan.cli.reading import read_and_write_html, read_run_with_progress, read_with_progress, title_of
 from backspan.cli.startup import fast_imports
 from backspan.errors import InputError
 from backspan.render.table_choice import DEFAULT_TABLE, TableChoice
@@ -25,10 +26,13 @@ def show_reports(
     # A report needs no linear algebra, and the threads that NumPy would start for it spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with fast_imports():
+        decoding = None if html else read_ahead(files)
+        from backspan.findings.registry import all_rules
         from backspan.importers.ranks import declared_ranks
         from backspan.pipeline import of_rank
         from backspan.render.terminal.report import print_reports
 
+        all_rules()
     ranks = declared_ranks(files) if one_run is None else None
     if len(files) > 1 and not (one_run or ranks):
         if html:
@@ -45,7 +49,8 @@ def show_reports(
     if html:
         reports = read_and_write_html(files, rank, html, keep_source=keep_source, peaks=peaks)
     else:
-        reports = read_with_progress(files, keep_source=keep_source, peaks=peaks)
+        decoded = decoding() if decoding else None
+        reports = read_run_with_progress(files, keep_source=keep_source, peaks=peaks, decoded=decoded).reports
     # In JSON, several files give a list of reports, unless the user asked for one run or one rank.
     shown_ranks = ranks if ranks and len(files) > 1 and as_json and rank is None else [rank]
     print_reports([(title_of(files), of_rank(reports, one)) for one in shown_ranks], as_json, table)

@@ -27,7 +27,7 @@ def pool_findings(pooled: Report, reports: list[Report]) -> None:
     _sum_up_again(pooled, None, together * _step_us(pooled) if together and len(kept) > 1 else None)
 
 
-def add_rank_findings(report: Report, replay: RankReplay | None, index: int) -> None:
+def add_rank_findings(report: Report, replay: RankReplay | None = None, index: int = 0) -> None:
     """Add the findings of the rules that compare ranks. With a replay of all ranks, all estimates come from that."""
     step_us = _step_us(report)
     if replay and step_us:

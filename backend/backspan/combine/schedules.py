@@ -12,7 +12,6 @@ from typing import TypeVar
 import numpy as np
 
 from backspan.analysis.attribution.collectives import Collectives
-from backspan.analysis.replay.simulation import Simulator
 from backspan.combine.unnamed_groups import Round
 from backspan.model.columns import NONE, Ints, pick
 from backspan.model.schedule import ORIGIN, Parts, Schedule, TaskKind, Tasks
@@ -54,7 +53,7 @@ def join_schedules(members: dict[int, RankTasks], rounds: list[Round]) -> Joined
     first = np.cumsum([0, *(len(one.tasks) for one in schedules)])
     whole = _side_by_side(schedules, first, list(members))
     tasks, parts = whole.tasks, whole.parts
-    end_ns = np.concatenate([Simulator(one).recorded.end_ns for one in schedules]).round().astype(np.int64)
+    end_ns = tasks.end_ns
     ties = _ties(members, dict(zip(members, first.tolist(), strict=False)), rounds, end_ns)
     runs, kept = _order(tasks, first, ties)
 
@@ -84,6 +83,7 @@ def _side_by_side(schedules: list[Schedule], first: Ints, ranks: list[int]) -> S
     """Put the schedules into one, with common labels and nothing yet between them."""
     sites, site = _merged([one.sites for one in schedules])
     modules, module = _merged([one.modules for one in schedules])
+    ranges, within = _merged([one.ranges for one in schedules])
     names, name = _merged([one.names for one in schedules])
     tasks, parts, steps = [], [], []
     for index, (one, shift) in enumerate(zip(schedules, first.tolist(), strict=False)):
@@ -92,12 +92,13 @@ def _side_by_side(schedules: list[Schedule], first: Ints, ranks: list[int]) -> S
         awaited = np.where(own.awaited == NONE, NONE, own.awaited + shift)
         tasks.append(replace(own, previous=previous, awaited=awaited, rank=np.full(len(own), index, np.int32)))
         labels = {"site": pick(site[index], labelled.site), "module": pick(module[index], labelled.module)}
+        labels |= {"range": pick(within[index], labelled.range)}
         labels |= {"op": pick(name[index], labelled.op), "kernel": pick(name[index], labelled.kernel)}
         parts.append(replace(labelled, task=labelled.task + shift, **labels))
         begin, end = ([task + shift for task in edge] for edge in (one.ranks[0].begin, one.ranks[0].end))
         steps.append(replace(one.ranks[0], rank=ranks[index], begin=begin, end=end))
     are_lines = all(one.sites_are_lines for one in schedules)
-    return Schedule(Tasks.join(tasks), Parts.join(parts), steps, sites, are_lines, modules, names)
+    return Schedule(Tasks.join(tasks), Parts.join(parts), steps, sites, are_lines, modules, names, ranges)
 
 
 def _merged(lists: Sequence[Sequence[_Label]]) -> tuple[list[_Label], list[Ints]]:
@@ -185,4 +186,5 @@ def _join(tasks: Tasks, parts: Parts, tie: _Tie, end_ns: Ints, number: int) -> T
         nothing,
         nothing,
         tasks.rank[tie.awaited],
+        np.maximum.accumulate(end_ns[tie.awaited - 1] + began_ns.max() - began_ns),
     )

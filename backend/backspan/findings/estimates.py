@@ -71,7 +71,7 @@ class Estimator:
     def __init__(self, evidence: Evidence, own: RankSchedule) -> None:
         self._evidence, self._parts, self._sources = evidence, own.schedule.parts, own.sources
         self._predictor = Predictor(own.schedule, for_findings=True)
-        self._is_parallel = own.schedule.is_parallel
+        self._own, self._is_parallel = own, own.schedule.is_parallel
 
     def replayed(self, candidate: Candidate) -> Candidate:
         """Return the candidate with the replay's estimate, if that can differ from its own."""
@@ -81,7 +81,10 @@ class Estimator:
         saved_us = float(self._step_us @ (1 - factor))
         if saved_us < WORTH_LISTING * step_us / 2 and not (factor[self._is_sync | self._is_batch] < 1).any():
             return replace(candidate, recoverable_us=min(saved_us, candidate.recoverable_us))
-        found = with_gain(candidate, *gain_and_step_us(self._predictor, factor, 0, step_us))
+        if self._is_off_the_path(factor):
+            found = with_gain(candidate, 0, step_us)
+        else:
+            found = with_gain(candidate, *gain_and_step_us(self._predictor, factor, 0, step_us))
         return replace(found, before_replay=candidate)
 
     def cures(self, graded: list[tuple[Candidate, Finding]]) -> list[Cure]:
@@ -99,6 +102,13 @@ class Estimator:
         factor = np.minimum.reduce([cure.factor for cure in cures])
         gain_us, _ = gain_and_step_us(self._predictor, factor, 0, self._evidence.step_us)
         return round(max(gain_us, *(cure.finding.recoverable_us or 0 for cure in cures)), 3)
+
+    def _is_off_the_path(self, factor: Floats) -> bool:
+        """Such a change gains nothing, which saves its replay."""
+        predictor = self._predictor
+        if not predictor.is_as_recorded or predictor.base_step(0).bottleneck is not None:
+            return False
+        return bool((factor[self._own.path.part] == 1).all() and (factor[self._is_sync] == 1).all())
 
     @cached_property
     def _is_sync(self) -> Mask:

@@ -46,10 +46,10 @@ class Overhead:
         if self._unprofiled_us and not self._is_disturbed and self._attribution.clock == "device":
             return np.maximum(self._profiled_us - self._unprofiled_us, 0)
         if self._unprofiled_us and not self._is_disturbed:
-            ops = count_by_step(recording, events.start_ns[events.kind == Kind.OP])
+            ops = count_by_step(recording, events.start_ns[events.kind == Kind.OP], len(self._profiled_us))
             excess_us = np.median((self._profiled_us - self._unprofiled_us) / np.maximum(ops, 1))
             return ops * min(max(float(excess_us), 0), self._most_us)
-        total_us = guessed_cost_us(recording)
+        total_us = guessed_cost_us(recording, len(self._profiled_us))
         if self._attribution.clock == "host":
             # The guess may be too high for a fast processor, and the program itself takes some time.
             total_us = np.minimum(total_us, self._profiled_us / 2)
@@ -77,7 +77,9 @@ class Overhead:
         pieces, starts_ns = self._attribution.ledger.charges.pieces, self._op_starts_ns
         time_ns = pieces.time_ns[rows]
         ops = np.searchsorted(starts_ns, time_ns + pieces.duration_ns[rows]) - np.searchsorted(starts_ns, time_ns)
-        each_us: Floats = self.total_us / np.maximum(count_by_step(self._recording, starts_ns), 1)
+        each_us: Floats = self.total_us / np.maximum(
+            count_by_step(self._recording, starts_ns, len(self._profiled_us)), 1
+        )
         return np.bincount(pieces.step[rows], ops, len(each_us)) * each_us
 
     def typical_us(self, each_us: Floats) -> float:

@@ -45,7 +45,8 @@ def pick(values: NDArray[Any], index: Ints, missing: Any = NONE) -> NDArray[Any]
     """Return `values[index]`, with `missing` where the index is -1."""
     if not len(values):
         return np.full(np.shape(index), missing, values.dtype)
-    picked = np.asarray(values[index])
+    # `take` is quicker than indexing, but would first copy a column that takes no memory.
+    picked = np.asarray(values.take(index, 0) if values.flags.c_contiguous else values[index])
     np.putmask(picked, index == NONE, missing)
     return picked
 

@@ -250,7 +250,8 @@ class Recording:
 
     def of_kind(self, *kinds: NameKind) -> Mask:
         """Return, for each event, whether it has any of these kinds."""
-        return self.names_of_kind(*kinds)[self.events.name]
+        is_named = self.names_of_kind(*kinds)
+        return is_named.take(self.events.name) if is_named.any() else np.zeros(len(self.events), np.bool_)
 
     def names_of_kind(self, *kinds: NameKind) -> Mask:
         """Return, for each entry of `names`, whether it has any of these kinds."""

@@ -52,8 +52,8 @@ class Timing:
     # or module. It is None for other rows, and where the recording does not show it.
     python_us: float | None = None
     python_steps_us: list[float] = field(default_factory=list)
-    # The part of a line's, function's, module's or op's time that is on the critical path. It is None where nothing ran
-    # beside the host, so that all of it is, and where the path is unknown.
+    # The part of the row's time that is on the critical path. It is None where nothing ran beside the host, so that all
+    # of it is, where the path is unknown, and for shapes and submodules.
     critical_us: float | None = None
 
     @property
@@ -328,7 +328,15 @@ class Tables:
             cost=_WITH_PYTHON,
             is_sorted_by_cost=False,
             rest="range_rest",
-            columns=("within", "name", *_TREE_COLUMNS, "included_python_us", "self_python_us", "python_us"),
+            columns=(
+                "within",
+                "name",
+                *_TREE_COLUMNS,
+                "included_python_us",
+                "self_python_us",
+                "python_us",
+                "critical_us",
+            ),
         ),
     ]
     range_rest: Annotated[list[NamedTime], Table()]

@@ -54,6 +54,8 @@ class Tasks(Columns):
     step: Ints
     # Indexes into `Schedule.ranks`.
     rank: Ints
+    # When it ended in the recording, on its rank's clock. A replay with no change gives the same.
+    end_ns: Ints
 
 
 @dataclass
@@ -71,6 +73,7 @@ class Parts(Columns):
     rest: Ints
     site: Ints
     module: Ints
+    range: Ints
     # These two index into `Schedule.names`. A synchronisation with no forward op has its own name as `op`.
     op: Ints
     kernel: Ints
@@ -107,6 +110,8 @@ class Schedule:
     sites_are_lines: bool = True
     modules: list[ModuleName] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
+    # Each lists the names of nested ranges, outermost first.
+    ranges: list[tuple[str, ...]] = field(default_factory=list)
 
     @property
     def is_parallel(self) -> bool:

@@ -58,7 +58,8 @@ def path_spans(attribution: Attribution, own: RankSchedule, texts: Texts) -> Spa
 
 
 def _lasts(firsts: Ints, count: int) -> Ints:
-    return np.append(firsts[1:], count) - 1
+    lasts: Ints = np.append(firsts[1:], count) - 1
+    return lasts
 
 
 def _merge(label: Ints, section: Ints, offset_ns: Floats, duration_ns: Floats, least_ns: Floats) -> tuple[Ints, Ints]:

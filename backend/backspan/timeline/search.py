@@ -28,13 +28,14 @@ class Query:
     def __init__(self, blocks: Blocks, text: str) -> None:
         self._terms = [_Term(blocks.texts, term) for term in _AND.split(text, _MOST_TERMS)]
         self._is_nested = blocks.layout.rows_of("ops")
-        self._is_counter = blocks.layout.rows_of("memory")
+        # The path repeats the names of the events that it passes through.
+        self._is_skipped = blocks.layout.rows_of("memory", "path")
         self.columns = {"line", "unit", *(column for term in self._terms for column in term.passing)}
 
     def __call__(self, entries: Entries) -> Mask:
         # Timelines stored by earlier releases have no `unit` column.
         has_labels = ~self._is_nested[entries.row] | (entries.unit == entries.id) | (entries.unit == NONE)
-        found: Mask = ~self._is_counter[entries.row]
+        found: Mask = ~self._is_skipped[entries.row]
         for term in self._terms:
             found &= term(entries, has_labels)
         return found

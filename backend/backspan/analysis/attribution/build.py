@@ -14,12 +14,13 @@ from backspan.analysis.attribution.gap_lines import GapLines, carried_lines, car
 from backspan.analysis.attribution.gaps import Gaps, charged_gaps, gaps_between_ops
 from backspan.analysis.attribution.labels import Labels, carried_labels, labels_by_node, own_labels
 from backspan.analysis.attribution.phases import PhaseLine, find_phases
+from backspan.analysis.attribution.ranges import Ranges
 from backspan.analysis.attribution.sampled import sampled_labels, sampled_phases, sampled_structure
 from backspan.analysis.attribution.structure import Structure, find_structure
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.limits import refusals
 from backspan.model.captured import Marks
-from backspan.model.columns import NONE
+from backspan.model.columns import NONE, Ints
 from backspan.model.recording import Recording
 
 _STEPS_DIFFER = (
@@ -51,6 +52,16 @@ class Attribution:
     @cached_property
     def collectives(self) -> Collectives:
         return find_collectives(self.structure, self.ledger.charges.pieces)
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.structure.recording)
+
+    @cached_property
+    def piece_ranges(self) -> Ints:
+        """For each piece of the ledger, an index into `ranges.paths`."""
+        pieces = self.ledger.charges.pieces
+        return self.ranges.path_of(self.structure, pieces.event, pieces.time_ns)
 
     @cached_property
     def device_work(self) -> DeviceWork:

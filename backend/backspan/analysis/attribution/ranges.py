@@ -4,8 +4,9 @@ import numpy as np
 
 from backspan.analysis.attribution.nesting import Forest
 from backspan.analysis.attribution.phases import PHASE_RANGES
+from backspan.analysis.attribution.structure import Structure
 from backspan.analysis.limits import refusals
-from backspan.model.columns import NONE, Ints, pick, unset
+from backspan.model.columns import NONE, Ints, distinct, pick, unset
 from backspan.model.recording import Kind, Recording
 
 
@@ -38,7 +39,23 @@ class Ranges:
         """Return the innermost range event at each time on the given lane."""
         return self._forest.at(lane, time_ns)
 
-    def path_at(self, lane: Ints, time_ns: Ints) -> Ints:
+    def _path_at(self, lane: Ints, time_ns: Ints) -> Ints:
         """Return the path of the innermost range on the lane, or else of the range that the steps' thread is in."""
         own = self.on_lane(lane, time_ns)
         return pick(self.path, np.where(own != NONE, own, self._forest.at(self._step_lane, time_ns)))
+
+    def path_of(self, structure: Structure, event: Ints, time_ns: Ints) -> Ints:
+        """Return the path that host events at these times are charged to. A node's is that of its forward op."""
+        if not self.paths:
+            return unset(len(event))
+        events, links = structure.recording.events, structure.links
+        lane = pick(events.lane, event, self._step_lane)
+        own = self.on_lane(lane, time_ns)
+        path = pick(self.path, np.where(own != NONE, own, self.on_lane(self._step_lane, time_ns)))
+        ops = distinct(links.origin[links.origin != NONE])
+        made_in = unset(len(events))
+        made_in[ops] = self._path_at(events.lane[ops], events.start_ns[ops])
+        node = pick(links.node, event)
+        made_in = pick(made_in, pick(links.origin, node))
+        opened_in_node = pick(events.start_ns, own) > pick(events.start_ns, node)
+        return np.where((made_in != NONE) & ~opened_in_node, made_in, path)

@@ -52,6 +52,10 @@ class PathFinder:
         # What is left when a walk reaches the origin passed on a rank that was not recording yet.
         is_before = task[row] == ORIGIN
         duration_ns[is_before], cause[is_before], part[is_before] = walk_ns[walk[is_before]], Cause.COMMUNICATION, NONE
+        timed = np.flatnonzero(duration_ns > 0)
+        walk, duration_ns, cause, part = walk[timed], duration_ns[timed], cause[timed], part[timed]
+        if not len(walk):
+            return Stretches(walk, duration_ns, duration_ns, cause, part)
         left_ns = np.cumsum(np.bincount(walk, duration_ns))[walk] - np.cumsum(duration_ns) + duration_ns
         start_ns = np.maximum.accumulate(end_ns[lasts][walk] - np.minimum(left_ns, walk_ns[walk]))
 

@@ -16,7 +16,7 @@ from backspan.model.schedule import Cause, Schedule
 from backspan.model.what_if import CauseTime, PathRow
 
 Grouping = Literal["line", "module", "op"]
-MOST_ROWS = 200
+MOST_ROWS = 40
 _UNPLACED = {"line": "Ops with no line", "module": "Ops outside modules", "op": "Other ops"}
 # These extend `Rest`.
 _LAUNCH, _BETWEEN_STEPS, _BEFORE_RECORDING = range(len(Rest), len(Rest) + 3)

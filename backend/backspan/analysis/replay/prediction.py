@@ -66,7 +66,11 @@ class Predictor:
 
     @cached_property
     def base(self) -> Replayed:
-        return self.simulator.run(self.base_ns)
+        return self.simulator.recorded if self.is_as_recorded else self.simulator.run(self.base_ns)
+
+    @cached_property
+    def is_as_recorded(self) -> bool:
+        return bool(np.array_equal(self.base_ns, self.schedule.parts.duration_ns))
 
     def run(self, factor: Floats) -> Replayed:
         """Replay a change. Device work or a synchronisation with a factor of 0 is gone, along with its delays."""

@@ -36,26 +36,31 @@ class Simulator:
 
     @cached_property
     def recorded(self) -> Replayed:
-        return self.run(self.schedule.parts.duration_ns.astype(np.float64))
+        return self._timed(self.schedule.parts.duration_ns.astype(np.float64))
+
+    def _timed(self, part_ns: Floats) -> Replayed:
+        """Return these durations with the recorded delays and ends."""
+        tasks = self.schedule.tasks
+        duration_ns = np.bincount(self.schedule.parts.task, part_ns, len(tasks)).astype(np.float64)
+        gap_ns, lag_ns, end_ns = (column.astype(np.float64) for column in (tasks.gap_ns, tasks.lag_ns, tasks.end_ns))
+        return Replayed(part_ns, duration_ns, gap_ns, lag_ns, tasks.awaited != NONE, end_ns)
 
     def run(self, part_ns: Floats, removed: Ints | None = None) -> Replayed:
         """Replay with these durations. The `removed` tasks wait for nothing but their lane, and with no delay."""
-        tasks = self.schedule.tasks
-        duration_ns = np.bincount(self.schedule.parts.task, part_ns, len(tasks)).astype(np.float64)
-        gap_ns, lag_ns, awaits = tasks.gap_ns.astype(np.float64), tasks.lag_ns.astype(np.float64), tasks.awaited != NONE
+        timed = self._timed(part_ns)
         if removed is not None:
-            gap_ns[removed], awaits[removed] = 0, False
-        after_previous = gap_ns + duration_ns
-        after_awaited = np.where(awaits, lag_ns + tasks.skew_ns + duration_ns, -np.inf)
+            timed.gap_ns[removed], timed.awaits[removed] = 0, False
+        after_previous = timed.gap_ns + timed.duration_ns
+        after_awaited = np.where(timed.awaits, timed.lag_ns + self.schedule.tasks.skew_ns + timed.duration_ns, -np.inf)
         # Each end depends on earlier ones, so NumPy cannot do this loop.
         ends = [0.0]
-        add = ends.append
         own_ns, other_ns = (cast(Iterable[float], one[1:].data) for one in (after_previous, after_awaited))
         for previous, awaited, own, other in zip(*self._links, own_ns, other_ns, strict=True):
             own += ends[previous]
             other += ends[awaited]
-            add(own if own >= other else other)
-        return Replayed(part_ns, duration_ns, gap_ns, lag_ns, awaits, np.fromiter(ends, np.float64, len(ends)))
+            ends.append(own if own >= other else other)
+        timed.end_ns = np.fromiter(ends, np.float64, len(ends))
+        return timed
 
     def steps_ns(self, timing: Replayed, rank: int) -> Floats:
         steps = self.schedule.ranks[rank]

@@ -17,7 +17,7 @@ from backspan.model.schedule import Cause, Schedule, TaskKind
 MOST_FACTOR, MOST_SCALES = 1000, 50
 GRAMMAR = (
     "kernels, copies, host, data, collectives, sync, sync:PLACE, line:FILE:LINE, function:NAME, module:PATH, op:NAME, "
-    "kernel:TEXT or rank:N"
+    "range:NAME, kernel:TEXT or rank:N"
 )
 _CAUSES = {
     "kernels": Cause.COMPUTE,
@@ -71,7 +71,7 @@ def select(schedule: Schedule, target: str) -> Mask:
         return _some((parts.cause == _CAUSES[target]) & ~is_sync, f"The steps have no {target} to scale.")
     if prefix == "sync":
         found = _some(is_sync, "In these steps the host never synchronises with a device.")
-        is_named = name.partition(":")[0] in ("line", "function", "module", "op") or _PLACE.fullmatch(name)
+        is_named = name.partition(":")[0] in ("line", "function", "module", "op", "range") or _PLACE.fullmatch(name)
         at = select(schedule, name if is_named else f"op:{name}") if name else found
         return _some(found & at, f"The host does not synchronise at {name}.")
     if prefix == "rank":
@@ -82,6 +82,9 @@ def select(schedule: Schedule, target: str) -> Mask:
         return _of_module(schedule, name)
     if prefix == "op":
         return _labelled(parts.op, schedule.names, "op", name, str, lambda one: one == f"aten::{name}")
+    if prefix == "range":
+        inside = pick(np.array([name in names for names in schedule.ranges], np.bool_), parts.range, False)
+        return inside if inside.any() else _labelled(parts.range, schedule.ranges, "range", name, lambda it: it[-1])
     if prefix == "kernel":
         return _labelled(parts.kernel, schedule.names, "kernel", name, str, lambda one: name != "" and name in one)
     if place := _PLACE.fullmatch(name if prefix == "line" else target):

@@ -21,6 +21,8 @@ from backspan.model.columns import NONE, Ints, pick, rows_of, unset
 from backspan.model.recording import Kind, Recording
 from backspan.model.schedule import RankSteps, Schedule
 
+# A schedule and its replay take about 350 bytes for each event.
+MAX_EVENTS = 2_000_000
 # A launch call that takes longer than this is busy with something else first, such as loading the kernel.
 _SLOW_LAUNCH_NS, _LAUNCH_NS = 50_000, 5000
 
@@ -49,8 +51,10 @@ def why_no_schedule(attribution: Attribution) -> str | None:
         return "a sampled profile does not show the order of its work"
     if not recording.has_steps:
         return "the recording has no steps"
+    if len(recording.events) > MAX_EVENTS:
+        return f"the recording is over the limit of {MAX_EVENTS:,} events for a replay. Record fewer steps"
     if lacks_its_device(attribution):
-        return "the device's work was not recorded"
+        return f"the device's work {'could not be read' if recording.unread_device_work else 'was not recorded'}"
     if attribution.clock == "device" and (attribution.device_work.launch == NONE).all():
         return "the device's work is not linked to the host's calls"
     if not (recording.events.kind <= Kind.LAUNCH).any():
@@ -103,7 +107,14 @@ def build_schedule(attribution: Attribution) -> RankSchedule:
     task = unset(len(events))
     task[work.event[is_collective]] = placed.of_work[is_collective]
     schedule = Schedule(
-        placed.tasks, parts, [rank], labels.sites, labels.sites_are_lines, labels.modules, recording.names
+        placed.tasks,
+        parts,
+        [rank],
+        labels.sites,
+        labels.sites_are_lines,
+        labels.modules,
+        recording.names,
+        attribution.ranges.paths,
     )
     return RankSchedule(schedule, sources, task[attribution.collectives.event])
 

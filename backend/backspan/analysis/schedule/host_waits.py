@@ -21,6 +21,7 @@ _BLOCKED_NS = 25_000
 _SKEW_NS = 10_000
 # A shorter copy can be over before even an asynchronous call returns.
 _LEAST_HOLDING_NS = 50_000
+_MOST_WAITS = 1_000_000
 
 
 @dataclass
@@ -87,16 +88,14 @@ class DeviceWaitFinder:
         return np.where(pick(self._work.end_ns, awaited) <= self._events.end_ns[calls] + _SKEW_NS, awaited, NONE)
 
     def _for_device(self, calls: Ints) -> HostWaits:
-        """On each stream, the last work is awaited by the first call that returned after it."""
-        work = self._work
-        returned_ns = np.maximum.accumulate(self._events.end_ns[calls]) + _SKEW_NS
-        call = np.maximum(
-            np.searchsorted(self._events.start_ns[calls], self._streams.queued_ns, "right"),
-            np.searchsorted(returned_ns, work.end_ns),
+        """Each call waits for the last work of every stream, or of the busiest if there are very many of both."""
+        streams = sorted(self._streams.rows.values(), key=len, reverse=True)
+        lanes = np.array([self._work.lane[rows[0]] for rows in streams if self._work.on_device[rows[0]]], np.int64)
+        lanes = lanes[: max(_MOST_WAITS // max(len(calls), 1), 1)]
+        lane, calls = np.repeat(lanes, len(calls)), np.tile(calls, len(lanes))
+        return self._in_calls(
+            calls, self._if_done(self._streams.last_before(lane, self._events.start_ns[calls]), calls)
         )
-        is_last, previous = work.on_device & (call < len(calls)), self._streams.previous
-        is_last[previous[(previous != NONE) & (call[previous] == call)]] = False
-        return self._in_calls(calls[call[is_last]], rows_of(is_last))
 
     def _for_one(self, calls: Ints) -> HostWaits:
         """Find what the calls that wait for one stream or event waited for."""

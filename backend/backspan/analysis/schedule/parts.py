@@ -11,7 +11,7 @@ from backspan.analysis.schedule.host_waits import HostWaits
 from backspan.analysis.schedule.loader import Loader
 from backspan.analysis.schedule.tasks import Placed
 from backspan.analysis.schedule.work import QueuedWork
-from backspan.model.columns import NONE, Columns, Ints, all_unknown, distinct, pick, rows_of, unset
+from backspan.model.columns import NONE, Columns, Ints, distinct, pick, rows_of, unset
 from backspan.model.recording import Kind
 from backspan.model.schedule import Cause, Parts
 
@@ -60,33 +60,39 @@ class _PartFinder:
         self._events, self._marks = self._recording.events, attribution.gap_marks
         self._host = attribution.host_ledger.charges
         self._timed = rows_of(self._host.pieces.duration_ns > 0)
+        self._start_ns = self._host.pieces.time_ns[self._timed]
+        self._end_ns = self._start_ns + self._host.pieces.duration_ns[self._timed]
 
     def _host_piece(self, time_ns: Ints) -> Ints:
-        pieces = self._host.pieces
-        piece = pick(self._timed, np.searchsorted(pieces.time_ns[self._timed], time_ns, "right") - 1)
-        return np.where(time_ns < pick(pieces.time_ns + pieces.duration_ns, piece), piece, NONE)
+        at = np.searchsorted(self._start_ns, time_ns, "right") - 1
+        return pick(self._timed, np.where(time_ns < pick(self._end_ns, at), at, NONE))
 
     def _labelled(
         self, task: Ints, duration_ns: Ints, time_ns: Ints, charges: Charges, piece: Ints
     ) -> tuple[Parts, Sources]:
         """Return parts that are the host's until the caller says otherwise."""
-        labels, links, count = self._attribution.labels, self._attribution.structure.links, len(task)
+        attribution, count = self._attribution, len(task)
+        labels, event = attribution.labels, pick(charges.pieces.event, piece)
         op, rest = pick(charges.op, piece), pick(charges.rest, piece, Rest.OTHER_STEPS)
-        site, module = pick(labels.site, pick(charges.labelled, piece)), pick(labels.module, op)
+        site = pick(labels.site, pick(charges.labelled, piece)) if labels.sites else unset(count)
+        module = pick(labels.module, op) if labels.modules else unset(count)
         if (marks := self._marks) is not None:
             rows = rows_of(np.isin(rest, GAP_KINDS))
             mark = marks.at(time_ns[rows])
             site[rows], module[rows] = pick(marks.site, mark), pick(marks.module, mark)
         cause = np.where(rest == Rest.DATA, np.int8(Cause.DATA), np.int8(Cause.HOST))
-        name = pick(self._events.name, pick(links.owner, op))
+        name = pick(self._events.name, pick(attribution.structure.links.owner, op))
+        if charges is attribution.ledger.charges:
+            within = pick(attribution.piece_ranges, piece)
+        else:
+            within, piece = attribution.ranges.path_of(attribution.structure, event, time_ns), unset(count)
         zeros = np.zeros(count, np.int32), np.zeros(count, np.int8)
-        parts = Parts(task, duration_ns, zeros[0], cause, zeros[1], rest, site, module, name, unset(count))
-        in_ledger = piece if charges is self._attribution.ledger.charges else all_unknown(count)
-        return parts, Sources(time_ns, pick(charges.pieces.event, piece), in_ledger)
+        parts = Parts(task, duration_ns, zeros[0], cause, zeros[1], rest, site, module, within, name, unset(count))
+        return parts, Sources(time_ns, event, piece)
 
     def of_host(self, placed: Placed) -> tuple[Parts, Sources]:
         points_ns, events, frames = placed.host_end_ns, self._events, self._recording.frames
-        edges_ns = [points_ns, placed.waiting.end_ns, self._host.pieces.time_ns[self._timed]]
+        edges_ns = [points_ns, placed.waiting.end_ns, self._start_ns]
         time_ns = distinct(np.concatenate(edges_ns + ([self._marks.time_ns] if self._marks else [])))
         time_ns = time_ns[(time_ns >= points_ns[0]) & (time_ns <= points_ns[-1])]
         own = ~placed.waiting.cover(time_ns[:-1])

@@ -194,7 +194,9 @@ def _with_delays(draft: _Draft) -> Tasks:
     skew_ns = np.minimum(lag_ns, 0)
     lane = np.where(draft.kind == TaskKind.WORK, draft.lane, NONE).astype(np.int32)
     kind, step, rank = draft.kind.astype(np.int8), draft.step.astype(np.int32), np.zeros(len(draft), np.int32)
-    return Tasks(kind, previous, gap_ns, draft.awaited, lag_ns - skew_ns, skew_ns, lane, step, rank)
+    return Tasks(
+        kind, previous, gap_ns, draft.awaited, lag_ns - skew_ns, skew_ns, lane, step, rank, end_ns - end_ns[ORIGIN]
+    )
 
 
 def _median(values_ns: Ints, default_ns: int) -> int:

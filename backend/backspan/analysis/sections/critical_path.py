@@ -1,8 +1,7 @@
 """Adds the critical path to a report."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
@@ -13,13 +12,12 @@ from backspan.analysis.replay.path_rows import MOST_ROWS, cause_name, path_rows
 from backspan.analysis.replay.simulation import Replayed
 from backspan.analysis.replay.targets import place_of
 from backspan.analysis.sums import group_by, named_time, ns_to_us
-from backspan.model.columns import NONE, Ints, rows_of
-from backspan.model.report import Report
+from backspan.model.columns import NONE, Ints, Mask, rows_of
+from backspan.model.locations import ModuleName
+from backspan.model.report import ModuleRow, Report
 from backspan.model.schedule import Cause, Schedule, TaskKind
 from backspan.model.units import duration
 from backspan.model.what_if import PathRow
-
-_Label = TypeVar("_Label")
 
 
 def add_critical_path(report: Report, schedule: Schedule, path: Stretches, rank: int = 0) -> None:
@@ -49,35 +47,44 @@ def _hidden_loader(report: Report, schedule: Schedule, rank: int) -> list[str]:
 
 def _add_to_rows(report: Report, schedule: Schedule, path: Stretches, count: int) -> None:
     """Give each row the part of its own time that is on the path. On a device's clock that is its device work."""
-    parts, part = schedule.parts, path.part
-    is_op = parts.rest[part] == NONE
-    counts = (
-        is_op & (parts.on_device[part] == 1) if report.clock == "device" else is_op | (parts.rest[part] == Rest.PYTHON)
-    )
+    parts = schedule.parts
+    if report.clock == "device":
+        path = path.select(parts.on_device[path.part] == 1)
+    part = path.part
+    is_own = np.isin(parts.rest[part], (NONE, Rest.PYTHON))
 
-    def totals_us(column: Ints, labels: Sequence[_Label], key: Callable[[_Label], Hashable]) -> Counter[Hashable]:
+    def totals_ns(
+        column: Ints, keys_of: Callable[[int], Iterable[Hashable]], counts: Mask | bool = is_own
+    ) -> Counter[Hashable]:
+        """Add each label's time to all the keys that `keys_of` gives for it."""
         each_ns = np.bincount(column[part] + 1, path.duration_ns * counts)[1:] / count
         found = Counter[Hashable]()
         for index in np.flatnonzero(each_ns).tolist():
-            found[key(labels[index])] += each_ns[index]
+            found.update(dict.fromkeys(keys_of(index), each_ns[index]))
         return found
 
-    lines = totals_us(parts.site, schedule.sites, lambda site: (site.file, site.line))
-    functions = totals_us(parts.site, schedule.sites, lambda site: (site.file, site.function))
-    ops, modules = totals_us(parts.op, schedule.names, str), Counter[Hashable]()
-    own = totals_us(parts.module, schedule.modules, lambda module: (module.root, module.path))
-    for module in dict.fromkeys((one.root, one.path) for one in schedule.modules):
-        root, names = module[0], module[1].split(".") if module[1] else []
-        for depth in range(len(names) + 1):
-            modules[root, ".".join(names[:depth])] += own[module]
+    def with_ancestors(names: tuple[str, ...]) -> Iterable[Hashable]:
+        return (names[: depth + 1] for depth in range(len(names)))
+
+    sites = schedule.sites
+    lines = totals_ns(parts.site, lambda index: [(sites[index].file, sites[index].line)])
+    functions = totals_ns(parts.site, lambda index: [(sites[index].file, sites[index].function)])
+    ops = totals_ns(parts.op, lambda index: [schedule.names[index]])
+    modules = totals_ns(parts.module, lambda index: with_ancestors(_names_of(schedule.modules[index])))
+    ranges = totals_ns(parts.range, lambda index: with_ancestors(schedule.ranges[index]), True)
     for row, total_ns in (
+        *((row, ranges[(*row.within, row.name)]) for row in report.ranges),
         *((row, lines[row.file, row.line]) for row in report.lines),
         *((row, functions[row.file, row.function]) for row in report.functions),
-        *((row, modules[row.root, row.path]) for row in report.modules),
+        *((row, modules[_names_of(row)]) for row in report.modules),
         *((row, ops[row.name]) for row in report.ops),
     ):
         # The path's estimate of a line's Python time can include a little of the tracer's.
         row.critical_us = min(ns_to_us(total_ns), round(row.total_us, 4))
+
+
+def _names_of(module: ModuleName | ModuleRow) -> tuple[str, ...]:
+    return module.root, *filter(None, module.path.split("."))
 
 
 def synchronisation_rows(schedule: Schedule, recorded: Replayed) -> list[PathRow]:

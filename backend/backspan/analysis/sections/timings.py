@@ -8,7 +8,6 @@ import numpy as np
 
 from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.attribution.charges import REST_NAMES, Rest
-from backspan.analysis.attribution.ranges import Ranges
 from backspan.analysis.attribution.redispatch import last_dispatch
 from backspan.analysis.attribution.roles import roles_by_op_name
 from backspan.analysis.limits.remainders import UNLINKED_SUFFIX
@@ -226,16 +225,10 @@ def _ranges(attribution: Attribution) -> tuple[list[RangeRow], Mask]:
     """
     recording, charges = attribution.structure.recording, attribution.ledger.charges
     events, pieces, steps = recording.events, charges.pieces, recording.steps
-    ranges = Ranges(recording)
+    ranges = attribution.ranges
     if not ranges.paths:
         return [], np.ones(len(pieces), np.bool_)
-    lane = pick(events.lane, pieces.event, steps.lane)
-    path = ranges.path_at(lane, pieces.time_ns)
-    node = pick(attribution.structure.links.node, pieces.event)
-    origin = pick(attribution.structure.links.origin, node)
-    made_in = ranges.path_at(pick(events.lane, origin), pick(events.start_ns, origin))
-    opened_in_node = pick(events.start_ns, ranges.on_lane(lane, pieces.time_ns)) > pick(events.start_ns, node)
-    path = np.where((made_in != NONE) & ~opened_in_node, made_in, path)
+    path = attribution.piece_ranges.copy()
     # A device's idle time and its work of unknown origin have nothing to do with the range that the host is in.
     path[(pieces.rest != NONE) & (attribution.clock == "device")] = NONE
 

@@ -21,8 +21,8 @@ def what_if(
         typer.Option(
             metavar="WHAT=FACTOR",
             help="Multiply the time of WHAT by FACTOR, where 0 removes it. Can be repeated. WHAT is kernels, copies, "
-            "host, data, collectives, sync, sync:PLACE, FILE:LINE, function:NAME, module:PATH, op:NAME, kernel:TEXT "
-            "or rank:N.",
+            "host, data, collectives, sync, sync:PLACE, FILE:LINE, function:NAME, module:PATH, op:NAME, range:NAME, "
+            "kernel:TEXT or rank:N.",
         ),
     ],
     as_json: p.AsJson = False,

@@ -94,7 +94,9 @@ def _candidate(evidence: Evidence, parts: list[Part]) -> Iterator[Candidate]:
     if _table_us(main) < _MOSTLY * _table_us(parts):
         cure = f"Several kinds of work add up to this, so start with the largest. {advice.cure}"
         advice = replace(advice, title=UNKNOWN.title, cure=cure)
-    fix = Fix(python_at=tuple(lines))
+    # On a device's clock the rows hold only the time for which it idled, but the cure removes the hidden time too.
+    whole_us = sum(getattr(line[0].row, "python_us", None) or _table_us(line) for line in ranked)
+    fix = Fix(python_at=tuple(lines), share=_table_us(parts) / whole_us if evidence.on_device and whole_us else None)
     yield Candidate(advice, true_us, facts, site, None, _alarm_share(evidence), caveats, timed_by="host", fix=fix)
 
 
@@ -153,5 +155,12 @@ def _pauses(evidence: Evidence) -> Iterator[Candidate]:
         f"The longest lasts {duration(int((found.end_ns - found.start_ns).max()) / 1e3)}."
     ]
     yield Candidate(
-        UNKNOWN, cost_us, facts, NONE, FIRST_STEP, _PAUSES_ALARM_SHARE, timed_by="host", fix=Fix(host=found)
+        UNKNOWN,
+        cost_us,
+        facts,
+        NONE,
+        FIRST_STEP,
+        _PAUSES_ALARM_SHARE,
+        timed_by="host",
+        fix=Fix(host=found, share=1 if evidence.on_device else None),
     )

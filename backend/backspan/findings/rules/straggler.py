@@ -4,6 +4,7 @@ from statistics import median
 
 from backspan.analysis.sections.kernels import KernelKind
 from backspan.findings.candidate import NEVER, Advice, Candidate
+from backspan.findings.estimates import with_gain
 from backspan.findings.rank_evidence import RankEvidence
 from backspan.findings.registry import rule
 from backspan.model.report import RankRow
@@ -30,14 +31,16 @@ def find(evidence: RankEvidence) -> Iterator[Candidate]:
         f"Rank {found.rank} reaches {found.came_last:,} of {found.collectives:,} collectives last.",
         f"The median rank spends {duration(found.late_us)} a step longer in them.",
     ]
-    # With no replay, fixing this rank is taken to save only its lag behind the second latest rank.
+    # Fixing this rank saves only its lag behind the second latest rank.
     runner_up_us = max((row.late_us or 0 for row in report.ranks if row is not late), default=0)
     caveats = ("With one step, this can also be a late start of that rank's profiler.",) * (late.steps == 1)
     caveats += ("The run was disturbed, so other load may have made it late.",) * bool(report.steps.disturbed)
-    recoverable_us = found.late_us - max(runner_up_us, 0) if evidence.straggler_us is None else evidence.straggler_us
+    recoverable_us = found.late_us - max(runner_up_us, 0)
     name = next((row.name for row in report.kernels if row.kind == KernelKind.COMMUNICATION.value), None)
     advice = _advice(late, [row for row in report.ranks if row is not late], found.late_us)
-    yield Candidate(advice, recoverable_us, facts, name=name, alarm_share=NEVER if caveats else 0.1, caveats=caveats)
+    own = Candidate(advice, recoverable_us, facts, name=name, alarm_share=NEVER if caveats else 0.1, caveats=caveats)
+    step_us = report.steps.unprofiled_median_us or report.steps.mean_us
+    yield own if evidence.straggler_us is None else with_gain(own, evidence.straggler_us, step_us)
 
 
 def _advice(late: RankRow, others: list[RankRow], late_us: float) -> Advice:

@@ -229,7 +229,7 @@ def _last_event_start(text: bytes) -> int | None:
 
     A match at the very front does not count, because the text before it cannot be checked.
     """
-    for first in (len(text) - _PEEK_BYTES // 4, 0):
+    for first in (len(text) - 2048, len(text) - _PEEK_BYTES // 4, 0):
         starts = [start for start in event_starts(text, max(first, 0)) if text[max(start - 64, 0) : start].strip()]
         if starts:
             return starts[-1]
