@@ -19,8 +19,11 @@ from backspan.masking.commands import mask_command
 from backspan.uploader.notices import harmless
 
 if TYPE_CHECKING:
+    from backspan.model.watch import JobSummary
     from backspan.render.notebook import NotebookReport
+    from backspan.uploader.sample_uploads import SampleUploads
     from backspan.uploader.sampler import Sampler
+    from backspan.watching.inside import InsideWatch
 
 
 class profile:
@@ -37,9 +40,9 @@ class profile:
 
     If the capture itself fails, training goes on, and a warning at the end of the block gives the cause.
 
-    With `every=N` a sample is taken every N steps. With `every`, `server`, `token`, `project`, `tags`, `spool` or
-    `group`, samples are uploaded in the background as by `trace_handler`. Problems are then logged, and files are kept
-    only if `out` is given.
+    With `every=N` the loop is watched as by `backspan watch`, a sample is taken every N steps, and a summary is
+    printed at the end. With `every`, `server`, `token`, `project`, `tags`, `spool` or `group`, samples are uploaded in
+    the background as by `trace_handler`. Problems are then logged, and files are kept only if `out` is given.
 
     `packages` names the installed packages whose lines count as yours. By default all do, and with `[]` none.
     With `source=False` the run holds the numbers of its lines, and none of their text.
@@ -81,34 +84,58 @@ class profile:
         self._is_masked = False
         self._owns_session = False
         self._sampler: Sampler | None = None
+        self._samples: SampleUploads | None = None
+        self._inside: InsideWatch | None = None
+        self._kept_in = self._out.parent if keeps_files else None
 
-        def make_sampler(home: Path) -> Sampler:
+        def start_sampling(home: Path) -> None:
             from backspan.uploader.destination import Destination
+            from backspan.uploader.sample_uploads import SampleUploads
             from backspan.uploader.sampler import Sampler
             from backspan.uploader.series import SeriesUploader
+            from backspan.watching.inside import InsideWatch
 
-            series = SeriesUploader(Destination.of(server, token, project, spool), name, tags, group)
-            return Sampler(series, self._options, home, every, self._out if keeps_files else None, source)
+            destination = Destination.of(server, token, project, spool)
+            series = SeriesUploader(destination, name, tags, group)
+            subject, kept = Subject(series.name, mask_command(sys.argv), home), self._out if keeps_files else None
+            self._samples = samples = SampleUploads(series, kept, is_periodic=every is not None, keep_source=source)
+            # Periodic samples take no fingerprint, because no other run has gradients to compare with a later step's.
+            self._sampler = sampler = Sampler(samples, self._options, subject, takes_fingerprint=every is None)
+            if every is None:
+                sampler.begin(0)
+                return
+            self._inside = InsideWatch(
+                subject,
+                sampler,
+                samples,
+                destination,
+                every=every,
+                group=group,
+                packages=self._options.packages,
+                keep_source=source,
+            )
+            self._inside.watch.start()
 
-        self._make_sampler = make_sampler
+        self._start_sampling = start_sampling
 
     @property
     def path(self) -> Path | None:
         """The run file, once it is written. With several samples, this is the latest."""
-        if self._sampler:
-            return self._sampler.latest_file
+        if self._samples:
+            return self._samples.latest_file
         return self._session.written if self._session else None
 
     def __enter__(self) -> profile:
-        self._session, self._sampler = Session.running, None
+        if watching := sys.modules.get("backspan.watching.watch"):
+            watching.Watch.give_way()
+        self._session, self._sampler, self._samples, self._inside = Session.running, None, None, None
         self._owns_session, self._is_masked = self._session is None, False
         if self._session is None:
             caller = Path(sys._getframe(1).f_code.co_filename)
             home = caller.resolve().parent if caller.is_file() else Path.cwd()
             if self._uploads:
                 with harmless("No sample will be taken."):
-                    self._sampler = self._make_sampler(home)
-                    self._sampler.start()
+                    self._start_sampling(home)
                 return self
             self._session = Session(self._options, Subject(self._name, mask_command(sys.argv), home), self._out)
             self._session.start()
@@ -116,7 +143,9 @@ class profile:
 
     def step(self) -> None:
         """Mark the end of a step."""
-        if self._sampler:
+        if self._inside:
+            self._inside.watch.step()
+        elif self._sampler:
             self._sampler.step()
         elif self._session:
             self._session.signal("step", None)
@@ -130,7 +159,10 @@ class profile:
         ending = "The block ended" if error is None else "The block raised an exception"
         if isinstance(error, Exception) and self._owns_session and Session.running:
             Session.running.note_error(error)
-        if self._sampler:
+        if self._inside:
+            with harmless("The watch could not be summed up."):
+                self._inside.close(error, ending, self._kept_in)
+        elif self._sampler:
             self._sampler.close(ending, failed=isinstance(error, Exception))
         elif self._session and self._owns_session:
             self._session.close(ending, failed=isinstance(error, Exception))
@@ -160,6 +192,12 @@ class profile:
                 problem = "Samples that are uploaded are kept only if `out` names a file."
             raise InputError(f"No run file has been written. {problem or 'Call report() after the block.'}")
         return report(self.path, peaks=peaks)
+
+    def summary(self) -> JobSummary:
+        """With `every`, return this process's steps and findings, as `backspan watch --json` has them."""
+        if self._inside is None or self._inside.summary is None:
+            raise InputError("There is a summary only after the block, and only if `every` is given.")
+        return self._inside.summary
 
     def _repr_html_(self) -> str:
         """Return the HTML that a notebook shows: the report, or why there is none."""

@@ -89,7 +89,7 @@ class FakeServer:
 
     def __init__(self, *statuses):
         self.statuses = list(statuses or [202])
-        self.uploads, self.headers = [], {}
+        self.uploads, self.reports, self.headers = [], [], {}
         fake = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -103,6 +103,13 @@ class FakeServer:
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(body)
+
+            def do_PUT(self):
+                fake.reports.append(json.loads(Upload(self).body))
+                self.send_response(200)
+                self.send_header("Content-Length", 11)
+                self.end_headers()
+                self.wfile.write(b'{"id": "1"}')
 
             def log_message(self, *args):
                 pass

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable, Hashable
 from pathlib import Path
 
 import torch
 
 from backspan.capture.hooks.instances import instances_of
-from backspan.capture.hooks.torch_internals import profiler_enabled
-from backspan.capture.options import Options
+from backspan.capture.hooks.native_log import hide_native_warnings
+from backspan.capture.hooks.torch_internals import never_compiled, profiler_enabled
+from backspan.capture.options import Options, SignalKind
 from backspan.capture.provenance import Subject
 from backspan.capture.session import Session
 from backspan.capture.steps.discovery import StepPattern
@@ -36,8 +39,21 @@ class GuardedSession(Session):
 
     def __init__(self, options: Options, subject: Subject, out: Path, *, takes_fingerprint: bool) -> None:
         super().__init__(options, subject, out)
+        self._show_native_warnings = hide_native_warnings()
+        self.after_backward: Callable[[], None] = lambda: None
         if not takes_fingerprint:
             self._inspector.stop_fingerprint()
+
+    @never_compiled
+    def signal(self, kind: SignalKind, key: Hashable, graph: weakref.ref[object] | None = None) -> None:
+        super().signal(kind, key, graph)
+        if kind == "backward":
+            self.after_backward()
+
+    @never_compiled
+    def abandon(self) -> None:
+        super().abandon()
+        self._show_native_warnings()
 
     def other_profiler(self, active: bool) -> None:
         """Give the sample up. Waiting would keep the hooks in place, and put this rank out of step with the others."""

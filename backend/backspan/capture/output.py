@@ -34,7 +34,7 @@ def write_run_file(
     compress: bool,
 ) -> None:
     checkout, detail = find_checkout(subject.home), result.detail
-    sources = find_sources(labels, detail, _files_in(observed), files, _source_root(subject.home, checkout))
+    sources = find_sources(labels, detail, _files_in(observed), files, source_root(subject.home, checkout))
     # The platform module runs `uname`.
     with own_children_hidden():
         hardware, software = environment.hardware(), environment.software()
@@ -84,7 +84,7 @@ def _renamed(leaf: object, sources: dict[str, NamedFile]) -> object:
     return replace(leaf, file=sources[leaf.file].name) if isinstance(leaf, Site) and leaf.file in sources else leaf
 
 
-def _source_root(home: Path, checkout: Checkout | None) -> Path:
+def source_root(home: Path, checkout: Checkout | None) -> Path:
     """Return the folder that source files are named relative to."""
     if checkout:
         return checkout.root

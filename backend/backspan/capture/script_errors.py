@@ -3,6 +3,7 @@
 import signal
 import traceback
 from pathlib import Path
+from typing import Literal
 
 from backspan.capture.request import Outcome
 
@@ -13,6 +14,12 @@ _HIDDEN_FILES = (str(Path(__file__).parent), "<frozen runpy>", "<frozen importli
 def is_interrupt(error: BaseException) -> bool:
     """Return whether Ctrl-C caused the error. torchrun turns that signal into an exception of its own."""
     return isinstance(error, KeyboardInterrupt) or getattr(error, "sigval", None) == signal.SIGINT
+
+
+def ending_of(error: BaseException) -> Literal["ended", "failed", "interrupted"]:
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return "ended"
+    return "interrupted" if is_interrupt(error) else "failed"
 
 
 def outcome_of_exit(error: SystemExit) -> Outcome:

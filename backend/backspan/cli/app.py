@@ -10,6 +10,8 @@ from backspan.version import __version__
 # Each command, in the order of `--help`, and the file in `commands/` that has a function of the same name.
 _COMMAND_FILES = {
     "run": "run",
+    "watch": "watch",
+    "capture": "capture",
     "report": "report",
     "compare": "compare",
     "what-if": "what_if",
@@ -27,7 +29,7 @@ _COMMAND_FILES = {
 # The file of a command with subcommands has a Typer `app` in place of the function.
 _HAS_SUBCOMMANDS = {"admin"}
 # These commands pass everything after SCRIPT to the script.
-_RUNS_A_SCRIPT = {"run", "submit", "bisect"}
+_RUNS_A_SCRIPT = {"run", "watch", "submit", "bisect"}
 
 
 def build_app(first_word: str) -> typer.Typer:

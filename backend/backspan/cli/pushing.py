@@ -85,7 +85,10 @@ class Pusher:
                     count_by_other_server[metadata.server] += 1
                     continue
                 if run_id := deliver(self.client, entry, metadata.params | self.labels, _warn):
-                    sent.setdefault(run_id, plain(str(metadata.params.get("filename", entry.key))))
+                    if entry.is_watch_report:
+                        print(f"A watched job's last report: {self.client.url}/watches/{run_id}", file=sys.stderr)
+                    else:
+                        sent.setdefault(run_id, plain(str(metadata.params.get("filename", entry.key))))
                     entry.remove()
             except (InputError, OSError) as error:
                 if isinstance(error, ServerError) and error.status in (None, 401):

@@ -29,12 +29,17 @@ def bench_command(request: BenchRequest, folder: Path, python: str | None = None
 
 
 def _command(boot: Path, request: Request | BenchRequest, folder: Path, python: str | None) -> list[str]:
+    interpreter = find_interpreter(python)
+    request.write(folder)
+    return [interpreter, str(boot), str(folder)]
+
+
+def find_interpreter(python: str | None) -> str:
     interpreter = shutil.which(python) if python else sys.executable
     if interpreter is None:
         raise InputError(f"The interpreter {python!r} does not exist or is not executable.")
-    request.write(folder)
     # The path is absolute because a job starts in its own folder. Resolving links would leave a virtual environment.
-    return [str(Path(interpreter).absolute()), str(boot), str(folder)]
+    return str(Path(interpreter).absolute())
 
 
 def capture_environment() -> dict[str, str]:

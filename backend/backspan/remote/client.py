@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import httpx
 from socksio import SOCKSError
@@ -110,6 +110,11 @@ class Client:
         """Send a file as the raw body, and return the id of its run."""
         with file.open("rb") as content:
             return str(self._json(self.request("POST", path, content=content, **options))["id"])
+
+    def send_watch_report(self, report: IO[bytes], project: str) -> Any:
+        """Send a rank's report, which is JSON. The reply has the watch's `id`, and any `request` for a capture."""
+        options = {"params": {"project": project}, "headers": {"Content-Type": "application/json"}}
+        return self._json(self.request("PUT", "/watch-reports", content=report, **options))
 
     def wait_for_run(
         self,

@@ -19,6 +19,7 @@ from backspan.server.runs import report_routes
 from backspan.server.runs import routes as run_routes
 from backspan.server.services import Services
 from backspan.server.timelines import routes as timeline_routes
+from backspan.server.watches import routes as watch_routes
 from backspan.server.web import monitoring
 from backspan.server.web.dashboard import add_dashboard
 from backspan.server.web.errors import explain_errors
@@ -48,6 +49,7 @@ def create_api() -> FastAPI:
         what_if_routes.router,
         history_routes.router,
         job_routes.router,
+        watch_routes.router,
         worker_routes.router,
         attempt_routes.router,
         rerun_routes.router,

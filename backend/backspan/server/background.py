@@ -15,6 +15,7 @@ from backspan.server.runs.retention import prune
 from backspan.server.services import Services
 from backspan.server.storage.database import UNAVAILABLE, now
 from backspan.server.storage.orphans import remove_orphans
+from backspan.server.watches.alerting import check_watches
 
 _HOUR_S = 3600
 
@@ -47,6 +48,8 @@ def running_chores(services: Services) -> Iterator[None]:
         chores.append((pool.start_due, 1, services.run_uploaded))
     if settings.retention_days:
         chores.append((partial(prune, services, settings.retention_days), _HOUR_S, None))
+    started_at = now()
+    chores.append((lambda stop: check_watches(services, started_at), 1, None))
     sender = Sender(services)
     chores.append((partial(check_new_runs, services), 2, None))
     chores.append((lambda stop: sender.start_due(), 1, sender.attempt_ended))

@@ -53,6 +53,8 @@ class Settings(BaseSettings):
     rank_wait_s: PositiveFloat = 10
     # How many files the server reads at once, if it has no ingest services. By default one for each core.
     ingest_processes: Annotated[int, Field(ge=1, le=64)] | None = None
+    # How long a watched job's rank may end no step, or send no report, before an alert is raised.
+    watch_silence_s: PositiveFloat = 120
     # The process that reads an upload takes this from the environment. Here it is only checked.
     peaks: Annotated[str, AfterValidator(_peaks_file)] | None = None
 

@@ -26,11 +26,14 @@ def upload(client: Client, file: Path, params: dict[str, Any], key: str, warn: C
 
 
 def deliver(client: Client, entry: SpoolEntry, params: dict[str, Any], warn: Callable[[str], None]) -> str | None:
-    """Upload a spool entry and return the run's id, or None if another process sent it first.
+    """Upload a spool entry and return the id of its run or watch, or None if another process sent it first.
 
     The caller removes the entry. An entry that the server refuses for good is marked as refused.
     """
     try:
+        if entry.is_watch_report:
+            with entry.file_to_send().open("rb") as report:
+                return str(client.send_watch_report(report, params.get("project", "default"))["id"])
         try:
             return upload(client, entry.file_to_send(), params, entry.key, warn)
         except FileNotFoundError:

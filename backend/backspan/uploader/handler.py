@@ -18,8 +18,8 @@ from backspan.capture.hooks.accelerator import accelerator_in_use
 from backspan.capture.provenance import find_branch, git
 from backspan.uploader.compression import compress
 from backspan.uploader.destination import Destination
-from backspan.uploader.notices import harmless
-from backspan.uploader.series import SAMPLE_LOST, SeriesUploader
+from backspan.uploader.notices import SAMPLE_LOST, harmless
+from backspan.uploader.series import SeriesUploader
 from backspan.uploader.spool import TRACE
 
 

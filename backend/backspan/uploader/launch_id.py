@@ -17,10 +17,8 @@ from concurrent.futures import Future, InvalidStateError, wait
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-import torch.distributed as dist
-
 from backspan.uploader.notices import describe_error, warn
-from backspan.uploader.ranks import RankInfo, current_rank, has_process_group, rank_in_slurm_step
+from backspan.uploader.ranks import RankInfo, current_rank, distributed, has_process_group, rank_in_slurm_step
 
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store
@@ -29,7 +27,7 @@ _STORE_TIMEOUT = timedelta(seconds=30)
 _ADVICE = "Set BACKSPAN_GROUP to a text that is the same on all ranks and new for each launch."
 
 
-def _is_under_torchrun() -> bool:
+def is_under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
@@ -37,6 +35,19 @@ def from_user_name(name: str) -> Future[str | None]:
     """Return the id for a name that the user chose. Restart counts are added, which the user cannot foresee."""
     restarts = _values("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT")
     return resolved(f"{name}/restart-{'.'.join(one or '0' for one in restarts)}" if set(restarts) - {"", "0"} else name)
+
+
+def group_name(*parts: str) -> str:
+    """Join the parts into a name that the server accepts. A long or unprintable name gets a hash."""
+    text = "/".join(parts)
+    if len(text) <= 200 and text.isprintable():
+        return text
+    return f"{one_line(text)[:160]}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:32]}"
+
+
+def one_line(text: str) -> str:
+    """Return the text as a label that the server accepts: printable, and at most 200 characters long."""
+    return "".join(character if character.isprintable() else " " for character in str(text)).strip()[:200]
 
 
 def resolved(name: str | None) -> Future[str | None]:
@@ -80,7 +91,7 @@ def _start_lookup(rank_info: RankInfo) -> Future[str | None]:
     if _has_agent_store():
         _ask_store(_connect_to_agent_store, rank_info, future)
     elif has_process_group():
-        store = dist.distributed_c10d._get_default_store()
+        store = distributed().distributed_c10d._get_default_store()
         _ask_store(lambda: store, rank_info, future)
     elif name := _id_from_variables():
         future.set_result(name)
@@ -103,7 +114,7 @@ def _id_from_torchrun_logs() -> str | None:
 def _id_from_srun(rank_info: RankInfo) -> str | None:
     """Use the Slurm step as the id, if its tasks are the ranks. A task that is a launcher may launch many times."""
     step = rank_in_slurm_step()
-    return _slurm_step() if step and step.world_size == rank_info.world_size and not _is_under_torchrun() else None
+    return _slurm_step() if step and step.world_size == rank_info.world_size and not is_under_torchrun() else None
 
 
 def _id_from_variables() -> str | None:
@@ -158,11 +169,9 @@ def _has_agent_store() -> bool:
 
 
 def _connect_to_agent_store() -> Store:
-    # The import is late because a torch that was built without distributed support has no TCPStore.
-    from torch._C._distributed_c10d import TCPStore
-
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    return TCPStore(host, port, is_master=False, timeout=_STORE_TIMEOUT, wait_for_workers=False)
+    store: Store = distributed().TCPStore(host, port, is_master=False, timeout=_STORE_TIMEOUT, wait_for_workers=False)
+    return store
 
 
 def _values(*variables: str) -> list[str]:

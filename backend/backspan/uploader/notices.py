@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from backspan.errors import InputError
 
+SAMPLE_LOST = "A sample was lost."
 _log = logging.getLogger("backspan")
 _counts: Counter[str] = Counter()
 

@@ -1,9 +1,9 @@
 """Finds this process's rank, from torch.distributed, torchrun's variables or Slurm's."""
 
 import os
+import sys
 from dataclasses import dataclass
-
-import torch.distributed as dist
+from typing import Any
 
 from backspan.uploader.notices import warn
 
@@ -21,7 +21,7 @@ def current_rank() -> RankInfo | None:
     """Return this process's rank and the world size, or None in a job of one process."""
     found = _rank_from_variables("RANK", "WORLD_SIZE") or rank_in_slurm_step()
     if has_process_group():
-        found = RankInfo(dist.get_rank(), dist.get_world_size())
+        found = RankInfo(distributed().get_rank(), distributed().get_world_size())
     return found if found and found.world_size != 1 else None
 
 
@@ -29,8 +29,14 @@ def is_local_rank_zero() -> bool:
     return os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0"
 
 
+def distributed() -> Any:
+    """Return `torch.distributed`, or None in a process that has not imported torch, such as a watch's agent."""
+    return sys.modules.get("torch.distributed")
+
+
 def has_process_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    dist = distributed()
+    return dist is not None and dist.is_available() and dist.is_initialized()
 
 
 def rank_in_slurm_step() -> RankInfo | None:

@@ -1,136 +1,103 @@
-"""Captures a sample of a training loop every N steps. Between samples it only counts, and nothing is hooked."""
+"""Captures samples of a training loop, one at a time. It needs only the standard library and torch."""
 
 from __future__ import annotations
 
-import functools
 import os
-import secrets
-import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from backspan.capture.guarded import GuardedSession, is_profiler_busy
 from backspan.capture.hooks.torch_internals import never_compiled
 from backspan.capture.options import Options
 from backspan.capture.provenance import Subject
-from backspan.masking.commands import mask_command
-from backspan.masking.run_files import mask_run_file
-from backspan.uploader.compression import compress
-from backspan.uploader.notices import describe_error, harmless, warn
-from backspan.uploader.ranks import current_rank
-from backspan.uploader.series import SAMPLE_LOST, SeriesUploader
-from backspan.uploader.spool import RUN_FILE, Draft
+from backspan.uploader.notices import SAMPLE_LOST, describe_error, harmless, warn
+
+
+class SampleStore(Protocol):
+    """Where samples go. Each `open` is followed by `keep` or `discard`."""
+
+    def announce(self, step: int) -> None:
+        """Note that a sample is due, even if this rank will fail to take it."""
+
+    def open(self) -> Path: ...
+    def keep(self, file: Path, step: int) -> None: ...
+    def discard(self) -> None: ...
 
 
 @dataclass
 class _Sample:
     session: GuardedSession
     first_step: int
-    sample_key: str
-    # None if the run file is written beside `out`, and not straight into the spool.
-    draft: Draft | None
 
 
 class Sampler:
-    def __init__(
-        self,
-        series: SeriesUploader,
-        options: Options,
-        home: Path,
-        every: int | None,
-        out: Path | None,
-        keep_source: bool,
-    ) -> None:
-        """With no `every`, take one sample. With `out`, also keep each sample in a file that is named after it."""
-        self.latest_file: Path | None = None
-        self._series = series
-        self._options = options
-        self._subject = Subject(series.name, mask_command(sys.argv), home)
-        self._keep_source = keep_source
-        self._every = every
-        self._out = out
+    def __init__(self, store: SampleStore, options: Options, subject: Subject, *, takes_fingerprint: bool) -> None:
+        # Called with a sample's first step, and the reason if it was lost.
+        self.on_end: Callable[[int, str | None], None] = lambda step, problem: None
+        # Called whenever a sample's hooks have seen a backward pass end.
+        self.after_backward: Callable[[], None] = lambda: None
+        self._store, self._options, self._subject = store, options, subject
+        self._takes_fingerprint = takes_fingerprint
         self._pid = os.getpid()
-        self._steps = 0
-        self._next_due = 0
         self._sample: _Sample | None = None
+        self._begun = 0
 
-    def start(self) -> None:
-        self._advance()
+    @property
+    def is_running(self) -> bool:
+        return self._sample is not None
+
+    def begin(self, step: int) -> None:
+        """Begin a sample, unless one is running."""
+        self._store.announce(step)
+        if self._sample:
+            return
+        problem = "It could not be started."
+        with harmless(SAMPLE_LOST):
+            if is_profiler_busy():
+                problem = "Another profiler is on, and two cannot nest."
+                warn("busy", f"The sample at step {step} was skipped: another profiler is on, and two cannot nest.")
+            else:
+                file = self._store.open()
+                session = GuardedSession(self._options, self._subject, file, takes_fingerprint=self._takes_fingerprint)
+                session.after_backward = self.after_backward
+                self._sample, self._begun = _Sample(session, step), self._begun + 1
+                session.start()
+        if self._sample is None:
+            self.on_end(step, problem)
 
     @never_compiled
     def step(self) -> None:
-        self._steps += 1
-        if self._sample or self._steps == self._next_due:
-            self._advance()
+        """Pass the end of a step to the running sample. A forked child drops the sample."""
+        if self._sample and os.getpid() != self._pid:
+            self._sample = None
+        if sample := self._sample:
+            with harmless(SAMPLE_LOST):
+                sample.session.signal("step", None)
+                if sample.session.is_over:
+                    self._finish(sample, "")
 
     def close(self, ending: str, *, failed: bool = False) -> None:
-        self._next_due = -1
-        if self._sample and os.getpid() == self._pid:
+        if (sample := self._sample) and os.getpid() == self._pid:
             with harmless(SAMPLE_LOST):
                 # Only the first sample is kept if cut short. Its slower steps would be a false change in the series.
-                if self._sample.first_step == 0:
-                    self._sample.session.close(ending, failed=failed)
-                self._finish(self._sample)
+                if self._begun == 1:
+                    sample.session.close(ending, failed=failed)
+                self._finish(sample, f"{ending} before the capture was complete.")
 
-    def _advance(self) -> None:
-        """Pass the step to the running sample, and begin the next sample if one is due. A forked child does neither."""
-        if os.getpid() != self._pid:
-            self._sample, self._next_due = None, -1
-            return
-        if self._sample:
-            with harmless(SAMPLE_LOST):
-                self._sample.session.signal("step", None)
-                if self._sample.session.is_over:
-                    self._finish(self._sample)
-        if self._steps == self._next_due:
-            self._next_due += self._every or 0
-            sample_key = self._series.sample_key(f"sample-{self._steps}")
-            if self._sample is None:
-                with harmless(SAMPLE_LOST):
-                    self._begin(sample_key)
-
-    def _begin(self, sample_key: str) -> None:
-        if is_profiler_busy():
-            warn("busy", f"The sample at step {self._steps} was skipped: another profiler is on, and two cannot nest.")
-            return
-        if self._out:
-            draft, file = None, self._out.with_name(f".backspan-{secrets.token_hex(6)}")
-        else:
-            draft = self._series.upload_queue.draft(RUN_FILE)
-            file = draft.file
-        # Periodic samples take no fingerprint, because no other run has gradients to compare with a later step's.
-        session = GuardedSession(self._options, self._subject, file, takes_fingerprint=self._every is None)
-        self._sample = _Sample(session, self._steps, sample_key, draft)
-        session.start()
-
-    def _finish(self, sample: _Sample) -> None:
-        self._sample = None
-        session = sample.session
-        session.abandon()
-        if session.written is None:
-            if sample.draft:
-                sample.draft.discard()
-            if why := describe_error(session.failure) if session.failure else session.problem:
-                warn("capture", f"The sample at step {sample.first_step} was lost. {why}")
-            return
+    def _finish(self, sample: _Sample, problem: str | None) -> None:
+        self._sample, session = None, sample.session
         try:
-            mask_run_file(session.written, keep_source=self._keep_source, compress=False)
-        except BaseException:
-            sample.draft.discard() if sample.draft else session.written.unlink()
-            raise
-        name = self._file_name(sample)
-        labels = {"filename": name, "notes": f"The sample from step {sample.first_step}." if self._every else None}
-        if sample.draft:
-            self._series.enqueue(sample.draft, sample.sample_key, labels)
-            return
-        with harmless("A sample will not be uploaded."):
-            draft = self._series.upload_queue.draft(RUN_FILE)
-            draft.link_or_copy(session.written)
-            self._series.enqueue(draft, sample.sample_key, labels)
-        self.latest_file = session.written.replace(session.written.with_name(name))
-        self._series.upload_queue.run_in_background(functools.partial(compress, self.latest_file, self.latest_file))
-
-    def _file_name(self, sample: _Sample) -> str:
-        out, rank_info = self._out or Path("sample.backspan"), current_rank()
-        step = f".step{sample.first_step}" if self._every else ""
-        return f"{out.stem}{step}{f'.rank{rank_info.rank}' if rank_info else ''}{out.suffix}"
+            session.abandon()
+            if session.written:
+                problem = "It could not be stored."
+                self._store.keep(session.written, sample.first_step)
+                problem = None
+            else:
+                self._store.discard()
+                if why := describe_error(session.failure) if session.failure else session.problem:
+                    problem = why
+                    warn("capture", f"The sample at step {sample.first_step} was lost. {why}")
+        finally:
+            self.on_end(sample.first_step, problem)

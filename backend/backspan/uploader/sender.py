@@ -27,7 +27,7 @@ _MAX_DELAY_S = 60.0
 # The functions of `random` would draw from the generator that the training script uses.
 _jitter = random.SystemRandom()
 
-# The senders that are creating their HTTP client, which imports its transport. A fork waits for them, because a child
+# The threads that are creating their HTTP client, which imports its transport. A fork waits for them, because a child
 # that is forked during another thread's import would hang if it imported that module too.
 _importing: set[int] = set()
 
@@ -51,6 +51,17 @@ def _import_client() -> None:
     with contextlib.suppress(ImportError):
         importlib.import_module("backspan.uploader.delivery")
     random.setstate(state)
+
+
+def new_client(destination: Destination) -> Client:
+    """Create a client on a background thread."""
+    _importing.add(threading.get_ident())
+    try:
+        from backspan.remote.client import Client
+
+        return Client(destination.server, destination.token, patience_s=0)
+    finally:
+        _importing.discard(threading.get_ident())
 
 
 class Sender:
@@ -142,14 +153,9 @@ class Sender:
         """Upload the entry and remove it. Raise if the attempt failed and another one might succeed."""
         if entry.is_gone:
             return
-        _importing.add(id(self))
-        try:
-            from backspan.remote.client import Client
-            from backspan.uploader.delivery import deliver, is_refusal
+        self._client = self._client or new_client(self._destination)
+        from backspan.uploader.delivery import deliver, is_refusal
 
-            self._client = self._client or Client(self._destination.server, self._destination.token, patience_s=0)
-        finally:
-            _importing.discard(id(self))
         try:
             deliver(self._client, entry, entry.metadata().params, lambda message: warn("alone", message))
         except Exception as error:

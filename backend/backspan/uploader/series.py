@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 import multiprocessing
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal
 
 from backspan.uploader import launch_id
 from backspan.uploader.destination import Destination
-from backspan.uploader.notices import harmless
+from backspan.uploader.launch_id import group_name, one_line
+from backspan.uploader.notices import SAMPLE_LOST, harmless
 from backspan.uploader.ranks import current_rank
 from backspan.uploader.spool import Draft
 from backspan.uploader.upload_queue import UploadQueue, queue_for
-
-SAMPLE_LOST = "A sample was lost."
 
 # All handlers share these counts, because a program may make a new profiler each epoch, whose steps count from 0 again.
 _key_counts: Counter[tuple[str, str]] = Counter()
@@ -33,9 +31,9 @@ class SeriesUploader:
         tags: Iterable[str] | None,
         group: str | Literal[False] | None,
     ) -> None:
-        self.name = _one_line(name or "") or _program_name()
+        self.name = one_line(name or "") or _program_name()
         self._destination = destination
-        self._tags = [_one_line(tag) for tag in ([tags] if isinstance(tags, str) else tags or ())]
+        self._tags = [one_line(tag) for tag in ([tags] if isinstance(tags, str) else tags or ())]
         self._joins_ranks = group is not False
         self._group = group or os.environ.get("BACKSPAN_GROUP")
         # A DataLoader's spawned worker imports the script again, and must not be mistaken for a restart of its rank.
@@ -58,18 +56,25 @@ class SeriesUploader:
         count = _key_counts[self.name, moment]
         return moment if count == 1 else f"{moment}.{count}"
 
-    def enqueue(self, draft: Draft, sample_key: str, labels: dict[str, str | None]) -> None:
+    def enqueue(
+        self,
+        draft: Draft,
+        sample_key: str,
+        labels: Mapping[str, str | None],
+        watch_key: Callable[[], str | None] = lambda: None,
+    ) -> None:
         """Label the sample and queue it for upload. In a distributed job that happens once the launch's id is known."""
         upload_queue, rank_info = self.upload_queue, current_rank() if self._joins_ranks else None
         params: dict[str, Any] = {"name": self.name, "tag": self._tags}
-        params |= {key: _one_line(value) for key, value in labels.items() if value}
+        params |= {key: one_line(value) for key, value in labels.items() if value}
 
         def publish(launch: Future[str | None]) -> None:
             with harmless(SAMPLE_LOST):
                 try:
                     if rank_info and (name := launch.result()):
-                        params.update(group=_group(name, self.name, sample_key), rank=rank_info.rank)
+                        params.update(group=group_name(name, self.name, sample_key), rank=rank_info.rank)
                         params.update({"world_size": rank_info.world_size} if rank_info.world_size else {})
+                    params.update({"watch": key} if (key := watch_key()) else {})
                     upload_queue.enqueue(draft, params)
                 finally:
                     draft.discard()
@@ -81,19 +86,6 @@ class SeriesUploader:
             launch.add_done_callback(publish)
 
 
-def _group(*parts: str) -> str:
-    """Join the parts into a group name that the server accepts. A long or unprintable name gets a hash."""
-    text = "/".join(parts)
-    if len(text) <= 200 and text.isprintable():
-        return text
-    return f"{_one_line(text)[:160]}-{hashlib.sha256(ascii(text).encode()).hexdigest()[:32]}"
-
-
 def _program_name() -> str:
     script = Path(sys.argv[0] if sys.argv and not sys.argv[0].startswith("-") else "")
-    return _one_line(script.parent.name if script.stem == "__main__" else script.stem) or "training"
-
-
-def _one_line(text: str) -> str:
-    """Return the text as a label that the server accepts: printable, and at most 200 characters long."""
-    return "".join(character if character.isprintable() else " " for character in str(text)).strip()[:200]
+    return one_line(script.parent.name if script.stem == "__main__" else script.stem) or "training"

@@ -25,6 +25,8 @@ from backspan.uploader.compression import compress
 
 TRACE = "trace.json"
 RUN_FILE = "run.zip"
+# The last report of a watched rank. It is sent as it is.
+WATCH_REPORT = "watch.json"
 _COMPRESSED_NAMES = {TRACE: "trace.json.gz", RUN_FILE: "run.backspan"}
 
 _VERSION = 1
@@ -71,6 +73,10 @@ class SpoolEntry:
         return (self.folder / _REFUSAL).exists()
 
     @property
+    def is_watch_report(self) -> bool:
+        return (self.folder / WATCH_REPORT).exists()
+
+    @property
     def size_bytes(self) -> int:
         total = 0
         with contextlib.suppress(OSError):
@@ -91,6 +97,8 @@ class SpoolEntry:
 
     def file_to_send(self) -> Path:
         """Return the sample's file, compressing it first if needed. If that fails, return the uncompressed file."""
+        if self.is_watch_report:
+            return self.folder / WATCH_REPORT
         for plain, compressed in ((self.folder / one, self.folder / other) for one, other in _COMPRESSED_NAMES.items()):
             if not compressed.exists():
                 with contextlib.suppress(OSError, zipfile.BadZipFile):

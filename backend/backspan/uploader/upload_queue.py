@@ -122,12 +122,12 @@ def queue_for(destination: Destination) -> UploadQueue:
     if destination not in _queues:
         if not _queues:
             # Unlike `atexit`, this also runs in a process that multiprocessing forked, and only in this process.
-            multiprocessing.util.Finalize(None, _flush_all, exitpriority=0)
+            multiprocessing.util.Finalize(None, flush_all, exitpriority=0)
         _queues[destination] = UploadQueue(destination)
     return _queues[destination]
 
 
-def _flush_all() -> None:
+def flush_all() -> None:
     began = time.monotonic()
     with harmless("Samples may be left in the spool."):
         launch_id.finish_lookups(min((destination.flush_s for destination in _queues), default=0))

@@ -17,6 +17,23 @@ from backspan.runfile.layout import RANGE_PREFIX
 _enter: Callable[..., object] = record_function.__enter__
 _exit: Callable[..., object] = record_function.__exit__
 
+# The prefixes of the names that each observer wants, and its callback.
+_exit_observers: list[tuple[tuple[str, ...], Callable[[str, FrameType], None]]] = []
+
+
+def observe_exits(prefixes: tuple[str, ...], on_exit: Callable[[str, FrameType], None]) -> None:
+    """For the rest of the process, call back just after a range has ended normally, during captures too."""
+
+    @functools.wraps(_exit)
+    @never_compiled
+    def leave(span: record_function, kind: Any, error: Any, traceback: Any) -> None:
+        _exit(span, kind, error, traceback)
+        if span.name.startswith(prefixes) and kind is None:
+            on_exit(span.name, sys._getframe(1))
+
+    _exit_observers.append((prefixes, on_exit))
+    record_function.__exit__ = leave  # type: ignore[method-assign, assignment]
+
 
 class RangeSink(Protocol):
     """Takes one thread's ranges while no profiler records them."""
@@ -71,6 +88,9 @@ class RangeHooks:
                 self._open.ranges.remove(span)
             if span.name.startswith(prefixes):
                 on_exit(span.name, sys._getframe(1), kind is None)
+            for wanted, observer in _exit_observers:
+                if span.name.startswith(wanted) and kind is None:
+                    observer(span.name, sys._getframe(1))
 
         self._replacements = {"__enter__": enter, "__exit__": leave}
 

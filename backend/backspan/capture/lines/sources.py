@@ -39,13 +39,17 @@ def find_sources(
     sources: dict[str, NamedFile] = {}
     named: dict[str, UserFile] = {}
     for filename, file in sorted(kept.items(), key=lambda item: item[1].installed_as is not None):
-        name = file.installed_as or _cell_name(filename) or _own_name(filename, root)
+        name = display_name(filename, file, root)
         # Two files can get one name, as when the program has a folder named like a package. The second keeps its full
         # path.
         if named.setdefault(name, file) != file:
             name = filename
         sources[filename] = NamedFile(name, file)
     return sources
+
+
+def display_name(filename: str, file: UserFile, root: Path) -> str:
+    return file.installed_as or _cell_name(filename) or _own_name(filename, root)
 
 
 def _own_name(filename: str, root: Path) -> str:

@@ -27,6 +27,19 @@ def keeping_line(key: str, ran: Iterable[CodeLine], files: UserFiles) -> CodeLin
     return lines[found.pop()] if len(found) == 1 else None
 
 
+def adding_lines(key: str, files: UserFiles) -> list[CodeLine]:
+    """Return the lines that add to a variable or attribute of this name, in the program's own files that are known."""
+    found = []
+    for filename, file in list(files.items()):
+        if file and not file.installed_as and key in file.text:
+            nodes = list(_nodes(file.text))
+            functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+            for line in sorted({node.lineno for node in nodes if _adds_to(node, key)}):
+                around = [one.name for one in functions if one.lineno <= line <= (one.end_lineno or 0)]
+                found.append(CodeLine(filename, line, around[-1] if around else "<module>"))
+    return found
+
+
 def _nodes(text: str) -> Iterator[ast.expr | ast.stmt]:
     with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")

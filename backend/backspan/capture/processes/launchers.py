@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import FrameType
@@ -24,7 +25,7 @@ from backspan.capture.processes.polling import wait_until
 from backspan.capture.progress import FIRST_RANK
 from backspan.capture.request import Outcome
 
-_BOOT = str(Path(__file__).parents[1] / "boot.py")
+_BOOT = Path(__file__).parents[1] / "boot.py"
 # The modules whose subprocesses are ranks.
 _LAUNCHERS = ("torch.distributed.elastic.multiprocessing.", "accelerate.commands.launch")
 _SPAWN = "torch.multiprocessing.spawn"
@@ -34,14 +35,14 @@ _TIMEOUT_S = 30.0
 class RankLaunches:
     """Only the latest launch counts: an earlier one failed and was restarted, or ended before it was measured."""
 
-    def __init__(self, folder: Path, on_stop: Callable[[], None], *, ranks_unwind: bool) -> None:
+    def __init__(self, folder: Path, on_stop: Callable[[], None], *, ranks_unwind: bool, boot: Path = _BOOT) -> None:
         """`on_stop` is called once the capture has stopped the ranks.
 
         If the ranks unwind, it is called when the script has joined them. If they are parked instead, a background
         thread calls it too, since the launcher would wait for them for ever.
         """
         self._ranks_unwind = ranks_unwind
-        self._folder = folder
+        self._folder, self._boot = folder, str(boot)
         self._on_stop = on_stop
         self._pid = os.getpid()
         self._launch: Path | None = None
@@ -59,7 +60,7 @@ class RankLaunches:
             variables = options.get("env") or os.environ
             own = self._register(int(variables.get("RANK", 0)), lambda: process.poll())
             own.mkdir()
-            command = [*args[:script], _BOOT, str(self._folder), str(own), *args[script:]]
+            command = [*args[:script], self._boot, str(self._folder), str(own), *args[script:]]
             return popen(process, command, *more, **options)
 
         @functools.wraps(start)
@@ -67,7 +68,8 @@ class RankLaunches:
             if getattr(getattr(process, "_target", None), "__module__", None) == _SPAWN and os.getpid() == self._pid:
                 function, index, *rest = process._args
                 own = self._register(index, lambda: process.exitcode)
-                process._args = (functools.partial(_RunSpawned(), str(self._folder), str(own), function), index, *rest)
+                run = functools.partial(_RunSpawned(self._boot), str(self._folder), str(own), function)
+                process._args = (run, index, *rest)
             start(process)
 
         @functools.wraps(join)
@@ -146,18 +148,24 @@ def _script_position(command: Any) -> int | None:
     return script if script < len(words) and (words[script] == "-m" or not words[script].startswith("-")) else None
 
 
+@dataclass
 class _Boot:
-    """Unpickles as the globals of boot.py."""
+    """Unpickles as the globals of a boot.py."""
+
+    path: str
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return runpy.run_path, (_BOOT,)
+        return runpy.run_path, (self.path,)
 
 
+@dataclass
 class _RunSpawned:
     """Calls `boot.run_spawned`, and unpickles as that function in an interpreter that cannot import Backspan."""
 
+    boot: str
+
     def __call__(self, *args: Any) -> None:
-        runpy.run_path(_BOOT)["run_spawned"](*args)
+        runpy.run_path(self.boot)["run_spawned"](*args)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.getitem, (_Boot(), "run_spawned")
+        return operator.getitem, (_Boot(self.boot), "run_spawned")

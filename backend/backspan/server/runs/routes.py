@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Header, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
 from backspan.importers.suffix import suffix_of
@@ -14,6 +15,7 @@ from backspan.server.runs import deletion, editing, queries, schemas
 from backspan.server.runs.download import prepare_download
 from backspan.server.runs.lookup import find_visible_run
 from backspan.server.runs.uploads import RAW_BODY, receive_run, upload_key
+from backspan.server.watches.reports import link_capture
 from backspan.server.web.dependencies import ServicesDep
 from backspan.server.web.fields import Created, Page
 
@@ -31,7 +33,10 @@ async def upload_run(
     """Upload a run file, a trace, or a zip or tar of all ranks' traces. The reply comes once the bytes are durable."""
     caller.require("push", new.project)
     key = upload_key(new.project, idempotency_key) if idempotency_key else None
-    return Created(id=await receive_run(services, request, new, key))
+    run_id = await receive_run(services, request, new, key)
+    if new.watch:
+        await run_in_threadpool(link_capture, services, new, run_id)
+    return Created(id=run_id)
 
 
 @router.get("/runs", openapi_extra=needs("read"))

@@ -25,6 +25,8 @@ class NewRun(Input):
     group: Name | None = Field(default=None, description="A project's uploads with one group are the ranks of one run.")
     rank: int | None = Field(default=None, ge=0, lt=_MOST_RANKS)
     world_size: int | None = Field(default=None, ge=1, le=_MOST_RANKS)
+    watch: Name | None = Field(default=None, description="The key of the watched job that this is a capture of.")
+    watch_step: int | None = Field(default=None, ge=0, lt=2**62, description="The capture's first step in that job.")
 
     @model_validator(mode="after")
     def _is_a_rank_of_its_group(self) -> "NewRun":

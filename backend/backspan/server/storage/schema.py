@@ -8,6 +8,7 @@ import backspan.server.jobs.tables
 import backspan.server.projects.tables
 import backspan.server.runs.tables
 import backspan.server.storage.orphans
+import backspan.server.watches.tables
 import backspan.server.workers.tables  # noqa: F401
 from backspan.server.storage.database import Base
 
