@@ -18,6 +18,7 @@ import "./styles/timeline.css";
 import "./styles/flame.css";
 import "./styles/hardware.css";
 import "./styles/whatif.css";
+import "./styles/watch.css";
 import "./styles/offline.css";
 
 createRoot(document.getElementById("root")!).render(

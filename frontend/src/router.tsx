@@ -90,6 +90,20 @@ const workers = createRoute({
   path: "/workers",
   component: lazyRouteComponent(() => import("./jobs/WorkersPage"), "WorkersPage"),
 });
+const watching = [
+  createRoute({
+    getParentRoute: () => root,
+    path: "/watches",
+    component: lazyRouteComponent(() => import("./watch/WatchesPage"), "WatchesPage"),
+    validateSearch: search(["q", "project"], ["page"]),
+  }),
+  createRoute({
+    getParentRoute: () => root,
+    path: "/watches/$watchId",
+    component: lazyRouteComponent(() => import("./watch/WatchPage"), "WatchPage"),
+    validateSearch: search(["show"], ["rank"]),
+  }),
+] as const;
 const signIn = createRoute({ getParentRoute: () => root, path: "/sign-in", component: SignInPage });
 const settings = createRoute({
   getParentRoute: () => root,
@@ -197,6 +211,7 @@ const routeTree = root.addChildren([
   settings,
   strategies,
   ...history,
+  ...watching,
   run.addChildren([overview, source, edit, timeline, ...analyses, table]),
 ]);
 

@@ -13,6 +13,7 @@ import { Uploads } from "./Uploads";
 const SECTIONS = [
   ["/", "Runs"],
   ["/jobs", "Jobs"],
+  ["/watches", "Watched"],
   ["/workers", "Workers"],
   ["/settings", "Settings"],
 ] as const;
