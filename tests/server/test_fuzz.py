@@ -1,4 +1,4 @@
-"""Schemathesis, on a service that has no worker, so that nothing it submits is run."""
+"""Schemathesis, on a service that has no worker and allows no alerts, so that nothing it submits is run or sent."""
 
 import subprocess
 import sys
@@ -24,7 +24,7 @@ unexpected-methods = []
 def test_no_generated_request_gives_a_server_error(new_service, is_team, tmp_path):
     # The fuzzer would find and revoke a token that is in the database.
     worker_token = "not-in-the-database"
-    with new_service("--no-worker", lease_s=600, worker_token=worker_token) as service:
+    with new_service("--no-worker", lease_s=600, worker_token=worker_token, alert_hosts="[]") as service:
         run, job = service.upload(trace_of(TRAINING))["id"], service.submit(script="pass")
         attempt = claim_job(service.client(worker_token), job)["attempt"]
         (tmp_path / "schemathesis.toml").write_text(CONFIG.format(run=run, job=job, attempt=attempt))

@@ -22,7 +22,7 @@ SECRET = "s3cretT0ken"
 class HttpInbox:
     """Answers as Slack does. `status` changes the answer, and clearing `may_answer` holds it back."""
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, certificate=None):
         self.requests, self.status, self.headers, self.may_answer = [], 200, {}, threading.Event()
         self.may_answer.set()
         inbox = self
@@ -50,9 +50,12 @@ class HttpInbox:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
         self._server.handle_error = lambda *args: None
+        if certificate:
+            self._server.socket = _tls(certificate).wrap_socket(self._server.socket, server_side=True)
         self.host = f"127.0.0.1:{self._server.server_port}"
-        self.webhook = {"kind": "webhook", "url": f"http://{self.host}/hook/{SECRET}"}
-        self.slack = {"kind": "slack", "url": f"http://{self.host}/services/T1/B2/{SECRET}"}
+        origin = f"{'https' if certificate else 'http'}://{self.host}"
+        self.webhook = {"kind": "webhook", "url": f"{origin}/hook/{SECRET}"}
+        self.slack = {"kind": "slack", "url": f"{origin}/services/T1/B2/{SECRET}"}
 
     @property
     def titles(self):
@@ -80,8 +83,7 @@ class MailInbox:
         self.address |= {"sender": "backspan@example.test", "recipient": f"{SECRET}@example.test"}
         options = {}
         if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            context = _tls(certificate)
             options = {"ssl_context": context} if security == "tls" else {"tls_context": context}
             options |= {"authenticator": self._authenticate, "auth_require_tls": security != "tls"}
             self.address |= {"user": "ada@example.test", "password": self.PASSWORD}
@@ -103,6 +105,12 @@ class MailInbox:
 
     def __exit__(self, *error):
         self._server.stop()
+
+
+def _tls(certificate):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+    return context
 
 
 def loopback_certificate(folder):

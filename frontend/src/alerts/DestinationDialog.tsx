@@ -37,7 +37,13 @@ export function DestinationDialog({ project, replaced, allowedHosts, onClose }: 
       action={<button className="primary">{replaced ? "Save" : "Add"}</button>}
     >
       <div className="field-pair">
-        <Field label="Name" name="name" required defaultValue={replaced?.name} placeholder="#performance" />
+        <Field
+          label="Name"
+          name="name"
+          required
+          defaultValue={replaced?.name}
+          placeholder={kind === "slack" ? "#performance" : undefined}
+        />
         <label className="field">
           Kind
           <select value={kind} onChange={({ target }) => setKind(target.value as Kind)}>
@@ -74,7 +80,7 @@ function MailFields() {
       <Field label="Recipient" name="recipient" type="email" required />
       <Field label="Sender" name="sender" type="email" required />
       <Field label="SMTP host" name="host" required placeholder="smtp.example.com" />
-      <div className="field-pair">
+      <div className="field-pair uneven">
         <label className="field">
           Security
           <select name="security">
@@ -83,7 +89,7 @@ function MailFields() {
             <option value="none">None</option>
           </select>
         </label>
-        <Field label="Port" name="port" type="number" min={1} max={65535} placeholder="usual" />
+        <Field label="Port" name="port" type="number" min={1} max={65535} placeholder="auto" />
       </div>
       <Field label="User" name="user" placeholder="optional" />
       <Field label="Password" name="password" type="password" autoComplete="new-password" placeholder="optional" />

@@ -71,6 +71,19 @@ def test_mail_signs_in_over_tls_and_only_to_a_trusted_server(project, tmp_path, 
     assert [one.is_signed_in for one in (*upgraded.mails, *direct.mails)] == [True] * 3
 
 
+def test_https_needs_a_trusted_certificate(project, tmp_path, monkeypatch):
+    certificate = loopback_certificate(tmp_path)
+    with HttpInbox(certificate=certificate) as secure:
+        project.add(secure)
+        project.add(secure, secure.slack, "slack")
+        project.alert()
+        assert outcomes(project.send()) == [("retrying", "Its TLS certificate is not trusted.")] * 2
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+        project.change_queue(due_at=project.queued()[0].created_at)
+        assert outcomes(project.send()) == [("delivered", None)] * 2
+    assert len(secure.requests) == 2
+
+
 def test_no_redirect_is_followed_even_to_an_allowed_host(project, inbox):
     with HttpInbox() as target:
         project.services.settings.alert_hosts.append(target.host)
