@@ -10,6 +10,7 @@ down_revision = "0011"
 def upgrade() -> None:
     op.add_column("runs", sa.Column("has_report", sa.Boolean(), server_default=sa.false(), nullable=False))
     op.execute("UPDATE runs SET has_report = true WHERE status = 'ready' OR step_us IS NOT NULL")
+    op.add_column("runs", sa.Column("edition", sa.Integer(), server_default="0", nullable=False))
     op.add_column("ranks", sa.Column("events", sa.String(), nullable=True))
     # Until now a rank's events were named by its index among the run's ranks.
     op.execute(

@@ -92,10 +92,10 @@ def test_a_server_that_is_killed_mid_upload_keeps_what_it_acknowledged_and_nothi
 def test_a_run_is_read_again_when_the_server_and_the_ingest_service_are_killed_mid_ingest(team):
     run_id = send(team, LONG)
     until(lambda: team.owner.get(f"/runs/{run_id}").json()["progress"], "the reading to be under way")
-    (parser,) = psutil.Process(team.ingest.process.pid).children()
+    readers = psutil.Process(team.ingest.process.pid).children(recursive=True)
     team.ingest.process.kill()
     team.kill()
-    until(lambda: is_gone(parser.pid), "the parser to end")
+    until(lambda: readers and all(is_gone(one.pid) for one in readers), "the parser and its launcher to end")
     team.ingest.start()
     team.start()
     assert_readable(team, run_id, LONG)

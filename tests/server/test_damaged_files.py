@@ -14,6 +14,7 @@ from support.service import Service
 
 pytestmark = pytest.mark.slow
 TRACE = trace_of(TRAINING)
+OF_A_RUN = ("upload", "events.parquet", "events-schedule.parquet")
 
 
 def cut(path):
@@ -82,7 +83,7 @@ def plant(folder, *names):
 def test_orphans_stay_out_of_backups_and_are_removed_but_other_files_are_not(new_service, tmp_path):
     with new_service("--no-worker") as service:
         run_id, job_id = service.upload(TRACE)["id"], service.submit(script="pass")
-        stored = sorted([f"jobs/{job_id}.zip", f"runs/{run_id}/events.parquet", f"runs/{run_id}/upload"])
+        stored = sorted([f"jobs/{job_id}.zip", *(f"runs/{run_id}/{name}" for name in OF_A_RUN)])
         for name in stored:
             os.utime(service.data_dir / name, (0, 0))
         orphans = plant(service.data_dir, f"runs/{'a' * 12}/upload", f"parts/{'b' * 12}", f"jobs/{'c' * 12}.zip")
@@ -104,7 +105,7 @@ def test_files_are_kept_when_the_service_starts_on_another_database(tmp_path, is
         for path in [service.data_dir / "backspan.sqlite", *([] if is_marked else service.data_dir.glob("owners/*"))]:
             path.unlink()
         service.start()
-        service.wait_for("2 stored files belong to nothing in this database, and are kept")
+        service.wait_for(f"{len(OF_A_RUN)} stored files belong to nothing in this database, and are kept")
         assert upload.read_bytes() == TRACE
 
 

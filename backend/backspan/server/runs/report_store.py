@@ -110,7 +110,7 @@ def change_ranks(session: Session, run_id: str, changes: list[RankChange]) -> No
 def finish_run(session: Session, run: RunRecord, report: Report, ranks: list[int]) -> None:
     """Complete a run once all its `ranks` are stored. The run list shows figures from `report`, the lowest rank's."""
     delete_ranks(session, run.id, list(set(rank_numbers(session, run)) - set(ranks)))
-    run.summary, run.has_report = _of_all_ranks(report), True
+    run.summary, run.has_report, run.edition = _of_all_ranks(report), True, (run.edition or 0) + 1
     run.analysis_version = ANALYSIS_VERSION
     # An untimed Julia profile only counts samples, which gives no step time to list or follow.
     is_timed = report.sampling.is_timed if report.sampling else report.steps.count > 0

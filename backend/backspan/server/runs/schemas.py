@@ -71,6 +71,7 @@ class Run(BaseModel):
     status: RunStatus
     error: str | None
     has_report: bool = Field(description="It can be true while further ranks are read or the timeline is built.")
+    edition: int = Field(description="It rises whenever the report is replaced, as by a late rank.")
     waiting: str | None = Field(description="While it is `processing`: what is happening, or why nothing is.")
     is_stalled: bool = Field(description="Nothing will read it until an operator acts or an outage ends.")
     progress: float | None = Field(description="While a large run is being read: the share that is done.")

@@ -81,6 +81,8 @@ class RunRecord(Base):
     is_masked: Mapped[bool] = mapped_column(server_default=false())
     # A run that is `processing` has one while further ranks are read, or while its timeline is built.
     has_report: Mapped[bool] = mapped_column(server_default=false())
+    # It rises whenever the report is replaced.
+    edition: Mapped[int] = mapped_column(server_default="0")
     # The parts of the report that all ranks share.
     summary: Mapped[dict[str, Any] | None] = mapped_column(JSON, deferred=True)
 

@@ -59,7 +59,7 @@ def _open(services: Services, run_id: str, rank: int | None, traced: bool) -> Op
         blob = services.blobs.of_run(run.id, events_file(events, traced=traced))
         try:
             with _opening:
-                return _blocks(services.blobs, blob, (run.received_at, run.analysis_version))
+                return _blocks(services.blobs, blob, (run.edition, run.analysis_version))
         except FileNotFoundError as error:
             raise DamagedEventsError from error
 
