@@ -45,8 +45,9 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
 function columnsOf(
   { nameHeading, callsHeading, isTree }: TableSpec,
   rows: Row[],
-  { sampling, steps, clock }: Schemas["Report"],
+  report: Schemas["Report"],
 ): Column<Row>[] {
+  const { sampling, steps } = report;
   const time = (id: string, heading: string, us: (row: Row) => number | null) =>
     numberColumn(id, heading, us, duration);
   const shownIf = (has: (row: Row) => boolean, column: Column<Row>) => ({
@@ -104,7 +105,7 @@ function columnsOf(
       show: (row) => shareText(row, steps.mean_us),
       isSortable: false,
     },
-    ...(rows.some((row) => typeof row.critical_us === "number") ? [onPathColumn(clock === "device")] : []),
+    ...(rows.some((row) => typeof row.critical_us === "number") ? [onPathColumn(report)] : []),
     ...(rows.some((row) => typeof row.least_us === "number") ? [headroomColumn<Row>()] : []),
   ];
 }

@@ -54,14 +54,15 @@ export function LineDetails({ row, file, line }: { row?: LineRow; file: string; 
 }
 
 function Summary({ row }: { row: LineRow }) {
-  const { steps, sampling, memory } = useRun().report;
+  const { steps, sampling, memory, ranks } = useRun().report;
   const facts: [string, ReactNode][] = [
     ["Forward", duration(row.forward_us)],
     ["Backward", duration(row.backward_us)],
   ];
   if (hasPython([row])) facts.push(["Python", duration(row.python_us)]);
   facts.push(["Of the step", shareText(row, steps.mean_us)]);
-  if (typeof row.critical_us === "number") facts.push(["On path", duration(row.critical_us)]);
+  if (typeof row.critical_us === "number")
+    facts.push([ranks.length > 1 ? "On path on this rank" : "On path", duration(row.critical_us)]);
   if (sampling) for (const [key, heading] of SAMPLED_PARTS) facts.push([heading, duration(row[key])]);
   else if (!isOnlyPython(row))
     facts.push(["Forward allocates", bytes(row.allocated_bytes)], ["Saved for backward", bytes(row.saved_bytes)]);

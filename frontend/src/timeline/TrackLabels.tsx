@@ -49,6 +49,9 @@ export function TrackLabels({ lanes, view, change }: { lanes: Lane[]; view: View
             )}
             <span className="clip grow" title={name}>
               {name}
+              {track.kind === "path" && !lane.isCollapsed && (section.layout?.ranks?.length ?? 0) > 1 && (
+                <small>within this rank only</small>
+              )}
               {typeof track.peak_bytes === "number" && !lane.isCollapsed && (
                 <small>up to {bytes(track.peak_bytes)}</small>
               )}

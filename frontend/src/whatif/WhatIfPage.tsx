@@ -38,7 +38,7 @@ function Replay() {
     void navigate({ search: (search) => ({ ...search, by }), replace: true, resetScroll: false });
   const isAsked = scale.length > 0;
   const query = useQuery({
-    queryKey: ["what-if", run.id, run.parts, rank, scale],
+    queryKey: ["what-if", run.id, run.edition, rank, scale],
     queryFn: () =>
       dataOf(
         api.GET("/api/v1/runs/{run_id}/what-if", { params: { path: { run_id: run.id }, query: { scale, rank } } }),

@@ -1,18 +1,25 @@
-import type { Row } from "../report/timing";
+import type { Schemas } from "../api/schemas";
+import { type Row, totalUs } from "../report/timing";
 import type { Column } from "../table/columns";
 import { duration } from "../ui/format";
 import { WhatIfLink } from "./WhatIfLink";
 
-const WITHOUT_HOST = " Like the total, it leaves out the host's time, which the What if tab includes.";
-
-export const onPathColumn = (isOnDevice: boolean): Column<Row> => ({
-  id: "path",
-  heading: "On path",
-  title: `The part of the total that is on the critical path.${isOnDevice ? WITHOUT_HOST : ""} Click a time to halve the row`,
-  value: (row) => row.critical_us,
-  show: ({ critical_us, target }) => {
-    if (typeof critical_us !== "number") return null;
-    const time = duration(critical_us);
-    return target ? <WhatIfLink target={target}>{time}</WhatIfLink> : time;
-  },
-});
+export function onPathColumn({ clock, ranks }: Schemas["Report"]): Column<Row> {
+  const sentences = [
+    "The part of the total that is on the critical path.",
+    clock === "device" && "It leaves out the host's time, which the What if tab includes.",
+    ranks.length > 1 && "It is this rank's only, and the same row may be on the path on another.",
+    "Click a time to see what halving the row would gain.",
+  ];
+  return {
+    id: "path",
+    heading: "On path",
+    title: sentences.filter(Boolean).join(" "),
+    value: (row) => row.critical_us,
+    show: (row) => {
+      if (typeof row.critical_us !== "number") return null;
+      const time = duration(row.critical_us);
+      return row.target && totalUs(row) > 0 ? <WhatIfLink target={row.target}>{time}</WhatIfLink> : time;
+    },
+  };
+}
