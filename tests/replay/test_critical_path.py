@@ -139,3 +139,8 @@ def test_real_traces_replay_to_their_recorded_times(real_traces):
     for schedule in schedules:
         replayed = Simulator(schedule).run(schedule.parts.duration_ns.astype(float))
         assert (replayed.end_ns == schedule.tasks.end_ns).all()
+
+
+def test_the_verdict_does_not_blame_kernels_that_the_host_hides(tmp_path):
+    report = backspan.report(*write_traces(tmp_path, [[[Launch("gemm", 1000, 900)] * 4] * 8]))
+    assert (report.diagnosis.verdict, report.diagnosis.limit) == ("unknown", "launches")

@@ -3,6 +3,7 @@
 from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.schedule.build import schedule_of
 from backspan.analysis.sections.coverage import lacks_its_backward, lacks_its_device
+from backspan.analysis.sections.source_lines import SourceLines
 from backspan.findings.candidate import NEVER, Candidate
 from backspan.findings.estimates import Cure, Estimator, raise_masked
 from backspan.findings.evidence import Evidence
@@ -16,10 +17,10 @@ from backspan.findings.rules import recompilation, warm_up
 from backspan.findings.sampled_evidence import SUSPICIOUS_MULTIPLE, SampledEvidence
 from backspan.findings.verdict import sum_up
 from backspan.model.columns import NONE
+from backspan.model.locations import Site
 from backspan.model.recording import Kind, Recording
 from backspan.model.report import Finding, Report
 from backspan.model.samples import Samples, Work
-from backspan.model.text import shortened
 from backspan.model.units import duration
 
 _LEAST_SAMPLES = 50
@@ -41,7 +42,8 @@ def diagnose(recording: Recording, attribution: Attribution, report: Report) -> 
     for pool in report.memory[:1]:
         if pool.failure:
             finding = finding_of_failure(pool, pool.failure)
-            finding.source = _text_of(recording, finding.file, finding.line) if finding.file and finding.line else None
+            if finding.file and finding.line:
+                finding.source = SourceLines(recording.sources).text_of(Site(finding.file, finding.line, "")) or None
             # A first step that was cut short says nothing of the others.
             is_cut_short = recording.observed.memory.exhaustion and not report.steps.unprofiled_us
             report.findings = [finding, *([] if is_cut_short else report.findings)]
@@ -120,20 +122,16 @@ def _add_findings(
     step_us: float,
 ) -> list[tuple[Candidate, Finding]]:
     """Grade the candidates, and return those that the report lists."""
-    graded, labels = [], attribution.labels
+    graded, labels, texts = [], attribution.labels, SourceLines(recording.sources)
     for candidate in candidates:
         at = candidate.at or (labels.sites[candidate.site] if candidate.site != NONE else None)
         if finding := finding_of(candidate, step_us, at, is_line=labels.sites_are_lines or bool(candidate.at)):
             if at and finding.line:
-                finding.source = _text_of(recording, at.file, at.line)
+                finding.source = texts.text_of(at) or None
             finding.caveats[:0] = caveats_for(recording.origin, finding, report.lines)
             graded.append((candidate, finding))
     report.findings = ranked(without_symptoms(graded))
     return [pair for pair in graded if any(pair[1] is finding for finding in report.findings)]
-
-
-def _text_of(recording: Recording, file: str, line: int) -> str | None:
-    return shortened("".join(recording.sources.get(file, "").split("\n")[line - 1 : line]).strip()) or None
 
 
 def _unchecked(evidence: Evidence) -> str | None:

@@ -25,6 +25,16 @@ _ON_DEVICE = _TRACED | {
     "launches": ("Launches limit", "tiny kernels and the device's waits for the host take"),
     "python": ("Python limits", "the device's waits for the code between ops take"),
 }
+# For each cause on the critical path, the limits that agree with it.
+_ON_PATH: dict[str, tuple[tuple[Limit, ...], str]] = {
+    "host": (("launches", "python"), "The host limits the step: it takes"),
+    "data": (("data",), "Data loading limits the step: it takes"),
+    "communication": (("communication",), "Communication limits the step: collectives take"),
+    "copies": (("copies",), "Copies limit the step: they take"),
+    "compute": (("compute", "memory"), "The device limits the step: its kernels take"),
+}
+# The profiler slows the host, so the path of steps that are this much slower is not that of real steps.
+_SLOWED = 1.1
 _SAMPLED = _TRACED | {
     "launches": ("Dynamic dispatch limits", "it takes"),
     "compute": ("Compute limits", "compiled code and BLAS take"),
@@ -57,6 +67,8 @@ def find_limit(report: Report) -> StepLimit:
     true_us, unknown_us = _without_overhead(report, parts_us), max(step_us - sum(parts_us.values()), 0)
     shares = {limit: us / (sum(true_us.values()) + unknown_us) for limit, us in true_us.items()}
     limit = max(true_us, key=true_us.__getitem__)
+    if by_path := _by_path(report, true_us, None if unknown_us > true_us[limit] else limit):
+        return StepLimit(*by_path, shares)
     if unknown_us > true_us[limit]:
         text = f"What limits the step is unknown: {unknown_us / step_us:.0%} of it is time of no known kind."
         return StepLimit(None, text, shares)
@@ -66,6 +78,26 @@ def find_limit(report: Report) -> StepLimit:
     if parts_us[limit] < max(parts_us.values()):
         text += ", the most once the profiler's overhead is taken out"
     return StepLimit(limit, f"{text}.", shares)
+
+
+def path_shares(report: Report) -> dict[str, float]:
+    """Return each cause's share of the critical path, unless that path is trivial or much changed by the profiler."""
+    steps = report.steps
+    is_slowed = report.clock == "device" and steps.median_us > _SLOWED * (steps.unprofiled_median_us or steps.median_us)
+    return {
+        cause.name: cause.us / steps.mean_us for cause in report.critical_path if report.critical_ops and not is_slowed
+    }
+
+
+def _by_path(report: Report, parts_us: dict[Limit, float], limit: Limit | None) -> tuple[Limit, str] | None:
+    """The largest part of a step may be hidden behind something else. The critical path then overrules it."""
+    cause, share = max(path_shares(report).items(), key=lambda pair: pair[1], default=("", 0))
+    if share < _MOST_OF_THE_STEP or cause not in _ON_PATH or (cause == "host" and report.clock == "host"):
+        return None
+    limits, text = _ON_PATH[cause]
+    if limit in limits or (cause == "compute" and limit in (None, "launches", "copies")):
+        return None
+    return max(limits, key=lambda one: parts_us.get(one, 0)), f"{text} {share:.0%} of the critical path."
 
 
 def _of_light_recording(report: Report) -> StepLimit:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from backspan.analysis.attribution.charges import Rest
 from backspan.analysis.attribution.device_usage import DevicePart
 from backspan.analysis.sections.device_time import part_us
-from backspan.findings.step_limit import StepLimit, busiest_device, find_limit, rest_us
+from backspan.findings.step_limit import StepLimit, busiest_device, find_limit, path_shares, rest_us
 from backspan.model.memory import OUT_OF_MEMORY
 from backspan.model.origin import Flaw
 from backspan.model.report import Diagnosis, Finding, Report, Timing
@@ -107,6 +107,9 @@ def _doubts_of_recording(report: Report) -> Iterator[str]:
     idle = part_us(busiest_device(report), DevicePart.IDLE) / steps.mean_us if report.devices and steps.mean_us else 0
     if idle >= _SUSPICIOUS_IDLE_SHARE:
         doubt = f"the device is idle for {idle:.0%} of the profiled step"
+        yield doubt if steps.unprofiled_us else f"{doubt}. `backspan run` shows if the profiler causes that"
+    if report.clock == "device" and path_shares(report).get("host", 0) >= _LEAST_WORK:
+        doubt = "the device mostly waits for the host"
         yield doubt if steps.unprofiled_us else f"{doubt}. `backspan run` shows if the profiler causes that"
     if "missing_events" in report.warning_codes:
         yield "the recording is not whole, as the warnings say"

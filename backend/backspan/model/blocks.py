@@ -9,8 +9,6 @@ from backspan.model.locations import Site
 
 # The start of a block that the recording found allocated, and the end of one that it left so.
 BEFORE, NEVER = -(2**62), 2**62
-# What stands for the host where a GPU has its index.
-ON_HOST = -1
 
 
 @dataclass

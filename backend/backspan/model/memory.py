@@ -1,5 +1,6 @@
 """The report's types for memory: what is alive at the peak, a failed request, and the plans that lower the peak."""
 
+import re
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, get_args
 
@@ -18,6 +19,12 @@ KIND_TITLES: dict[MemoryKind, str] = {
     "unknown": "memory of unknown use",
 }
 HOST = "Host"
+# The index that stands for the host where a device's is expected.
+HOST_DEVICE = -1
+# Memory that has no address of its own gets one from here on, which no real block reaches.
+MADE_UP_ADDRESS = 1 << 60
+# A run of a container's children that is checkpointed together, as in `blocks[2:5]`.
+SEGMENT = re.compile(r"(.+)\[(\d+):(\d+)\]")
 OUT_OF_MEMORY = "out_of_memory"
 # A key with a default is still always sent, so the OpenAPI schema marks it as required.
 _ALWAYS_SENT = {"json_schema_serialization_defaults_required": True}

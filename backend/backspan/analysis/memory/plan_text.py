@@ -2,10 +2,9 @@
 
 import re
 
-from backspan.model.memory import PlanChange
+from backspan.model.memory import SEGMENT, PlanChange
 
 _MOST_NAMED = 4
-_SEGMENT = re.compile(r"(.+)\[(\d+):(\d+)\]")
 _WRAPPER = """\
 from functools import partial
 from torch.utils.checkpoint import checkpoint
@@ -102,7 +101,7 @@ def _wrapping(names: list[str]) -> str:
 
 def _slicing(names: list[str]) -> str:
     cuts: dict[str, list[tuple[int, int]]] = {}
-    for found in filter(None, map(_SEGMENT.fullmatch, names)):
+    for found in filter(None, map(SEGMENT.fullmatch, names)):
         cuts.setdefault(found[1], []).append((int(found[2]), int(found[3])))
     if not cuts:
         return ""

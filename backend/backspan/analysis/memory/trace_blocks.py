@@ -8,10 +8,8 @@ from backspan.analysis.attribution.structure import Structure
 from backspan.analysis.memory.kinds import ACTIVATIONS, GRADIENTS, OPTIMIZER, PARAMETERS, MemoryPhases, fill_kinds
 from backspan.model.blocks import BEFORE, NEVER, Blocks, Sightings
 from backspan.model.columns import NONE, Ints, Mask, pick
+from backspan.model.memory import MADE_UP_ADDRESS
 from backspan.model.recording import Allocations
-
-# A capture makes up higher ones for memory whose address it cannot see.
-_HIGHEST_ADDRESS = 1 << 60
 
 
 def trace_blocks(attribution: Attribution, allocations: Allocations, time_ns: Ints, device: int) -> Blocks:
@@ -101,7 +99,7 @@ def _with_sightings(attribution: Attribution, blocks: Blocks, seen: Sightings) -
 
 def _without_overlaps(seen: Sightings, is_first: Mask) -> Ints:
     """Return the sizes. Tensors that were made from parts of one NumPy array have storages that overlap."""
-    rows = np.flatnonzero(is_first & (seen.address < _HIGHEST_ADDRESS))
+    rows = np.flatnonzero(is_first & (seen.address < MADE_UP_ADDRESS))
     rows = rows[np.argsort(seen.address[rows], kind="stable")]
     start, end = seen.address[rows], seen.address[rows] + seen.size_bytes[rows]
     size_bytes = seen.size_bytes.copy()

@@ -18,10 +18,10 @@ from backspan.analysis.memory.trace_blocks import phases_of, trace_blocks
 from backspan.analysis.sections.memory_by_line import saved_on_clock
 from backspan.analysis.sections.source_lines import SourceLines
 from backspan.analysis.sums import to_us
-from backspan.model.blocks import ON_HOST, Blocks, FailedRequest, Snapshot, SnapshotPool, strictly_rising
+from backspan.model.blocks import Blocks, FailedRequest, Snapshot, SnapshotPool, strictly_rising
 from backspan.model.columns import NONE, Ints, no_ints, pick
 from backspan.model.locations import Site
-from backspan.model.memory import HOST, MemoryFailure, MemoryPool
+from backspan.model.memory import HOST, HOST_DEVICE, MemoryFailure, MemoryPool
 from backspan.model.recording import Allocations, Recording
 from backspan.model.report import Report
 
@@ -67,14 +67,14 @@ def levels_by_pool(attribution: Attribution) -> Iterator[tuple[str, Ints, Ints]]
 
 
 def pool_name(device: int) -> str:
-    return HOST if device == ON_HOST else f"GPU {device}"
+    return HOST if device == HOST_DEVICE else f"GPU {device}"
 
 
 def _by_pool(allocations: Allocations) -> list[tuple[int, Allocations]]:
     side = np.where(allocations.on_device, np.clip(allocations.device, 0, 1023), 1024)
     used = np.flatnonzero(np.bincount(side)).tolist()
     refusals.check(sum(index != 1024 for index in used), refusals.MAX_DEVICES, "devices")
-    return [(ON_HOST if index == 1024 else index, allocations.select(side == index)) for index in used]
+    return [(HOST_DEVICE if index == 1024 else index, allocations.select(side == index)) for index in used]
 
 
 def _level(device: int, allocations: Allocations) -> tuple[Ints, bool]:
@@ -84,7 +84,7 @@ def _level(device: int, allocations: Allocations) -> tuple[Ints, bool]:
     level = np.cumsum(allocations.size_bytes)
     # The host's counter misses what is freed while no profiler runs, so the host's level is summed from each file's own
     # events.
-    has_counter &= device != ON_HOST
+    has_counter &= device != HOST_DEVICE
     if not has_counter:
         first = np.searchsorted(allocations.window, allocations.window)
         level -= (level - allocations.size_bytes)[first]

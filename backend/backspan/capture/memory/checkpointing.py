@@ -1,6 +1,5 @@
 """Checkpoints the modules that the user names, in a script that does not do so itself."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
@@ -13,8 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from backspan.capture.hooks.patches import Patches
 from backspan.capture.lines.labels import LabelRegistry
-
-_SEGMENT = re.compile(r"(.+)\[(\d+):(\d+)\]")
+from backspan.model.memory import SEGMENT
 
 
 class Checkpointing:
@@ -52,7 +50,7 @@ class Checkpointing:
 
     def _match(self, module: Module, full_name: str) -> None:
         for name in self._names:
-            segment = _SEGMENT.fullmatch(name)
+            segment = SEGMENT.fullmatch(name)
             if segment and segment[1] == full_name and type(module).forward is Sequential.forward:
                 self._segments.setdefault(id(module), {})[int(segment[2])] = int(segment[3])
                 self._patch(Sequential, "forward", self._run_sequence)

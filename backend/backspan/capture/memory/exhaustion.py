@@ -21,9 +21,9 @@ from backspan.capture.memory.node_lines import NodeLines
 from backspan.capture.observers.base import CaptureParts
 from backspan.capture.steps.loop import LoopCapture
 from backspan.model.locations import Site
+from backspan.model.memory import HOST_DEVICE
 from backspan.model.observed.memory import Exhaustion
 
-_ON_HOST = -1
 _MANY_GRAPHS = 3
 # Under `ulimit -v`, this much address space is set aside for writing the run file.
 _RESERVE_BYTES = 64 << 20
@@ -52,7 +52,7 @@ class ExhaustionRecorder:
         """Call this while the error's frames are still alive, since they hold the tensors."""
         if self._reserve:
             self._reserve.close()
-        device = _ON_HOST
+        device = HOST_DEVICE
         if refusal.is_on_device:
             device = main_device() or 0 if refusal.device is None else refusal.device
         steps = list(traceback.walk_tb(refusal.error.__traceback__))[::-1]
@@ -79,7 +79,7 @@ class ExhaustionRecorder:
         """Return where the process is and how large, with the tensors of an earlier count. Any thread may call this."""
         charged, resident, left = self._parts.files.charged(frame), system.resident_bytes(), system.available_bytes()
         return replace(
-            earlier or Exhaustion(_ON_HOST, True, None, None),
+            earlier or Exhaustion(HOST_DEVICE, True, None, None),
             site=Site(*code_line_of(charged)) if charged else None,
             step=loop.training_step,
             resident_bytes=resident,

@@ -19,12 +19,9 @@ from backspan.capture.hooks.graph_internals import (
     storages,
 )
 from backspan.capture.hooks.instances import instances_of
-from backspan.model.memory import MemoryKind
+from backspan.model.memory import HOST_DEVICE, MADE_UP_ADDRESS, MemoryKind
 
 _MOST_ARGUMENTS = 64
-_ON_HOST = -1
-# No real address is this high.
-_MADE_UP = 1 << 60
 
 
 class Place(NamedTuple):
@@ -66,7 +63,7 @@ class Heap:
             if isinstance(module, DistributedDataParallel) and not module.gradient_as_bucket_view:
                 trained = [one for one in module.parameters() if one.requires_grad]
                 for place in list(storages_of(trained[0]))[:1] if trained else ():
-                    yield Place(place.device, _MADE_UP + id(module)), sum(one.nbytes for one in trained)
+                    yield Place(place.device, MADE_UP_ADDRESS + id(module)), sum(one.nbytes for one in trained)
 
     def owned(self) -> Iterator[Owned]:
         """Yield the parameters and buffers, their gradients, and the optimizers' state."""
@@ -95,7 +92,7 @@ def storages_of(tensor: Tensor) -> dict[Place, torch.UntypedStorage]:
             return {place: one for part in inner for place, one in storages_of(part).items()}
         found = [(one.device, one) for one in storages(tensor).values() if one.nbytes()]
         return {
-            Place(_ON_HOST if device.type == "cpu" else device.index or 0, one.data_ptr()): one
+            Place(HOST_DEVICE if device.type == "cpu" else device.index or 0, one.data_ptr()): one
             for device, one in found
             if device.type in ("cpu", "cuda")
         }

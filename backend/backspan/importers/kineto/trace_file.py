@@ -17,8 +17,9 @@ from backspan.importers.kineto.categories import FRAME
 from backspan.importers.kineto.events import EventArgs, TraceEvent, small_number
 from backspan.importers.kineto.interning import MAX_LANES, EventClasses, Form, Interner, Kept, id_text
 from backspan.importers.kineto.json_reader import EventReader, Header
-from backspan.model.blocks import ON_HOST, FailedRequest
+from backspan.model.blocks import FailedRequest
 from backspan.model.columns import NONE, Ints, Mask, all_unknown, pick, unset
+from backspan.model.memory import HOST_DEVICE
 from backspan.model.origin import Flaw
 from backspan.model.recording import Allocations, DeviceWaits, Events, Flows, Frames
 
@@ -230,7 +231,9 @@ class Collector:
         )
         asked, held = (size if size > 0 else None for size in (requested, reserved))
         time_ns = int(times.to_ns([events[-1].ts])[0])
-        self._failed = [FailedRequest(min(max(device, 0), 1023) if on_device > 0 else ON_HOST, time_ns, asked, held)]
+        self._failed = [
+            FailedRequest(min(max(device, 0), 1023) if on_device > 0 else HOST_DEVICE, time_ns, asked, held)
+        ]
         self._flaw = "out_of_memory"
 
     def _note_stop(self, events: list[TraceEvent[Any]], classes: EventClasses) -> None:
