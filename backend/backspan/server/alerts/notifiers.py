@@ -36,7 +36,9 @@ def notify(message: Message) -> bool:
 
 
 def _severity(kind: str) -> NotifyType:
-    return {"test": NotifyType.INFO, "job_failed": NotifyType.FAILURE}.get(kind, NotifyType.WARNING)
+    if kind in ("job_failed", "watch_failed"):
+        return NotifyType.FAILURE
+    return NotifyType.INFO if kind == "test" else NotifyType.WARNING
 
 
 def _slack(address: SlackAddress, options: dict[str, Any]) -> NotifyBase:
