@@ -208,7 +208,7 @@ def _add_run(session: Session, run_id: str, new: NewRun, key: str | None) -> Run
         status="processing",
         size_bytes=0,
         upload_key=key,
-        **new.model_dump(exclude={"project", "name", "tag", "group", "rank"}),
+        **new.model_dump(exclude={"project", "name", "tag", "group", "rank", "watch", "watch_step"}),
     )
     session.add(run)
     session.flush()
