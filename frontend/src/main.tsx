@@ -19,6 +19,7 @@ import "./styles/flame.css";
 import "./styles/hardware.css";
 import "./styles/whatif.css";
 import "./styles/watch.css";
+import "./styles/ranks.css";
 import "./styles/offline.css";
 
 createRoot(document.getElementById("root")!).render(

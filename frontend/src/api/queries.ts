@@ -58,6 +58,12 @@ export const workersQuery = queryOptions({
   refetchInterval: LIST_POLL_MS,
 });
 
+export const ingestServicesQuery = queryOptions({
+  queryKey: ["ingest-services"],
+  queryFn: () => dataOf(api.GET("/api/v1/ingest-services")),
+  refetchInterval: LIST_POLL_MS,
+});
+
 export const facetsQuery = queryOptions({
   queryKey: ["runs", "facets"],
   queryFn: () => dataOf(api.GET("/api/v1/facets")),
@@ -85,9 +91,9 @@ export const runQuery = (id: string) =>
       data?.status === "processing" ? POLL_MS : data !== undefined && lacksRanks(data) && 5 * POLL_MS,
   });
 
-export const reportQuery = (id: string, rank?: number, parts = 0) =>
+export const reportQuery = (id: string, rank?: number, edition = 0) =>
   queryOptions({
-    queryKey: ["report", id, rank, parts],
+    queryKey: ["report", id, rank, edition],
     queryFn: () => dataOf(api.GET("/api/v1/runs/{run_id}/report", ofRank(id, rank))),
     placeholderData: keepPreviousData,
     staleTime: Infinity,

@@ -5,6 +5,7 @@ import { workersQuery } from "../api/queries";
 import type { Schemas } from "../api/schemas";
 import { bytes, dateTime } from "../ui/format";
 import { Empty, Loaded, Status, Title } from "../ui/states";
+import { IngestServices } from "./IngestServices";
 
 type Worker = Schemas["Worker"];
 
@@ -44,6 +45,7 @@ export function WorkersPage() {
           )
         }
       </Loaded>
+      <IngestServices />
     </>
   );
 }

@@ -20,6 +20,7 @@ function runOf(name: string, { provenance, steps, gradient }: Schemas["Report"])
     unprofiled_step_us: steps.unprofiled_median_us,
     gradient_ratio: gradient.ratio,
     status: "ready",
+    has_report: true,
     // The run has timings but no timeline, just like one whose trace was deleted by retention.
     is_pruned: true,
     // The remaining fields belong to a server, and no view of an offline report shows them.
@@ -28,6 +29,9 @@ function runOf(name: string, { provenance, steps, gradient }: Schemas["Report"])
     notes: "",
     is_baseline: false,
     error: null,
+    edition: 0,
+    waiting: null,
+    is_stalled: false,
     progress: null,
     created_at: "",
     size_bytes: 0,

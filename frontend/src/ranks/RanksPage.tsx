@@ -1,4 +1,3 @@
-import { Link } from "@tanstack/react-router";
 import { useMemo } from "react";
 import type { Schemas } from "../api/schemas";
 import { Collectives } from "../device/Collectives";
@@ -8,26 +7,17 @@ import { type Column, numberColumn, textColumn } from "../table/columns";
 import { Table } from "../table/Table";
 import { bytes, duration } from "../ui/format";
 import { Panel } from "../ui/Panel";
-import { Legend, PHASES, Role } from "../ui/phases";
+import { Legend, PHASES } from "../ui/phases";
 import { Empty } from "../ui/states";
+import { HeatMap } from "./HeatMap";
+import { RankLink } from "./RankLink";
 import { Verdict } from "./Verdict";
 
 type Row = Schemas["RankRow"];
 type Parts = (row: Row) => Schemas["NamedTime"][];
 
-function RankLink({ row }: { row: Row }) {
-  const { run, report } = useRun();
-  return (
-    <>
-      <Link to="/runs/$runId" params={{ runId: run.id }} search={{ rank: row.rank }} className="strong">
-        Rank {row.rank}
-      </Link>{" "}
-      <Role role={report.straggler?.rank === row.rank ? "straggler" : null} />
-      <span className="muted">{row.host}</span>
-    </>
-  );
-}
-
+// With more ranks than this, a table no longer shows at a glance which of them differ.
+const MOST_WITHOUT_HEAT_MAP = 32;
 const RANK = {
   ...textColumn<Row>("rank", "Rank", () => null),
   value: (row: Row) => row.rank,
@@ -65,6 +55,7 @@ export function RanksPage() {
   return (
     <>
       <Verdict />
+      {ranks.length > MOST_WITHOUT_HEAT_MAP && <HeatMap />}
       <ByRank title="Phases of each rank" names={PHASES} partsOf={phasesOf} after={deviceParts ? [] : after} />
       {deviceParts && (
         <ByRank title="Device time of each rank" names={deviceParts} partsOf={devicePartsOf} after={after} />

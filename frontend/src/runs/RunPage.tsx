@@ -4,9 +4,10 @@ import { errorOf } from "../api/retry";
 import { lacksRanks, reportQuery, runQuery } from "../api/queries";
 import { type ReadyRun, RunContext } from "../report/RunContext";
 import { dateTime } from "../ui/format";
-import { Loaded, ErrorNotice, Progress, Title, Waiting } from "../ui/states";
+import { Loaded, ErrorNotice, Title, Waiting } from "../ui/states";
 import { RunActions } from "./RunActions";
 import { RunTabs } from "./RunTabs";
+import { RunWaiting } from "./RunWaiting";
 import { Tags } from "./Tags";
 
 const route = getRouteApi("/runs/$runId");
@@ -44,13 +45,9 @@ export function RunPage() {
               {run.parts} of the job's {run.world_size} ranks have arrived. The others join this run when they do.
             </p>
           )}
-          {run.status === "processing" && (
-            <Waiting>
-              Reading the file… {run.progress !== null && <Progress label="Read" share={run.progress} />}
-            </Waiting>
-          )}
-          <ErrorNotice error={run.error} />
-          {run.status === "ready" && <Views key={run.id} run={run} />}
+          <RunWaiting run={run} />
+          <ErrorNotice error={run.error === run.waiting ? null : run.error} />
+          {run.has_report && run.status !== "failed" && <Views key={run.id} run={run} />}
         </>
       )}
     </Loaded>
@@ -58,7 +55,7 @@ export function RunPage() {
 }
 
 function Views({ run }: { run: ReadyRun["run"] }) {
-  const query = useQuery(reportQuery(run.id, route.useSearch().rank, run.parts));
+  const query = useQuery(reportQuery(run.id, route.useSearch().rank, run.edition));
   const isTimeline = useMatch({ from: "/runs/$runId/timeline", shouldThrow: false, select: () => true });
   return (
     <RunContext value={query.data ? { run, report: query.data } : null}>

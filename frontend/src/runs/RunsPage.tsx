@@ -125,13 +125,17 @@ function RunsTable({ runs, ticked, onTick }: TableProps) {
                   {run.project}
                 </Link>
               </td>
-              {run.status === "ready" ? (
+              {run.has_report && run.status !== "failed" && !run.is_stalled ? (
                 <Figures run={run} />
               ) : (
-                <td colSpan={6} className="clip wide" title={run.error ?? undefined}>
-                  <Status status={run.status} />{" "}
+                <td colSpan={6} className="clip wide" title={run.waiting ?? run.error ?? undefined}>
+                  <Status status={run.is_stalled ? "waiting_to_be_read" : run.status} />{" "}
                   <span className="muted">
-                    {run.progress === null ? run.error : <Progress label="Read" share={run.progress} />}
+                    {run.progress === null || run.is_stalled ? (
+                      (run.waiting ?? run.error)
+                    ) : (
+                      <Progress label="Read" share={run.progress} />
+                    )}
                   </span>
                 </td>
               )}

@@ -37,7 +37,7 @@ export function TimelinePage() {
   const { rank } = route.useSearch();
   const run = useQuery({ ...runQuery(runId), refetchOnMount: false }).data!;
   const [view, change] = useView();
-  const source = { runId, rank, traced: view.traced, rankCount: run.parts };
+  const source = { runId, rank, traced: view.traced, edition: run.edition };
   return (
     <Loaded query={useQuery(layoutQuery(source))}>
       {(layout) => <Timeline key={JSON.stringify(source)} {...{ run, source, layout, view, change }} />}

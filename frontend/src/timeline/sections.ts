@@ -14,7 +14,7 @@ export interface Source {
   rank?: number;
   traced: boolean;
   /** This is part of the cache keys, so that the timeline reloads when another rank joins the run. */
-  rankCount: number;
+  edition: number;
 }
 
 export interface Section {
@@ -93,7 +93,7 @@ export function useSections(run: Schemas["Run"], main: Source, layout: Layout, c
     ...[choices.otherRun ?? []].flat().map((runId) => ({
       key: OTHER,
       title: other?.name ?? "Other run",
-      source: { runId, traced: main.traced, rankCount: 0 },
+      source: { runId, traced: main.traced, edition: 0 },
       isOpen: true,
     })),
     ...ranks
