@@ -82,7 +82,7 @@ def test_a_queued_job_says_why_and_leads_to_the_worker_that_is_busy(page, closed
     expect(page.get_by_role("row").filter(has_text="busy").get_by_role("link")).to_have_text("first")
     for job_id in reversed(jobs):
         closed.owner.post(f"/jobs/{job_id}/cancel")
-    expect(page.get_by_text("idle")).to_be_visible()
+    expect(page.get_by_role("row").filter(has_text="default").get_by_text("idle")).to_be_visible()
 
 
 def test_a_late_rank_appears_on_a_page_that_is_open(page, closed):

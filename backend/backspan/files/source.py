@@ -21,9 +21,9 @@ from backspan.errors import InputError, LimitError
 from backspan.files.gunzip import Gunzip
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 MAX_CONTENT_BYTES = 64 << 30
 # Small enough for the objects of one chunk's events to stay in the processor's cache.

@@ -81,7 +81,11 @@ class Broker:
 
     def show_beacon(self, name: str) -> str | None:
         """Put a list with one entry into Redis for a while, and return why that failed, if it did."""
-        return self._problem_with(self._redis.pipeline().delete(name).rpush(name, "").expire(name, _BEACON_S).execute)
+        commands = self._redis.pipeline()
+        commands.delete(name)
+        commands.rpush(name, "")
+        commands.expire(name, _BEACON_S)
+        return self._problem_with(commands.execute)
 
     def _problem_with(self, command: Callable[[], object]) -> str | None:
         try:

@@ -99,6 +99,7 @@ class Children:
             environment["OPENBLAS_NUM_THREADS"] = "1"
             ours, theirs = socket.socketpair()
             with theirs:
-                process = subprocess.Popen([sys.executable, "-m", _LAUNCHER], cwd="/", env=environment, stdin=theirs)
+                command = [sys.executable, "-m", _LAUNCHER]
+                process = subprocess.Popen(command, cwd="/", env=environment, stdin=theirs.fileno())
             self._launcher = process, ours
         return self._launcher[1]

@@ -51,6 +51,7 @@ def _preload() -> None:
         package = importlib.import_module(f"backspan.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
+    importlib.import_module("numpy.ma")
     pq.write_table(pa.table({"first": pa.array([0])}), io.BytesIO(), compression="zstd")
     # The collector would otherwise touch these objects in each child, and so copy their pages.
     gc.freeze()
@@ -76,7 +77,7 @@ def _watch(connection: socket.socket) -> int:
     ended, held_by_child = os.pipe()
     pid = _fork(partial(_work, folder), closing=connection)
     os.close(held_by_child)
-    if ended not in select.select([connection, ended], [], [])[0]:
+    if ended not in select.select([connection.fileno(), ended], [], [])[0]:
         os.kill(pid, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     with contextlib.suppress(OSError):

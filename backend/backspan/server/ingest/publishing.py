@@ -101,7 +101,8 @@ def _save_ranks(attempt: Attempt[RunLease], parsed: messages.Parsed, stored: Dig
         if (changes or digests) and (rows >= _ROWS_AT_ONCE or not position):
             with lease.holding() as (session, _):
                 report_store.change_ranks(session, run_id, changes)
-                session.execute(update(RankReadRecord), digests)
+                if digests:
+                    session.execute(update(RankReadRecord), digests)
             changes, digests, rows = [], [], 0
     return report
 

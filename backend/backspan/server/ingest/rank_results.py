@@ -17,7 +17,7 @@ from backspan.files.source import zstd
 
 _OWN = ("backspan.model.", "backspan.analysis.", "backspan.findings.", "backspan.combine.", __name__)
 _NUMPY = ("dtype", "ndarray", "_reconstruct", "_frombuffer", "scalar")
-_OPTIONS = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
+_OPTIONS: dict[int, int] = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
 
 
 class DamagedResultError(Exception):
