@@ -1,8 +1,10 @@
 """`backspan.profile(every=N)`, in this process."""
 
 import io
+import itertools
 import sys
 import threading
+import time
 import zipfile
 
 import pytest
@@ -15,6 +17,7 @@ from backspan.capture.lines.labels import LabelRegistry
 from backspan.capture.session import Session
 from backspan.capture.steps.profiler_window import ProfilerWindow
 from backspan.capture.steps.warmup import Warmup
+from backspan.capture.watching.recorder import StepRecorder
 from backspan.errors import InputError
 from support.cluster import ready_runs, train
 from support.commands import until
@@ -142,3 +145,29 @@ def test_the_scripts_own_exception_comes_through(server):
 def test_a_bad_interval_is_refused_before_training_starts(every):
     with pytest.raises(InputError, match="every must be a whole number"):
         backspan.profile(every=every)
+
+
+def test_a_sampled_loop_is_watched_and_summed_up(server, capsys):
+    steps = itertools.count()
+
+    def stall_and_step():
+        time.sleep(0.2 * (next(steps) % 20 == 10))
+        profile.step()
+
+    with backspan.profile(every=1000, name="stalling", **SHORT) as profile:
+        train(200, stall_and_step)
+    (stall,) = (one for one in profile.summary().findings if one.kind == "periodic_stall")
+    assert (stall.function, stall.source.startswith("time.sleep")) == ("stall_and_step", True)
+    assert "stalling ended after 200 steps" in capsys.readouterr().err
+    last = until(lambda: [one for one in server.reports if one["status"]["ending"]], "the last report")[0]
+    assert (last["status"]["steps"]["count"], server.received(1)[0].params["watch"]) == (200, last["key"])
+
+
+def test_a_watch_that_fails_leaves_training_alone(server, monkeypatch, caplog):
+    monkeypatch.setattr(StepRecorder, "_read_memory", lambda self, now_ns: self.steps > 2 and 1 / 0)
+    bare, left = hooks(), []
+    with backspan.profile(every=8, **SHORT) as profile:
+        losses = train(20, lambda: (profile.step(), left.append(hooks() == bare)))
+    assert (losses, left[-1]) == (train(20, lambda: None), True)
+    assert "Watching has stopped, and training goes on. ZeroDivisionError" in caplog.text
+    assert "Watching stopped" in profile.summary().warnings[0]

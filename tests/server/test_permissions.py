@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from support.pictures import TRAINING, trace_of
+from support.watched import as_json, send_report, simulated_report
 
 pytestmark = pytest.mark.slow
 TRACE = trace_of(TRAINING)
@@ -17,8 +18,8 @@ OPENED_BY = {
     for scopes, names in {
         "read": "list_runs list_facets download_run get_report export_table get_source get_timeline get_tile "
         "get_span search_spans summarise_range export_timeline "
-        "compare_runs get_noise get_series get_project list_jobs get_metrics get_bench",
-        "push": "upload_run",
+        "list_watches get_watch compare_runs get_noise get_series get_project list_jobs get_metrics get_bench",
+        "push": "put_watch_report request_capture upload_run",
         "submit": "submit_job cancel_job delete_job plan_bisect submit_bisect",
         "read submit": "get_job get_log get_examples list_workers",
         "read push submit": "get_run",
@@ -27,12 +28,12 @@ OPENED_BY = {
         "": "edit_run delete_run pin_baseline unpin_baseline change_password list_users add_user change_user "
         "list_destinations add_destination replace_destination remove_destination send_test_alert "
         "add_project list_members set_member remove_member list_tokens add_token revoke_token "
-        "plan_rerun get_rerun_file submit_rerun",
+        "delete_watch plan_rerun get_rerun_file submit_rerun",
     }.items()
     for name in names.split()
 }
 # These routes answer a member of another project, but must show nothing of this one.
-SHARED = {"list_runs", "list_facets", "list_jobs", "get_examples", "list_workers"}
+SHARED = {"list_watches", "list_runs", "list_facets", "list_jobs", "get_examples", "list_workers"}
 SECRET = "hush-hush"
 
 
@@ -56,7 +57,11 @@ def walk(service):
     values |= {"span_id": 0, "q": "mul", "from_ns": 0, "to_ns": 100, "good_run_id": run}
     values |= {"destination_id": "none"}
     destination = {"name": "d", "address": {"kind": "webhook", "url": "http://127.0.0.1/"}}
+    # So large a job reports rarely, and counts as running for all of these tests.
+    watched = simulated_report(name=SECRET, world_size=100_000)
+    values |= {"watch_id": send_report(service.owner, watched, "ours")["id"]}
     bodies = {
+        "put_watch_report": as_json(watched),
         "add_destination": destination,
         "replace_destination": destination,
         "submit_job": {"script": "pass", "project": "ours"},

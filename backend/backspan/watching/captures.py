@@ -73,7 +73,7 @@ class Captures:
             self._begin(step, "scheduled")
         if (wish := self._own_wish) and not self.sampler.is_running:
             self._begin(step, wish)
-        steps = [self._scheduled, request and (request.step or 0), 0 if self.sampler.is_running else None]
+        steps = [self._scheduled, (request.step or 0) if request else None, 0 if self.sampler.is_running else None]
         self.due_step = min((one for one in steps if one is not None), default=2**62)
 
     def _begin(self, step: int, reason: CaptureReason) -> None:

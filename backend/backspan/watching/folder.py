@@ -15,6 +15,7 @@ from backspan.capture.options import Options, Target
 from backspan.capture.processes.polling import wait_until
 from backspan.model.watch import CaptureRequest, Ending, RankReport
 
+BOOT = Path(__file__).with_name("boot.py")
 _AGENT_PATIENCE_S = 600.0
 
 

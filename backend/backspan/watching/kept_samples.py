@@ -72,7 +72,7 @@ class KeptSamples:
         folder = self._out or self._scratch
         folder.mkdir(parents=True, exist_ok=True)
         self.files[slot] = file = folder / f"{launch}step{step}{ranks}.backspan"
-        join_ranks(parts, file) if len(parts) > 1 else shutil.copyfile(*parts.values(), file)
+        join_ranks(parts, file) if len(parts) > 1 else shutil.copyfile(parts[min(parts)], file)
         for part in parts.values():
             part.unlink()
 

@@ -20,13 +20,12 @@ from backspan.capture.script_errors import ending_of
 from backspan.errors import InputError
 from backspan.model.watch import Ending
 from backspan.uploader.notices import harmless
-from backspan.watching.folder import FolderSamples, WatchFolder
+from backspan.watching.folder import BOOT, FolderSamples, WatchFolder
 
 if TYPE_CHECKING:
     from backspan.capture.watching.step_finder import StepFinder
     from backspan.watching.watch import Watch
 
-BOOT = Path(__file__).with_name("boot.py")
 _OWN_FILES = (str(Path(__file__).parent), targets.__file__)
 
 

@@ -18,8 +18,7 @@ from typing import NoReturn
 
 import psutil
 
-from backspan.watching.folder import WatchFolder, WatchRequest
-from backspan.watching.script import BOOT
+from backspan.watching.folder import BOOT, WatchFolder, WatchRequest
 
 # A scheduler sends these to all of a job's processes. The agent ends by itself once the script has.
 _FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)

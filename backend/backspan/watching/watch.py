@@ -21,7 +21,15 @@ from backspan.capture.session import Session
 from backspan.capture.watching.recorder import StepRecorder
 from backspan.capture.watching.stacks import StackReader
 from backspan.capture.watching.variables import VariableProbe
-from backspan.model.watch import REPORT_INTERVAL_S, CaptureRequest, Ending, RankReport, RankStatus, WatchFinding
+from backspan.model.watch import (
+    REPORT_INTERVAL_S,
+    CaptureRequest,
+    CodePlace,
+    Ending,
+    RankReport,
+    RankStatus,
+    WatchFinding,
+)
 from backspan.trends.tracker import Tracker
 from backspan.uploader.notices import describe_error, harmless, warn
 from backspan.watching.captures import Captures
@@ -95,6 +103,9 @@ class Watch:
         except Exception as error:
             if not self.guard.absorb(error):
                 raise
+        if self.guard.failure:
+            self._is_over = True
+            self.captures.sampler.close("The watch failed")
 
     def steps_found(self, ends_ns: list[int], forgets_earlier: bool) -> None:
         """Count the steps that ended while it was not yet known what a step is. The last has just ended."""
@@ -218,7 +229,7 @@ class Watch:
 
     def _report_failure(self, error: Exception) -> None:
         warn("watch", f"Watching has stopped, and training goes on. {describe_error(error)}")
-        # A running capture needs its steps to end it.
+        # A running capture is ended at the next step.
         self._is_over = not self.captures.sampler.is_running
 
 

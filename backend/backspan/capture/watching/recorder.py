@@ -69,7 +69,7 @@ class StepRecorder:
         A call that holds the GIL delays the sample until it returns, and so still gets all of its time.
         """
         step, now_ns = self.steps, time.perf_counter_ns()
-        passed_us, self._sampled_ns = (now_ns - self._sampled_ns) / 1e3, now_ns
+        passed_us, self._sampled_ns = (now_ns - self._sampled_ns) // 1000 + 1, now_ns
         if self.is_timed:
             stack = self._reader.sample(frame_of(self._thread))
             samples = self._samples.setdefault(step, StepSamples())

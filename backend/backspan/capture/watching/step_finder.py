@@ -133,7 +133,11 @@ class StepFinder:
     @never_compiled
     def _signal(self, kind: SignalKind, key: Hashable) -> None:
         pattern = self._pattern
-        if self._guard.failure or (pattern and STRENGTH[kind] < STRENGTH[pattern.kind]):
+        if pattern and STRENGTH[kind] < STRENGTH[pattern.kind]:
+            return
+        if self._guard.failure:
+            # The watch needs one more step to remove a running capture.
+            self._on_step()
             return
         if pattern and kind == pattern.kind and not pattern.is_lost:
             if pattern.ends_step(Signal(kind, key, 0)):

@@ -67,7 +67,8 @@ def _check(services: Services, watch_id: str, up_s: float) -> None:
 
 def _alerts(job: JobSummary, quiet: list[RankSummary], alerted_step: int) -> Iterator[_Alert]:
     if job.slowdowns and (slowdown := job.slowdowns[-1]).step >= alerted_step:
-        text = f"From step {slowdown.step:,} a step takes {duration(slowdown.after_us)}, up from {duration(slowdown.before_us)}."
+        before, after = duration(slowdown.before_us), duration(slowdown.after_us)
+        text = f"From step {slowdown.step:,} a step takes {after}, up from {before}."
         where = f"Most of that is at {_quoted(slowdown.place)}" if slowdown.place else "No one line accounts for it."
         title = f"{job.name} has become {slowdown.after_us / (slowdown.before_us or 1):.1f} times as slow"
         yield _Alert("watch_slower", str(slowdown.step), title, f"{text} {where}")

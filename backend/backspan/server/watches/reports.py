@@ -49,7 +49,7 @@ def link_capture(services: Services, new: NewRun, run_id: str) -> None:
     if new.watch is not None and new.watch_step is not None:
         with services.database.write() as session:
             key = watch_id_of(new.project, new.watch), new.watch_step
-            if session.get(WatchRunRecord, key) is None and session.get(RunRecord, run_id):
+            if session.get(WatchRunRecord, key) is None and session.get(RunRecord, run_id) is not None:
                 session.add(WatchRunRecord(watch_id=key[0], step=key[1], run_id=run_id))
 
 
