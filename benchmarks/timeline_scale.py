@@ -52,11 +52,13 @@ def store(client: httpx.Client, size: int, scratch: Path) -> str:
         run_id = str(client.post("/runs", params={"name": str(size)}, content=file, timeout=600).json()["id"])
     scratch.unlink()
     began = time.monotonic()
+    report_s = 0.0
     while (run := client.get(f"/runs/{run_id}", timeout=600).json())["status"] == "processing":
-        time.sleep(1)
+        time.sleep(0.5)
+        report_s = report_s if run["has_report"] else time.monotonic() - began
     if run["status"] != "ready":
         raise SystemExit(run["error"])
-    print(f"{size:,} events were read in {time.monotonic() - began:.0f} s")
+    print(f"{size:,} events were read in {time.monotonic() - began:.0f} s, with the report after {report_s:.0f} s")
     return run_id
 
 

@@ -12,9 +12,9 @@ export function IngestServices() {
       {(services) => (
         <Panel title="Ingest services" aside="They read the uploads and the jobs' results">
           {services.every(({ state }) => state === "offline") && (
-            <p className="notice bad" role="alert">
-              No ingest service is online, so no run can be read. Start <code>backspan ingest</code> with the server's
-              settings.
+            <p className="padded" role="alert">
+              <b>No ingest service is online, so no run can be read.</b> Start <code>backspan ingest</code> with the
+              server's settings.
             </p>
           )}
           {services.length > 0 && (

@@ -34,7 +34,7 @@ export function RunActions({ run }: { run: Schemas["Run"] }) {
   return (
     <>
       <ErrorNotice error={save.error ?? pin.error} />
-      {run.status === "ready" && (
+      {run.has_report && run.status !== "failed" && (
         <>
           <Link to="/compare" search={{ runs: run.id }} className="button">
             Compare

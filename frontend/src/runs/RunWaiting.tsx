@@ -8,7 +8,8 @@ export function RunWaiting({ run }: { run: Schemas["Run"] }) {
   if (run.waiting === null) return null;
   const text = (
     <>
-      <Sentence>{run.waiting}</Sentence> {run.progress !== null && <Progress label="Read" share={run.progress} />}
+      <Sentence>{run.waiting}</Sentence>{" "}
+      {run.progress !== null && !run.is_stalled && <Progress label="Read" share={run.progress} />}
     </>
   );
   if (!run.is_stalled && !run.has_report) return <Waiting>{text}</Waiting>;

@@ -6,6 +6,7 @@ import type { Schemas } from "../api/schemas";
 import { Choice, filterProps, SearchBox } from "../ui/filters";
 import { counted, duration, dateTime, ratio, UNKNOWN } from "../ui/format";
 import { PagedList } from "../ui/PagedList";
+import { Sentence } from "../ui/Panel";
 import { Role } from "../ui/phases";
 import { Progress, Status, Title } from "../ui/states";
 import { FirstRun } from "./FirstRun";
@@ -129,10 +130,10 @@ function RunsTable({ runs, ticked, onTick }: TableProps) {
                 <Figures run={run} />
               ) : (
                 <td colSpan={6} className="clip wide" title={run.waiting ?? run.error ?? undefined}>
-                  <Status status={run.is_stalled ? "waiting_to_be_read" : run.status} />{" "}
+                  <Status status={run.is_stalled ? "stalled" : run.status} />{" "}
                   <span className="muted">
                     {run.progress === null || run.is_stalled ? (
-                      (run.waiting ?? run.error)
+                      <Sentence>{run.waiting ?? run.error ?? ""}</Sentence>
                     ) : (
                       <Progress label="Read" share={run.progress} />
                     )}
