@@ -59,7 +59,8 @@ def test_with_s3_no_file_stays_in_the_data_folder_and_an_outage_loses_nothing(po
             assert team.owner.get(f"/runs/{run_id}/timeline").json()["duration_ns"] > 0
         assert team.owner.get(f"/runs/{run_ids[0]}/file").content == TRACE
         until(has_no_data, "the data folder to empty")
-        assert len(objects()) == 5
+        # The job's code, the rank's result, and for each run its upload, events and schedule.
+        assert len(objects()) == 8
         assert team.admin("prune", "--days", 0).stdout == "Runs whose files were dropped: 2.\n"
         team.owner.delete(f"/jobs/{job['id']}")
         assert (objects(), team.owner.get(f"/runs/{run_ids[0]}/file").status_code) == ([], 410)

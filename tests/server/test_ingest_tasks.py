@@ -2,20 +2,25 @@
 
 import os
 import pickle
+import runpy
 import threading
 import zipfile
+from queue import SimpleQueue
 
 import msgspec
 import pytest
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 from sqlalchemy import select, text
 
 import backspan as api
 from backspan.files.source import zstd
-from backspan.server.ingest import publishing, queue, rank_results
+from backspan.packaged.folders import bundled
+from backspan.server.ingest import pool, publishing, queue, rank_results
 from backspan.server.ingest.lease import MAX_ATTEMPTS, RankLease
 from backspan.server.ingest.queue import Task, new_tasks, outdated_tasks
 from backspan.server.ingest.reading import do_task
-from backspan.server.runs.tables import TimingRecord
+from backspan.server.runs.tables import RankRecord, TimingRecord
 from backspan.server.storage.backup import write_backup
 from backspan.server.what_if import schedule_file
 from support.archives import tar_of, zip_of
@@ -200,6 +205,54 @@ def test_whole_uploads_and_runs_with_fewer_ranks_go_first(ingest, monkeypatch):
     assert ingest.due() == [Task(whole), Task(few, 0), Task(many, 0), Task(many, 1), Task(many, 2)]
     monkeypatch.setattr(queue, "SMALL_BYTES", 5)
     assert ingest.due(only_small=True) == [Task(whole)]
+
+
+@pytest.mark.parametrize(("fit", "count"), [(True, 2), (False, 1)], ids=["by cores", "by memory"])
+def test_a_full_pool_still_starts_one_small_run(ingest, monkeypatch, fit, count):
+    started, stop = SimpleQueue(), threading.Event()
+    monkeypatch.setattr(pool, "do_task", lambda services, task, stop: (started.put(task), stop.wait()))
+    monkeypatch.setattr(pool, "usable_cores", lambda: 2)
+    monkeypatch.setattr(pool, "fit_in_memory", lambda sizes: fit)
+    monkeypatch.setattr(queue, "SMALL_BYTES", 5)
+    readers, large = pool.Pool(ingest.services), ingest.send_ranks(0, 1, 2)
+    readers.start_due(stop)
+    ingest.send(b"medium")
+    small = ingest.send(b"small")
+    readers.start_due(stop)
+    stop.set()
+    readers.close()
+    tasks = {started.get() for _ in range(started.qsize())}
+    assert tasks == {Task(small), *(Task(large, rank) for rank in range(count))}
+
+
+@pytest.mark.slow
+def test_a_launcher_that_was_killed_is_started_again(ingest):
+    def read():
+        run_id = ingest.send(trace_of(TRAINING))
+        ingest.finish()
+        return ingest.get(run_id).json()["status"]
+
+    assert read() == "ready"
+    launcher, _ = ingest.services.children._launcher
+    launcher.kill()
+    launcher.wait()
+    assert read() == "ready"
+
+
+def test_an_earlier_releases_ranks_keep_their_events(ingest):
+    run_id, database = ingest.send(b"any"), ingest.services.database
+    for statement in (
+        *(f"drop table {table}" for table in ("rank_reads", "ingest_services")),
+        *(f"alter table runs drop column {column}" for column in ("has_report", "edition")),
+        "alter table ranks drop column events",
+        "update runs set status = 'ready'",
+        *(f"insert into ranks values ('{run_id}', {rank}, '{{}}')" for rank in (9, 2, 5)),
+    ):
+        ingest.sql(statement)
+    with database.write() as session, Operations.context(MigrationContext.configure(session.connection())):
+        runpy.run_path(str(bundled("migrations") / "versions/0012_rank_reads.py"))["upgrade"]()
+        names = session.scalars(select(RankRecord.events).order_by(RankRecord.rank)).all()
+    assert (names, ingest.get(run_id).json()["has_report"]) == (["events", "events-1", "events-2"], True)
 
 
 def test_a_result_cannot_name_code(tmp_path):

@@ -5,7 +5,7 @@ import threading
 
 from backspan.daemon.chores import first_line
 from backspan.launch.capacity import fit_in_memory, usable_cores
-from backspan.server.ingest.queue import SMALL_BYTES, Task, new_tasks, outdated_tasks
+from backspan.server.ingest.queue import Task, new_tasks, outdated_tasks
 from backspan.server.ingest.reading import do_task
 from backspan.server.services import Services
 from backspan.server.settings import Settings
@@ -43,7 +43,7 @@ class Pool:
                     break
                 sizes[task] = self._start(task, size, stop)
         for task in [task for task in small if task not in sizes][:1]:
-            self._start(task, min(small[task], SMALL_BYTES), stop)
+            self._start(task, small[task], stop)
 
     def close(self) -> None:
         """Wait for the tasks, which end once their `stop` is set."""
