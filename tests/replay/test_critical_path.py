@@ -1,12 +1,14 @@
 """The critical path of small pictures and programs, and of real traces."""
 
+from pathlib import Path
+
 import pytest
 
 import backspan
 from backspan.analysis.attribution.build import attribute
 from backspan.analysis.replay.simulation import Simulator
 from backspan.analysis.schedule import build
-from backspan.pipeline import read_run
+from backspan.pipeline import build_report, read_run
 from backspan.timeline.build import build_timeline
 from support.pictures import recording_of, report_of
 from support.programs import AllReduce, Launch, Python, StreamWait, Sync, write_traces
@@ -59,6 +61,7 @@ def test_a_collective_leads_to_the_rank_that_came_last(tmp_path):
     assert report.critical_ops[0].name == "aten::mm"
     assert (report.critical_ops[0].rank, report.critical_notes) == (1, [])
     assert report.critical_ops[0].device_us == 900
+    assert report.diagnosis.summary.startswith("Rank 1 limits the step")
 
 
 @pytest.mark.parametrize("kept", [(0,), (0, 2)])
@@ -144,3 +147,10 @@ def test_real_traces_replay_to_their_recorded_times(real_traces):
 def test_the_verdict_does_not_blame_kernels_that_the_host_hides(tmp_path):
     report = backspan.report(*write_traces(tmp_path, [[[Launch("gemm", 1000, 900)] * 4] * 8]))
     assert (report.diagnosis.verdict, report.diagnosis.limit) == ("unknown", "launches")
+
+
+def test_a_light_recording_of_a_rank_has_no_path_since_it_shows_no_collectives():
+    recording = load(Path(__file__).parents[1] / "fixtures/light-1/interpolation.backspan")
+    assert build_report(recording).critical_path
+    recording.origin.rank = 0
+    assert "waits for other ranks" in build_report(recording).critical_notes[0]

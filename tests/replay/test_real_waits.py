@@ -1,15 +1,19 @@
 """Captures real ranks and loader workers, whose planted sleeps are long enough to outweigh a busy machine."""
 
+from textwrap import dedent
+
 import pytest
 
 from backspan.analysis.replay.targets import parse_scales
 from backspan.analysis.replay.what_if import what_if
+from backspan.errors import InputError
 from backspan.pipeline import read_run
 from support.cluster import free_port
 from support.commands import Script, backspan
 from support.reports import assert_adds_up, row
 
 pytestmark = pytest.mark.slow
+FEW_STEPS = ("--warmup", 1, "--baseline", 3, "--steps", 3)
 TRAINING = """
     torch.set_num_threads(1)
     model = nn.Linear(8, 8)
@@ -17,26 +21,20 @@ TRAINING = """
 """
 
 
+@pytest.fixture(autouse=True)
+def on_loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
 def gain_us(read, target):
     answer = what_if(read.schedule, parse_scales([f"{target}=0"]))
     return answer.base_us - answer.predicted_us
 
 
-def test_a_sleep_on_the_late_rank_is_on_the_path_and_one_on_the_early_rank_is_not(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    body = """
-    torch.distributed.init_process_group("gloo")
-    model = nn.parallel.DistributedDataParallel(model)
-    for _ in range(100):
-        loss = model(torch.ones(8)).sum()
-        if torch.distributed.get_rank():
-            time.sleep(0.3)  # late
-        else:
-            time.sleep(0.1)  # early
-        loss.backward()
-        optimizer.step()
-    """
-    script, out = Script(tmp_path, TRAINING + body), tmp_path / "ranks.backspan"
+def two_ranks(folder, body, *options):
+    """Return a script that runs this body on two gloo ranks, and its run."""
+    start = 'torch.distributed.init_process_group("gloo")\nrank = torch.distributed.get_rank()\n'
+    script, out = Script(folder, dedent(TRAINING) + start + dedent(body)), folder / "ranks.backspan"
     launcher = [
         "-m",
         "torch.distributed.run",
@@ -44,19 +42,62 @@ def test_a_sleep_on_the_late_rank_is_on_the_path_and_one_on_the_early_rank_is_no
         "--master-addr=127.0.0.1",
         f"--master-port={free_port()}",
     ]
-    done = backspan(
-        "run", "--out", out, "--warmup", 1, "--baseline", 3, "--steps", 3, *launcher, script.path, cwd=tmp_path
-    )
+    done = backspan("run", "--out", out, *FEW_STEPS, *options, *launcher, script.path, cwd=folder)
     assert done.returncode == 0, done.stderr
-    assert_adds_up(report := (read := read_run([out])).reports[0])
+    return script, read_run([out])
+
+
+def test_a_sleep_on_the_late_rank_is_on_the_path_and_one_on_the_early_rank_is_not(tmp_path):
+    body = """
+    model = nn.parallel.DistributedDataParallel(model)
+    for _ in range(100):
+        loss = model(torch.ones(8)).sum()
+        if rank:
+            time.sleep(0.3)  # late
+        else:
+            time.sleep(0.1)  # early
+        loss.backward()
+        optimizer.step()
+    """
+    script, read = two_ranks(tmp_path, body)
+    assert_adds_up(report := read.reports[0])
     assert (report.critical_lines[0].line, report.critical_lines[0].rank) == (script.line("late"), 1)
-    assert (
-        gain_us(read, f"train.py:{script.line('early')}")
-        < 20_000
-        < 100_000
-        < gain_us(read, f"train.py:{script.line('late')}")
-    )
+    early_us, late_us = (gain_us(read, f"train.py:{script.line(mark)}") for mark in ("early", "late"))
+    assert early_us < 20_000 < 100_000 < late_us
     assert all(one.severity == "info" for one in report.findings if one.line == script.line("early"))
+
+
+def test_python_beside_an_asynchronous_collective_is_not_a_wait_for_it(tmp_path):
+    body = """
+    for _ in range(100):
+        model(torch.ones(8)).sum().backward()
+        time.sleep(0.15 * rank)  # hidden
+        work = torch.distributed.all_reduce(torch.ones(8), async_op=True)
+        time.sleep(0.3 * (1 - rank))  # beside
+        work.wait()
+        optimizer.step()
+    """
+    script, read = two_ranks(tmp_path, body)
+    hidden_us, beside_us = (gain_us(read, f"train.py:{script.line(mark)}") for mark in ("hidden", "beside"))
+    assert hidden_us < 20_000 < 70_000 < beside_us
+
+
+def test_ranks_that_wait_in_receives_are_not_replayed_together(tmp_path):
+    body = """
+    for _ in range(100):
+        model(torch.ones(8)).sum().backward()
+        if rank:
+            time.sleep(0.2)  # sender
+            torch.distributed.send(torch.ones(8), 0)
+        else:
+            torch.distributed.recv(torch.ones(8), 1)
+        torch.distributed.all_reduce(torch.ones(8))
+        optimizer.step()
+    """
+    script, read = two_ranks(tmp_path, body)
+    assert max(read.reports[0].critical_path, key=lambda cause: cause.us).name == "communication"
+    with pytest.raises(InputError, match="Only rank 0 is replayed"):
+        gain_us(read, f"train.py:{script.line('sender')}")
 
 
 def test_workers_are_timed_so_that_a_full_queue_does_not_hide_that_they_are_too_slow(tmp_path):
@@ -69,13 +110,14 @@ def test_workers_are_timed_so_that_a_full_queue_does_not_hide_that_they_are_too_
             time.sleep(0.3)
             return torch.ones(8)
 
-    for batch in torch.utils.data.DataLoader(Slow(), num_workers=2):
+    quick = torch.utils.data.DataLoader(range(1000), num_workers=1)
+    for batch, _ in zip(torch.utils.data.DataLoader(Slow(), num_workers=2), quick):
         model(batch).sum().backward()
         time.sleep(0.06)  # hidden
         optimizer.step()
     """
     script, out = Script(tmp_path, TRAINING + body), tmp_path / "loader.backspan"
-    done = script.run("--out", out, "--warmup", 1, "--baseline", 3, "--steps", 3)
+    done = script.run("--out", out, *FEW_STEPS)
     assert done.returncode == 0, done.stderr
     read = read_run([out])
     assert read.schedule.ranks[0].loader_ns >= 0.15e9

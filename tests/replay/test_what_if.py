@@ -84,6 +84,33 @@ def test_a_rank_gains_only_down_to_the_next_slowest(tmp_path):
         ask(paths, "rank:3=0")
 
 
+@pytest.mark.parametrize("records_waits", [True, False])
+@pytest.mark.parametrize("late_us", [-200, 30, 3000])
+def test_a_device_clock_that_is_off_does_not_erase_the_synchronisations(tmp_path, late_us, records_waits):
+    job = [[[Launch("mm", 6, 8000), Sync(), Python(2000)]] * 4]
+    (path,) = write_traces(tmp_path, job, records_waits=records_waits)
+    events = json.loads(path.read_text())["traceEvents"]
+    path.write_text(json.dumps([one | {"ts": one["ts"] + late_us * (one["pid"] == 0)} for one in events]))
+    assert ask([path], "kernels=0.5").predicted_us == run(job, Edit(kernels=0.5))[0].steps_us[-1]
+
+
+@pytest.mark.parametrize("lost", [0, 4])
+def test_only_the_steps_that_all_ranks_have_are_replayed(tmp_path, lost):
+    job = [[[Launch("mm", 6, kernel_us), AllReduce(500, stream=7), Sync()]] * 5 for kernel_us in (2000, 7000)]
+    paths = write_traces(tmp_path, job)
+    trace = json.loads(paths[1].read_text())
+    trace["traceEvents"] = [one for one in trace["traceEvents"] if one["name"] != f"ProfilerStep#{lost}"]
+    paths[1].write_text(json.dumps(trace))
+    answer = ask(paths, "collectives=0")
+    assert answer.base_us - answer.predicted_us == 500
+
+
+def test_a_trace_with_no_steps_does_not_blame_the_host_for_the_time_after_its_last_call(tmp_path):
+    (path := tmp_path / "trace.json").write_bytes(trace_of("main [launch @1]\ngpu         [gemm @1" + "." * 91 + "]"))
+    answer = ask([path], "kernels=0.5")
+    assert (answer.base_us - answer.predicted_us, answer.limit) == (50, "compute")
+
+
 def loader_trace(path, fetches_us, own_us=20_000):
     """Each step has its fetches, and then one op."""
     events, now_us = [], 1000
@@ -113,7 +140,7 @@ def test_workers_that_deliver_in_bursts_set_the_pace_whatever_the_host_does(tmp_
 def test_the_start_of_an_epoch_or_a_slow_fetch_does_not_make_the_loader_the_limit(tmp_path, fetches_us):
     answer = ask(loader_trace(tmp_path / "trace.json", fetches_us), "op:mm=0.5")
     assert answer.base_us - answer.predicted_us == pytest.approx(10_000)
-    assert any("does not show whether they would" in note for note in answer.notes)
+    assert any("workers" in note for note in answer.notes)
 
 
 def test_a_finding_that_the_host_hides_has_no_gain_but_counts_when_all_are_cured(tmp_path):

@@ -13,12 +13,14 @@ import numpy as np
 
 from backspan.analysis.attribution.collectives import Collectives
 from backspan.combine.unnamed_groups import Round
-from backspan.model.columns import NONE, Ints, pick
-from backspan.model.schedule import ORIGIN, Parts, Schedule, TaskKind, Tasks
+from backspan.model.columns import NONE, Ints, distinct, pick
+from backspan.model.schedule import ORIGIN, Cause, Parts, Schedule, TaskKind, Tasks
 
 # No rank can finish one of these before all have arrived. In the others, some ranks need not wait.
 _FOR_ALL = frozenset(("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"))
-_LEAST_WAIT_NS = 50_000
+_LEAST_WAIT_NS, _LEAST_HOST_WAIT_NS = 50_000, 1_000_000
+# The share of a rank's steps that may pass in communication whose waiting is unknown.
+_MOST_UNTIED = 0.1
 _Label = TypeVar("_Label", bound=Hashable)
 
 
@@ -48,7 +50,8 @@ class _Tie:
     transfer_ns: int
 
 
-def join_schedules(members: dict[int, RankTasks], rounds: list[Round]) -> Joined:
+def join_schedules(members: dict[int, RankTasks], rounds: list[Round]) -> Joined | None:
+    """Return None if much of the ranks' waiting for each other cannot be followed, as in a pipeline."""
     schedules = [member.schedule for member in members.values()]
     first = np.cumsum([0, *(len(one.tasks) for one in schedules)])
     whole = _side_by_side(schedules, first, list(members))
@@ -56,6 +59,8 @@ def join_schedules(members: dict[int, RankTasks], rounds: list[Round]) -> Joined
     end_ns = tasks.end_ns
     ties = _ties(members, dict(zip(members, first.tolist(), strict=False)), rounds, end_ns)
     runs, kept = _order(tasks, first, ties)
+    if not (_note_ties(whole, kept) and _are_connected(tasks, kept, len(members))):
+        return None
 
     joins, order, count = [], [], len(tasks)
     for run in runs:
@@ -66,17 +71,40 @@ def join_schedules(members: dict[int, RankTasks], rounds: list[Round]) -> Joined
     tasks = Tasks.join([tasks, *joins])
     number = np.empty(count, np.int32)
     number[np.concatenate(order)] = np.arange(count)
-    tied = np.concatenate([first[:0], *(tie.members for tie in kept)])
-    for steps, tied_count in zip(
-        whole.ranks, np.bincount(tasks.rank[tied], minlength=len(members)).tolist(), strict=True
-    ):
-        steps.lone_collectives -= tied_count
     tasks.keep(np.concatenate(order))
     tasks.previous, tasks.awaited, parts.task = number[tasks.previous], pick(number, tasks.awaited), number[parts.task]
     for steps in whole.ranks:
         steps.begin, steps.end = number[steps.begin].tolist(), number[steps.end].tolist()
     source = np.argsort(parts.task, kind="stable")
     return Joined(replace(whole, tasks=tasks, parts=parts.select(source)), source)
+
+
+def _note_ties(whole: Schedule, ties: list[_Tie]) -> bool:
+    """Note each rank's steps that are tied to others. Return whether little of their communication is left untied."""
+    tasks, parts = whole.tasks, whole.parts
+    is_tied = np.zeros(len(tasks), np.bool_)
+    is_tied[np.concatenate([tasks.previous[:0], *(tie.members for tie in ties)])] = True
+    # On the host's clock, the ops that launch a collective count as communication too.
+    is_lone = (parts.cause == Cause.COMMUNICATION) & ~is_tied[parts.task]
+    is_lone &= (parts.kernel != NONE) | (parts.duration_ns >= _LEAST_HOST_WAIT_NS)
+    tied, lone = np.flatnonzero(is_tied), np.flatnonzero(is_lone)
+    for index, steps in enumerate(whole.ranks):
+        shared = distinct(tasks.step[tied[tasks.rank[tied] == index]])
+        own = lone[tasks.rank[parts.task[lone]] == index]
+        own = own[np.isin(tasks.step[parts.task[own]], shared)]
+        steps.shared, steps.has_lone_collectives = shared.tolist(), bool(len(own))
+        steps_ns = (tasks.end_ns[steps.end] - tasks.end_ns[steps.begin])[shared].sum()
+        if not len(shared) or parts.duration_ns[own].sum() > _MOST_UNTIED * steps_ns:
+            return False
+    return True
+
+
+def _are_connected(tasks: Tasks, ties: list[_Tie], count: int) -> bool:
+    groups = {frozenset(tasks.rank[tie.members].tolist()) for tie in ties}
+    reached = {0}
+    while linked := {group for group in groups if group & reached}:
+        reached, groups = reached.union(*linked), groups - linked
+    return len(reached) == count
 
 
 def _side_by_side(schedules: list[Schedule], first: Ints, ranks: list[int]) -> Schedule:

@@ -75,7 +75,13 @@ class Estimator:
 
     def replayed(self, candidate: Candidate) -> Candidate:
         """Return the candidate with the replay's estimate, if that can differ from its own."""
-        if candidate.recoverable_us is None or not self._is_parallel or (candidate.step_us and not candidate.fix):
+        # An estimate with a step of its own is for a mean that the replay does not give, or was measured directly.
+        is_measured = self._evidence.recording.loading and not self._evidence.on_device
+        if (
+            candidate.recoverable_us is None
+            or not self._is_parallel
+            or (candidate.step_us and (is_measured or not candidate.fix))
+        ):
             return candidate
         factor, step_us = self._factor(candidate), self._evidence.step_us
         saved_us = float(self._step_us @ (1 - factor))
@@ -130,7 +136,7 @@ class Estimator:
         """What each part adds to the work of a mean step with no profiler."""
         in_steps = self._predictor.schedule.tasks.step[self._parts.task] != NONE
         each_us: Floats = self._predictor.changeable_ns * in_steps / self._evidence.step_count / 1e3
-        return each_us * self._predictor.scale(0)
+        return each_us * self._predictor.scale
 
     def _factor(self, candidate: Candidate) -> Floats:
         fix, saved_us = candidate.fix or Fix(), candidate.recoverable_us or 0

@@ -1,5 +1,6 @@
 """Says what a step spends most of its time on, from a finished report."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from backspan.analysis.attribution.charges import REST_NAMES, Rest
@@ -67,6 +68,8 @@ def find_limit(report: Report) -> StepLimit:
     true_us, unknown_us = _without_overhead(report, parts_us), max(step_us - sum(parts_us.values()), 0)
     shares = {limit: us / (sum(true_us.values()) + unknown_us) for limit, us in true_us.items()}
     limit = max(true_us, key=true_us.__getitem__)
+    if sentence := _other_rank(report):
+        return StepLimit(None, sentence, shares)
     if by_path := _by_path(report, true_us, None if unknown_us > true_us[limit] else limit):
         return StepLimit(*by_path, shares)
     if unknown_us > true_us[limit]:
@@ -87,6 +90,18 @@ def path_shares(report: Report) -> dict[str, float]:
     return {
         cause.name: cause.us / steps.mean_us for cause in report.critical_path if report.critical_ops and not is_slowed
     }
+
+
+def _other_rank(report: Report) -> str | None:
+    """This rank's account calls a wait for another rank communication, but the other rank's work is the limit."""
+    own_us = Counter[int]()
+    for row in report.critical_ops if report.straggler else ():
+        if row.rank is not None and row.name != REST_NAMES[Rest.COMMUNICATION]:
+            own_us[row.rank] += round(row.us)
+    for rank, us in own_us.most_common(1):
+        if (share := us / report.steps.mean_us) >= _MOST_OF_THE_STEP:
+            return f"Rank {rank} limits the step: its work takes {share:.0%} of the critical path."
+    return None
 
 
 def _by_path(report: Report, parts_us: dict[Limit, float], limit: Limit | None) -> tuple[Limit, str] | None:

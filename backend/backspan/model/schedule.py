@@ -96,8 +96,14 @@ class RankSteps:
     guessed_overhead: float = 0.0
     # How many waits of one stream for another were inferred from times.
     inferred_waits: int = 0
-    # How many collectives are not tied to other ranks, so that their time includes any wait for those.
-    lone_collectives: int = 0
+    # Whether some collectives are not tied to other ranks, so that their time includes any wait for those.
+    has_lone_collectives: bool = False
+    # Whether its workers set the pace of the unprofiled steps. `unprofiled_ns` is then without the wait for them.
+    is_paced: bool = False
+    # Whether it waits long for batches although the workers do not set the pace, as at the start of an epoch.
+    has_other_waits: bool = False
+    # The steps that predictions use, if the other ranks do not have them all.
+    shared: list[int] | None = None
 
 
 @dataclass

@@ -40,8 +40,8 @@ class WhatIf:
     base_us: float
     predicted_us: float
     ratio: float
-    # The step if every change went only half as far.
-    halfway_us: float
+    # The step if every change went only half as far. None for synchronisations, which have no half.
+    halfway_us: float | None
     # Whether `base_us` is the step with no profiler.
     is_calibrated: bool
     # The critical path before and after. They add up to `base_us` and `predicted_us`.

@@ -30,7 +30,7 @@ export function Prediction({ answer, isOfRanks }: { answer: Answer; isOfRanks: b
         <Figure label="Predicted step" value={duration(predicted_us)} aside={changeText(predicted_us, base_us)}>
           {step} is {duration(base_us)} now, {answer.is_calibrated ? "with no profiler" : "under the profiler"}
         </Figure>
-        {syncCount < scaled.length && (
+        {halfway_us !== null && (
           <Figure label="With half the change" value={duration(halfway_us)} aside={changeText(halfway_us, base_us)}>
             If every change went only half as far{syncCount > 0 && ", and the synchronisations stayed"}
           </Figure>

@@ -10,12 +10,12 @@ def assumptions(schedule: Schedule, rank: int) -> list[str]:
             "Waits between streams were inferred from times, since the trace does not record them all. `backspan run` "
             "records them, and so does torch's profiler with `enable_cuda_sync_events`."
         )
-    if steps.lone_collectives:
+    if steps.has_lone_collectives:
         which = (
             "Some collectives could not be matched" if len(schedule.ranks) > 1 else "The path stays within this rank"
         )
         found.append(
-            f"{which}. A collective's time then includes any wait for other ranks, and those are taken to change as "
-            "this one does."
+            f"{which}. The time of a collective or a receive then includes any wait for other ranks, and a replay "
+            "keeps it as it was recorded."
         )
     return found

@@ -29,7 +29,10 @@ class Predictor:
 
     def __init__(self, schedule: Schedule, rank: int = 0, *, for_findings: bool = False) -> None:
         """Findings are about the median step, and no cure takes away what the profiler is guessed to cost."""
-        self.schedule, self.simulator, self._rank = schedule, Simulator(schedule), rank
+        self.schedule, self.simulator = schedule, Simulator(schedule)
+        # The rank whose unprofiled step calibrates all. Where a loader sets the pace, the other ranks' include a wait.
+        paced = [(steps.loader_ns, index) for index, steps in enumerate(schedule.ranks) if steps.is_paced]
+        self._rank = max(paced)[1] if paced else rank
         self._for_findings = for_findings
         self._base_steps: dict[int, SteadyStep] = {}
         self.kind: Ints = schedule.tasks.kind[schedule.parts.task]
@@ -83,24 +86,27 @@ class Predictor:
 
         A queue can hide a slow lane or loader for a few steps, but in the long run no step is shorter than they are.
         """
-        tasks, parts, steps = self.schedule.tasks, self.schedule.parts, self._steps_used(timing, rank)
-        scale = self.scale(rank)
+        tasks, parts = self.schedule.tasks, self.schedule.parts
+        scale = self.scale
         found = SteadyStep(timing, self._typical_ns(timing, rank) * scale, None)
-        first = self._first_step(rank)
-        own = (tasks.rank == rank) & (tasks.lane != NONE) & (tasks.step >= first)
-        if len(self.schedule.ranks[rank].end) >= LEAST_STEADY_STEPS and own.any():
+        steady = self._steady_steps(rank)
+        own = (tasks.rank == rank) & (tasks.lane != NONE) & np.isin(tasks.step, steady, kind="table")
+        if (
+            len(steady) >= LEAST_STEADY_STEPS - 1
+            and len(self.schedule.ranks[rank].end) >= LEAST_STEADY_STEPS
+            and own.any()
+        ):
             lane = int(np.bincount(tasks.lane[own], timing.duration_ns[own]).argmax())
             own &= tasks.lane == lane
-            each_ns = np.bincount(tasks.step[own], timing.duration_ns[own], len(self.schedule.ranks[rank].end))
-            busy_ns = float(
-                np.median(each_ns[first:]) if len(steps) <= 2 and self._by_median(rank) else each_ns[first:].mean()
-            )
+            each_ns = np.bincount(tasks.step[own], timing.duration_ns[own], len(self.schedule.ranks[rank].end))[steady]
+            busy_ns = float(np.median(each_ns) if self._by_median(rank) else each_ns.mean())
             if busy_ns * scale > (1 + _CLOSE) * found.step_ns:
                 found = SteadyStep(timing, busy_ns * scale, own[parts.task])
         for index, other in enumerate(self.schedule.ranks):
             if other.loader_ns:
                 loads = (self.rank_of == index) & (parts.cause == Cause.DATA) & (parts.on_device == 0)
-                loads &= self.kind != TaskKind.SYNC
+                batches = loads & (self.kind == TaskKind.BATCH)
+                loads = batches if batches.any() else loads & (self.kind != TaskKind.SYNC)
                 share = (
                     1
                     if factor is None or not loads.any()
@@ -137,18 +143,21 @@ class Predictor:
     def _by_median(self, rank: int) -> bool:
         return self._for_findings or self.schedule.ranks[rank].unprofiled_ns is not None
 
-    def _first_step(self, rank: int) -> int:
-        return int(len(self.schedule.ranks[rank].end) >= LEAST_STEADY_STEPS)
+    def _steady_steps(self, rank: int) -> Ints:
+        own = self.schedule.ranks[rank]
+        steps = np.arange(len(own.end)) if own.shared is None else np.array(own.shared)
+        return steps[len(steps) >= LEAST_STEADY_STEPS :]
 
     def _steps_used(self, timing: Replayed, rank: int) -> Ints:
-        steps_ns, first = self.simulator.steps_ns(timing, rank), self._first_step(rank)
-        order = first + np.argsort(steps_ns[first:], kind="stable")
+        steps = self._steady_steps(rank)
+        order = steps[np.argsort(self.simulator.steps_ns(timing, rank)[steps], kind="stable")]
         return order[(len(order) - 1) // 2 : len(order) // 2 + 1] if self._by_median(rank) else order
 
     def _typical_ns(self, timing: Replayed, rank: int) -> float:
         return float(self.simulator.steps_ns(timing, rank)[self._steps_used(timing, rank)].mean())
 
-    def scale(self, rank: int) -> float:
+    @cached_property
+    def scale(self) -> float:
         """What the profiler's cost does not explain of the unprofiled step is spread over all of it."""
-        unprofiled_ns = self.schedule.ranks[rank].unprofiled_ns
-        return unprofiled_ns / max(self._typical_ns(self.base, rank), 1) if unprofiled_ns else 1
+        unprofiled_ns = self.schedule.ranks[self._rank].unprofiled_ns
+        return unprofiled_ns / max(self._typical_ns(self.base, self._rank), 1) if unprofiled_ns else 1

@@ -63,6 +63,10 @@ def place_of(site: Site, *, is_line: bool) -> str:
     return f"line:{site.file}:{site.line}" if is_line else f"function:{site.function}"
 
 
+def names_a_line(target: str) -> bool:
+    return target.partition(":")[0] not in ("sync", "rank") and bool(_PLACE.fullmatch(target))
+
+
 def select(schedule: Schedule, target: str) -> Mask:
     """Return the parts that a target names. Raise InputError if there are none."""
     parts, (prefix, _, name) = schedule.parts, target.partition(":")

@@ -1,6 +1,6 @@
 """Builds the schedule of one rank."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,10 +15,10 @@ from backspan.analysis.schedule.parts import Sources, find_parts
 from backspan.analysis.schedule.stream_waits import RecordedWaits, find_stream_waits
 from backspan.analysis.schedule.tasks import TaskLinker
 from backspan.analysis.schedule.thread_waits import find_thread_waits
-from backspan.analysis.schedule.work import QueuedWork, Streams, find_work
+from backspan.analysis.schedule.work import QueuedWork, Streams, find_work, own_collectives
 from backspan.analysis.sections.coverage import lacks_its_device
 from backspan.model.columns import NONE, Ints, pick, rows_of, unset
-from backspan.model.recording import Kind, Recording
+from backspan.model.recording import Kind, Recording, Steps
 from backspan.model.schedule import RankSteps, Schedule
 
 # A schedule and its replay take about 350 bytes for each event.
@@ -55,6 +55,8 @@ def why_no_schedule(attribution: Attribution) -> str | None:
         return f"the recording is over the limit of {MAX_EVENTS:,} events for a replay. Record fewer steps"
     if lacks_its_device(attribution):
         return f"the device's work {'could not be read' if recording.unread_device_work else 'was not recorded'}"
+    if recording.light and recording.origin.rank is not None:
+        return "a light recording does not show the waits for other ranks. Use `--recording full`"
     if attribution.clock == "device" and (attribution.device_work.launch == NONE).all():
         return "the device's work is not linked to the host's calls"
     if not (recording.events.kind <= Kind.LAUNCH).any():
@@ -84,7 +86,7 @@ def build_schedule(attribution: Attribution) -> RankSchedule:
     waits = waits.select(in_steps & (streams.queued_ns[waits.work] <= waits.from_ns))
     stream_waits, inferred = find_stream_waits(attribution, work, streams, recorded)
 
-    linker = TaskLinker(steps)
+    linker = TaskLinker(_host_steps(attribution))
     linker.add_host(waits, loader, work.launch_ns)
     is_collective = attribution.structure.roles.communicates[work.event] | ~work.on_device
     linker.add_work(work, streams, stream_waits, is_collective)
@@ -102,7 +104,9 @@ def build_schedule(attribution: Attribution) -> RankSchedule:
         has_workers=loader.has_workers,
         guessed_overhead=float(min(guessed_cost_us(recording).sum() * 1e3 / max(most_overhead_ns, 1), 1)),
         inferred_waits=inferred,
-        lone_collectives=int(np.count_nonzero(is_collective & (work.step != NONE))),
+        has_lone_collectives=bool((is_collective & (work.step != NONE)).any() or own_collectives(attribution).total_ns),
+        is_paced=loader.unhindered_ns is not None,
+        has_other_waits=loader.has_other_waits,
     )
     task = unset(len(events))
     task[work.event[is_collective]] = placed.of_work[is_collective]
@@ -117,6 +121,17 @@ def build_schedule(attribution: Attribution) -> RankSchedule:
         attribution.ranges.paths,
     )
     return RankSchedule(schedule, sources, task[attribution.collectives.event])
+
+
+def _host_steps(attribution: Attribution) -> Steps:
+    """A step that stands for a whole trace lasts until the device is done. The host's part of it ends earlier."""
+    recording = attribution.structure.recording
+    events, steps = recording.events, recording.steps
+    if attribution.clock == "host" or len(steps.number) or len(recording.step_sequences):
+        return steps
+    host_ns = np.sort(events.end_ns[~events.on_device])
+    last_ns = pick(host_ns, np.searchsorted(host_ns, steps.end_ns, "right") - 1)
+    return replace(steps, end_ns=np.maximum(last_ns, steps.start_ns + 1))
 
 
 def _delay_slow_launches(recording: Recording, work: QueuedWork, waits: HostWaits) -> None:

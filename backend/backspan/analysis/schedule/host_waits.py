@@ -17,8 +17,8 @@ QUEUE_LENGTH = 1021
 _LEAST_FULL, _NEARLY_FULL = 500, 0.75
 # A launch that takes longer than this, with a nearly full queue, waited for room.
 _BLOCKED_NS = 25_000
-# The device's clock and the host's agree to about this.
-_SKEW_NS = 10_000
+# The device's clock and the host's usually agree to the first of these, and nearly always to the second.
+_SKEW_NS, _MOST_SKEW_NS = 10_000, 5_000_000
 # A shorter copy can be over before even an asynchronous call returns.
 _LEAST_HOLDING_NS = 50_000
 _MOST_WAITS = 1_000_000
@@ -83,19 +83,28 @@ class DeviceWaitFinder:
         start_ns, end_ns = self._events.start_ns[calls], self._events.end_ns[calls]
         return HostWaits.of(start_ns, end_ns, awaited, self._work, calls if is_sync else None)
 
+    def _skew_ns(self, calls: Ints) -> Ints:
+        """Return how late a call's work may seem to end. A call that waited long was more likely waiting for that."""
+        skew_ns: Ints = np.clip(self._events.end_ns[calls] - self._events.start_ns[calls], _SKEW_NS, _MOST_SKEW_NS)
+        return skew_ns
+
     def _if_done(self, awaited: Ints, calls: Ints) -> Ints:
         """A call did not wait for work that outlasted it."""
-        return np.where(pick(self._work.end_ns, awaited) <= self._events.end_ns[calls] + _SKEW_NS, awaited, NONE)
+        is_done = pick(self._work.end_ns, awaited) <= self._events.end_ns[calls] + self._skew_ns(calls)
+        return np.where(is_done, awaited, NONE)
 
     def _for_device(self, calls: Ints) -> HostWaits:
         """Each call waits for the last work of every stream, or of the busiest if there are very many of both."""
         streams = sorted(self._streams.rows.values(), key=len, reverse=True)
         lanes = np.array([self._work.lane[rows[0]] for rows in streams if self._work.on_device[rows[0]]], np.int64)
+        # A process with several devices synchronises one at a time, so only work that was done in time can count.
+        is_one_device = len({self._recording.lanes[lane].device for lane in lanes.tolist()}) == 1
         lanes = lanes[: max(_MOST_WAITS // max(len(calls), 1), 1)]
         lane, calls = np.repeat(lanes, len(calls)), np.tile(calls, len(lanes))
-        return self._in_calls(
-            calls, self._if_done(self._streams.last_before(lane, self._events.start_ns[calls]), calls)
-        )
+        awaited = self._streams.last_before(lane, self._events.start_ns[calls])
+        is_sure = is_one_device & self._of_kind(calls, DeviceKind.DEVICE_SYNC)
+        is_done = pick(self._work.end_ns, awaited) <= self._events.end_ns[calls] + _SKEW_NS
+        return self._in_calls(calls, np.where(is_sure | is_done, awaited, NONE))
 
     def _for_one(self, calls: Ints) -> HostWaits:
         """Find what the calls that wait for one stream or event waited for."""
@@ -104,11 +113,16 @@ class DeviceWaitFinder:
         latest = pick(self._launches, np.searchsorted(work.launch_ns[self._launches], start_ns) - 1)
         usual = self._if_done(np.where(self._of_kind(calls, DeviceKind.STREAM_SYNC), latest, NONE), calls)
         inside = last_to_end(work, end_ns)
+        # Work of another stream that ended just as the call did explains it better than a clock that is off.
+        is_explained = (pick(work.end_ns, inside) > end_ns - _BLOCKED_NS) & (
+            pick(work.lane, inside) != pick(work.lane, usual)
+        )
+        usual = np.where(is_explained & (pick(work.end_ns, usual) > end_ns + _SKEW_NS), NONE, usual)
         waited = (pick(work.end_ns, inside) > start_ns) & (pick(self._streams.queued_ns, inside) < start_ns)
         inside = np.where(waited & (inside != NONE), inside, NONE)
         if recorded := self._recorded:
             known, awaited = recorded.awaited_by(calls, WaitKind.STREAM, WaitKind.EVENT)
-            usual, inside = np.where(known, self._if_done(awaited, calls), usual), np.where(known, NONE, inside)
+            usual, inside = np.where(known, awaited, usual), np.where(known, NONE, inside)
         return self._in_calls(np.tile(calls, 2), np.append(usual, np.where(inside == usual, NONE, inside)))
 
     def _held(self) -> HostWaits:
@@ -122,7 +136,7 @@ class DeviceWaitFinder:
         )
         crosses = self._of_kind(event, DeviceKind.COPY_TO_HOST, DeviceKind.COPY_TO_DEVICE)
         is_long = self._events.end_ns[call] - self._events.start_ns[call] >= _LEAST_HOLDING_NS
-        holds = always & (done_ns > -_SKEW_NS) | crosses & is_long & (2 * done_ns >= length_ns)
+        holds = always & (done_ns > -self._skew_ns(call)) | crosses & is_long & (2 * done_ns >= length_ns)
         holds |= (length_ns >= _BLOCKED_NS) & (done_ns >= length_ns) & (done_ns <= length_ns + _BLOCKED_NS)
         return self._in_calls(call[holds], rows[holds])
 

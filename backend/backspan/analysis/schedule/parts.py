@@ -10,7 +10,7 @@ from backspan.analysis.attribution.gaps import GAP_KINDS
 from backspan.analysis.schedule.host_waits import HostWaits
 from backspan.analysis.schedule.loader import Loader
 from backspan.analysis.schedule.tasks import Placed
-from backspan.analysis.schedule.work import QueuedWork
+from backspan.analysis.schedule.work import QueuedWork, own_collectives
 from backspan.model.columns import NONE, Columns, Ints, distinct, pick, rows_of, unset
 from backspan.model.recording import Kind
 from backspan.model.schedule import Cause, Parts
@@ -100,7 +100,10 @@ class _PartFinder:
         task = placed.host[np.searchsorted(points_ns, end_ns)]
         parts, sources = self._labelled(task, end_ns - start_ns, start_ns, self._host, self._host_piece(start_ns))
         if self._attribution.clock == "host":
-            parts.cause[(parts.rest == Rest.COMMUNICATION) & (sources.event != NONE)] = Cause.COMMUNICATION
+            is_shared = parts.rest == Rest.COMMUNICATION
+            is_call = (sources.event != NONE) | own_collectives(self._attribution).cover(start_ns)
+            parts.cause[is_shared & is_call] = Cause.COMMUNICATION
+            self._label_overlap(parts, rows_of(is_shared & ~is_call), end_ns)
         # Half of an event's cost falls just before it, and half inside it.
         begun_ns = np.sort(
             np.append(events.start_ns[events.kind <= Kind.LAUNCH], frames.start_ns if frames else start_ns[:0]),
@@ -112,6 +115,17 @@ class _PartFinder:
         )
         parts.overhead_ns = most_ns.astype(np.int64)
         return parts, sources
+
+    def _label_overlap(self, parts: Parts, rows: Ints, end_ns: Ints) -> None:
+        """The tables count Python beside a collective as communication. It belongs to the line that then goes on."""
+        if self._marks is None or not len(rows):
+            return
+        python = rows_of(parts.rest == Rest.PYTHON)
+        following = pick(python, np.searchsorted(python, rows))
+        middle_ns = self._end_ns[np.searchsorted(self._start_ns, end_ns[following] - 1, "right") - 1]
+        middle_ns = (middle_ns + end_ns[following] - parts.duration_ns[following]) // 2
+        mark = np.where(following == NONE, NONE, self._marks.at(middle_ns))
+        parts.site[rows], parts.module[rows] = pick(self._marks.site, mark), pick(self._marks.module, mark)
 
     def of_work(self, placed: Placed, work: QueuedWork) -> tuple[Parts, Sources]:
         charges, events = self._attribution.ledger.charges, self._events

@@ -133,18 +133,12 @@ class TaskLinker:
         rows = rows[(np.diff(work.step[rows], append=-2) != 0) | (np.diff(work.lane[rows], append=NONE) != 0)]
         place = 3 * work.step[rows] + 4
         self._add(len(rows), TaskKind.JOIN, _STEPS, _LAST, place, NONE, recorded_end_ns[rows], awaited=self._work[rows])
-        self._begin, self._end = (
-            self._add(
-                len(index),
-                TaskKind.JOIN,
-                _STEPS,
-                _LAST,
-                3 * index + at,
-                NONE,
-                time_ns,
-                awaited=self._host[self._point_at(time_ns)],
-            )
-            for at, time_ns in ((3, steps.start_ns), (5, steps.end_ns))
+        begun, ended = (self._host[self._point_at(time_ns)] for time_ns in (steps.start_ns, steps.end_ns))
+        self._begin = self._add(
+            len(index), TaskKind.JOIN, _STEPS, _LAST, 3 * index + 3, NONE, steps.start_ns, awaited=begun
+        )
+        self._end = self._add(
+            len(index), TaskKind.JOIN, _STEPS, _LAST, 3 * index + 5, NONE, steps.end_ns, awaited=ended
         )
 
     def link(self, waits: HostWaits, queue_limits: tuple[Ints, Ints]) -> Placed:

@@ -6,7 +6,7 @@ from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.schedule.host_waits import HostWaits
 from backspan.analysis.schedule.stream_waits import needed_by_ns
-from backspan.analysis.schedule.work import QueuedWork, host_lanes
+from backspan.analysis.schedule.work import QueuedWork, host_lanes, on_threads
 from backspan.model.columns import NONE, Ints, Mask, distinct, pick, rows_of
 from backspan.model.op_kinds import OpKind
 from backspan.model.recording import Kind
@@ -21,14 +21,16 @@ def find_thread_waits(attribution: Attribution, work: QueuedWork) -> HostWaits:
     start_ns, end_ns = work.start_ns[rows], work.end_ns[rows]
     if not len(rows):
         return HostWaits.of(start_ns, end_ns, rows, work)
-    pauses, follows_call = _pauses(attribution)
+    (pauses, follows_call), may_block = _pauses(attribution), _may_block(attribution, work.select(rows))
 
     def overlap_ns(pause: Ints) -> Ints:
         """Return how long each collective ran in a pause that can have been a wait for it, or else -1."""
         from_ns, until_ns = pick(pauses.start_ns, pause), pick(pauses.end_ns, pause)
         shared_ns = np.minimum(until_ns, end_ns) - np.maximum(from_ns, start_ns)
         resumes = until_ns - end_ns <= np.minimum(shared_ns, np.maximum(shared_ns // 4, _WAKING_NS))
-        can_be = (pick(follows_call, pause, False) | resumes) & (end_ns - until_ns <= np.minimum(shared_ns, _WAKING_NS))
+        can_be = (pick(follows_call, pause, False) & may_block | resumes) & (
+            end_ns - until_ns <= np.minimum(shared_ns, _WAKING_NS)
+        )
         return np.where(can_be & (pause != NONE) & (from_ns >= work.launch_ns[rows]), shared_ns, NONE)
 
     last = np.searchsorted(pauses.start_ns, end_ns) - 1
@@ -39,6 +41,27 @@ def find_thread_waits(attribution: Attribution, work: QueuedWork) -> HostWaits:
         np.where(waited, pick(edge_ns, pause), needed_ns) for edge_ns in (pauses.start_ns, pauses.end_ns)
     )
     return HostWaits.of(from_ns, latest_ns, np.where(waited | (needed_ns >= end_ns), rows, NONE), work)
+
+
+def _may_block(attribution: Attribution, calls: QueuedWork) -> Mask:
+    """Return which calls may have returned only when their collective ended.
+
+    In the traced steps, a call with `async_op=True` shows by another line running halfway through its collective.
+    """
+    may_block, detailed = np.ones(len(calls), np.bool_), attribution.detailed
+    recording = detailed.structure.recording
+    if (marks := recording.marks) is None or not attribution.detail:
+        return may_block
+    traced = on_threads(detailed)
+    traced = traced.select(rows_of(traced.step == len(recording.steps) - 1))
+    traced.keep(np.argsort(traced.launch_ns, kind="stable"))
+    called, halfway = (
+        pick(marks.site, marks.at(ns)) for ns in (traced.launch_ns, (traced.start_ns + traced.end_ns) // 2)
+    )
+    for step in distinct(calls.step).tolist():
+        if len(rows := rows_of(calls.step == step)) == len(traced):
+            may_block[rows[np.argsort(calls.launch_ns[rows], kind="stable")]] = called == halfway
+    return may_block
 
 
 def _pauses(attribution: Attribution) -> tuple[Intervals, Mask]:

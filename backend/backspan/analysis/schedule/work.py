@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from backspan.analysis.attribution.build import Attribution
+from backspan.analysis.intervals import Intervals
 from backspan.model.columns import NONE, Columns, Ints, Mask, distinct, pick, rows_of, unset
 from backspan.model.op_kinds import FrameworkKind
 from backspan.model.recording import Kind
@@ -67,7 +68,7 @@ def host_lanes(attribution: Attribution) -> Mask:
 def find_work(attribution: Attribution) -> QueuedWork:
     """Return the work that can affect the steps. What began before them is cut to their start."""
     steps = attribution.structure.recording.steps
-    work = QueuedWork.join([_on_devices(attribution), _on_threads(attribution)])
+    work = QueuedWork.join([_on_devices(attribution), on_threads(attribution)])
     rows = rows_of((work.end_ns >= steps.start_ns[0]) & ((work.launch_ns < steps.end_ns[-1]) | (work.step != NONE)))
     work = work.select(rows[np.argsort(work.start_ns[rows], kind="stable")])
     work.start_ns = np.maximum(work.start_ns, steps.start_ns[0])
@@ -76,6 +77,12 @@ def find_work(attribution: Attribution) -> QueuedWork:
     earlier = previous[previous != NONE]
     work.end_ns[earlier] = np.minimum(work.end_ns[earlier], work.start_ns[previous != NONE])
     return work
+
+
+def own_collectives(attribution: Attribution) -> Intervals:
+    """Return the collectives, sends and receives that run on the host's own thread. Their waiting cannot be told."""
+    recording, events = attribution.structure.recording, attribution.structure.recording.events
+    return Intervals.of(events, recording.of_kind(FrameworkKind.HOST_COLLECTIVE) & host_lanes(attribution)[events.lane])
 
 
 def last_to_end(work: QueuedWork, by_ns: Ints) -> Ints:
@@ -92,7 +99,7 @@ def _on_devices(attribution: Attribution) -> QueuedWork:
     )
 
 
-def _on_threads(attribution: Attribution) -> QueuedWork:
+def on_threads(attribution: Attribution) -> QueuedWork:
     """Such a collective is taken to come from the host's latest call into a communication library."""
     structure = attribution.structure
     recording, events = structure.recording, structure.recording.events

@@ -7,6 +7,7 @@ import struct
 import time
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch.utils.data._utils import fetch
@@ -17,34 +18,50 @@ _SLOTS = 1024
 _timers: "weakref.WeakSet[LoaderTimer]" = weakref.WeakSet()
 
 
+@dataclass
+class WorkerPool:
+    """The workers of one loader. Each epoch may start new ones."""
+
+    count: int
+    pids: list[int] = field(default_factory=list)
+    fetches: int = 0
+
+
 class LoaderTimer:
     def __init__(self) -> None:
-        # These three describe the latest loader that has workers.
+        # These two describe the latest loader that has workers.
         self.workers = 0
         self.prefetched_batches = 0
-        self._pids: list[int] = []
-        self.worker_fetches = 0
+        # By the identity of each loader's data set.
+        self.pools: dict[int, WorkerPool] = {}
+        # The time in fetches from workers.
         self.waited_ns = 0
-        self._began_ns = 0
+        self._began_ns: int | None = None
         # Forked workers share this memory. Those that are spawned, or that were forked earlier, are not timed.
         self.slots = mmap.mmap(-1, _SLOTS * _SLOT.size)
         _timers.add(self)
 
     def fetch_begins(self, iterator: Any) -> None:
+        self._began_ns = None
         if workers := getattr(iterator, "_num_workers", 0):
             self.workers = workers
             self.prefetched_batches = workers * (getattr(iterator, "_prefetch_factor", None) or 2)
-            self._pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
-            self.worker_fetches += 1
-        self._began_ns = time.perf_counter_ns()
+            pool = self.pools.setdefault(id(getattr(iterator, "_dataset", None)), WorkerPool(workers))
+            pids = [worker.pid for worker in getattr(iterator, "_workers", ())]
+            pool.pids = [*(pid for pid in pool.pids[-_SLOTS:] if pid not in pids), *pids]
+            pool.fetches += 1
+            self._began_ns = time.perf_counter_ns()
 
     def fetch_ends(self) -> None:
-        self.waited_ns += time.perf_counter_ns() - self._began_ns
+        if self._began_ns is not None:
+            self.waited_ns += time.perf_counter_ns() - self._began_ns
+        self._began_ns = None
 
-    def made(self) -> dict[int, tuple[int, int]]:
-        """Return, by process id, how many batches each of the latest workers has made and how long that took."""
-        slots = ((pid, _SLOT.unpack_from(self.slots, pid % _SLOTS * _SLOT.size)) for pid in self._pids)
-        return {pid: (batches, busy_ns) for pid, (writer, batches, busy_ns) in slots if writer == pid}
+    def made(self, pool: WorkerPool) -> tuple[int, int]:
+        """Return how many batches the pool's workers have made, and how long those took."""
+        slots = [(pid, _SLOT.unpack_from(self.slots, pid % _SLOTS * _SLOT.size)) for pid in pool.pids]
+        own = [(batches, busy_ns) for pid, (writer, batches, busy_ns) in slots if writer == pid]
+        return sum(batches for batches, _ in own), sum(busy_ns for _, busy_ns in own)
 
 
 def _timed(fetch_batch: Callable[[Any, Any], Any], memories: list[mmap.mmap]) -> Callable[[Any, Any], Any]:

@@ -3,6 +3,7 @@
 They fetch ahead while the profiler starts and stops, and deliver in bursts, so a few steps can show no wait at all.
 """
 
+import operator
 import time
 
 from backspan.capture.hooks.loaders import LoaderTimer
@@ -34,7 +35,7 @@ class LoaderStage:
 
     def begin(self) -> None:
         self._deadline = time.monotonic() + _BUDGET_S
-        self._made, self._fetches = self._loaders.made(), self._loaders.worker_fetches
+        self._earlier = self._counts()
         self.step_ended()
 
     def step_ended(self) -> bool:
@@ -54,16 +55,19 @@ class LoaderStage:
                 supply_us=self._supply_us(),
             )
 
+    def _counts(self) -> dict[int, tuple[int, int, int]]:
+        """Return each loader's fetches, its workers' batches, and their time."""
+        return {key: (pool.fetches, *self._loaders.made(pool)) for key, pool in self._loaders.pools.items()}
+
     def _supply_us(self) -> float | None:
-        """Return the time in which the workers together make a step's batches, from those made during this stage."""
-        made = [
-            (batches - earlier, busy_ns - earlier_ns)
-            for pid, (batches, busy_ns) in self._loaders.made().items()
-            for earlier, earlier_ns in [self._made.get(pid, (0, 0))]
-        ]
-        batches, fetches = sum(one[0] for one in made), self._loaders.worker_fetches - self._fetches
-        if len(made) < self._workers or not batches or not fetches:
-            return None
-        # The fetch that ends an epoch takes no batch.
-        each_step = fetches // (steps := len(self._waited_ns) - 1) or fetches / steps
-        return max(sum(one[1] for one in made) / batches * each_step / self._workers / 1e3, 1e-3)
+        """Return the time in which the slowest loader's workers make a step's batches, from those of this stage."""
+        steps, each_us = len(self._waited_ns) - 1, []
+        for key, counts in self._counts().items():
+            fetches, batches, busy_ns = map(operator.sub, counts, self._earlier.get(key, (0, 0, 0)))
+            if fetches and (batches <= 0 or busy_ns <= 0):
+                return None
+            if fetches:
+                # The fetch that ends an epoch takes no batch.
+                each_step = fetches // steps or fetches / steps
+                each_us.append(busy_ns / batches * each_step / self._loaders.pools[key].count / 1e3)
+        return max(each_us, default=None)

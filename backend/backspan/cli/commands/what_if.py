@@ -27,7 +27,7 @@ def what_if(
     ],
     as_json: p.AsJson = False,
     rank: Annotated[
-        int | None, typer.Option(min=0, help="The rank whose step to predict.", show_default="the lowest not scaled")
+        int | None, typer.Option(min=0, help="The rank whose step to predict.", show_default="the lowest not removed")
     ] = None,
     server: p.Server = p.DEFAULT_SERVER,
     token: p.Token = None,

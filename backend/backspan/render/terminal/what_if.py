@@ -19,8 +19,8 @@ def print_what_if(answer: WhatIf, as_json: bool) -> None:
         print_json(answer)
         return
     console = plain_console()
-    step = "The step" if answer.rank is None else f"Rank {answer.rank}'s step"
-    step += " with no profiler" if answer.is_calibrated else ""
+    step = "The" if answer.rank is None else f"Rank {answer.rank}'s"
+    step += " typical step with no profiler" if answer.is_calibrated else " step"
     if abs(answer.ratio - 1) < _NO_CHANGE:
         console.print(Text(f"{step} would stay at {duration(answer.base_us)}.", "bold"))
     else:
@@ -29,7 +29,7 @@ def print_what_if(answer: WhatIf, as_json: bool) -> None:
             Text(
                 f"{step} would go from {duration(answer.base_us)} to {duration(answer.predicted_us)}: {change}.", "bold"
             ),
-            f"Half the change gives {duration(answer.halfway_us)}.",
+            "" if answer.halfway_us is None else f"Half the change gives {duration(answer.halfway_us)}.",
         )
     table = Table(box=None, pad_edge=False, show_header=False)
     table.add_column(style="dim", no_wrap=True)
