@@ -17,7 +17,7 @@ OPENED_BY = {
     name: set(scopes.split())
     for scopes, names in {
         "read": "list_runs list_facets download_run get_report export_table get_source get_timeline get_tile "
-        "get_span search_spans summarise_range export_timeline "
+        "get_span search_spans summarise_range export_timeline get_what_if "
         "list_watches get_watch compare_runs get_noise get_series get_project list_jobs get_metrics get_bench",
         "push": "put_watch_report request_capture upload_run",
         "submit": "submit_job cancel_job delete_job plan_bisect submit_bisect",
@@ -55,7 +55,7 @@ def walk(service):
     values |= {"project": "ours", "name": SECRET, "hardware": SECRET, "user": "insider", "path": "a.py"}
     values |= {"table": "ops", "level": 8, "index": 0, "token": "none", "worker_id": "0" * 16}
     values |= {"span_id": 0, "q": "mul", "from_ns": 0, "to_ns": 100, "good_run_id": run}
-    values |= {"destination_id": "none"}
+    values |= {"destination_id": "none", "scale": "host=0.5"}
     destination = {"name": "d", "address": {"kind": "webhook", "url": "http://127.0.0.1/"}}
     # So large a job reports rarely, and counts as running for all of these tests.
     watched = simulated_report(name=SECRET, world_size=100_000)
