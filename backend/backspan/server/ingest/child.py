@@ -52,10 +52,9 @@ class Child:
         """Return why the ended child failed, or None if it succeeded. Raise OSError if the disk was full."""
         if self.returncode == messages.DISK_FULL:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        if (self.folder / messages.REFUSAL).exists():
-            return (self.folder / messages.REFUSAL).read_text("utf-8")
         if not self.returncode:
-            return None
+            refusal = self.folder / messages.REFUSAL
+            return refusal.read_text("utf-8") if refusal.exists() else None
         cause = "was killed, perhaps for lack of memory" if self.returncode < 0 else "failed; see the server's log"
         return f"The process that read the file {cause}."
 
@@ -96,7 +95,9 @@ class Children:
             if peaks := os.environ.get(PEAKS_VARIABLE):
                 environment[PEAKS_VARIABLE] = str(Path(peaks).expanduser().absolute())
             # A process that forks must have no threads, and a report needs no linear algebra.
-            environment["OPENBLAS_NUM_THREADS"] = "1"
+            environment |= {"OPENBLAS_NUM_THREADS": "1", "JE_ARROW_MALLOC_CONF": "background_thread:false"}
+            # Arrow's own allocator reserves a gigabyte, which counts against an operator's limit on the data segment.
+            environment.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
             ours, theirs = socket.socketpair()
             with theirs:
                 command = [sys.executable, "-m", _LAUNCHER]

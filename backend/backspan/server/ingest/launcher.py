@@ -91,28 +91,32 @@ def _work(folder: Path) -> int:
         Path("/proc/self/oom_score_adj").write_text("1000")
     # Unpack archives on the data folder's disk, where the server removes them even if this process is killed.
     tempfile.tempdir = str(folder)
-    # Reports are many objects with no cycles, which the default threshold would have scanned again and again.
-    gc.set_threshold(100_000)
     try:
         content = (folder / messages.ORDER).read_bytes()
     except FileNotFoundError:
         # The server gave the task up while the launcher was starting.
         return 1
     try:
-        try:
-            _carry_out(msgspec.json.decode(content, type=messages.Order), folder)
-        except InputError as error:
-            if messages.is_disk_full(error):
-                raise
-            (folder / messages.REFUSAL).write_text(str(error), "utf-8", "replace")
-        except MemoryError:
-            reason = "The server has too little memory to read this file. Record fewer steps."
-            (folder / messages.REFUSAL).write_text(reason)
+        if refusal := _refusal_of(msgspec.json.decode(content, type=messages.Order), folder):
+            (folder / messages.REFUSAL).write_text(refusal, "utf-8", "replace")
     except (OSError, InputError) as error:
         if not messages.is_disk_full(error):
             raise
         return messages.DISK_FULL
     return 0
+
+
+def _refusal_of(order: messages.Order, folder: Path) -> str | None:
+    """Carry the order out. An error's traceback holds all that was read, so its reason is written only afterwards."""
+    try:
+        _carry_out(order, folder)
+    except InputError as error:
+        if messages.is_disk_full(error):
+            raise
+        return str(error)
+    except MemoryError:
+        return "The server has too little memory to read this file. Record fewer steps."
+    return None
 
 
 def _carry_out(order: messages.Order, folder: Path) -> None:
