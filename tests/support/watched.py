@@ -12,7 +12,7 @@ from support.commands import BACKSPAN, Script
 from support.service import Process
 
 MIB = 1 << 20
-_SAMPLE_US, _BATCH_US = 25_000, 500_000
+_SAMPLE_US, _BATCH_US = 25_000, 2_000_000
 
 
 def at(*lines, activity="other"):
@@ -30,7 +30,7 @@ def usual(us=10_000):
 def tracked(steps, parts_of, *, resident=lambda step: 500 * MIB, queued=lambda step: 0.0, seed=0):
     """Return the tracker of a job whose steps are `parts_of(step, generator)`. A part in "gc" is a collection."""
     generator, tracker, batch = random.Random(seed), Tracker(), Batch(0, [])
-    now_us, sample_us, batch_us = 0.0, _SAMPLE_US, _BATCH_US
+    now_us, sampled_us, sample_us, batch_us = 0.0, 0.0, _SAMPLE_US, _BATCH_US
     for step in range(steps):
         began_us = now_us
         for stack, us in parts_of(step, generator):
@@ -39,9 +39,10 @@ def tracked(steps, parts_of, *, resident=lambda step: 500 * MIB, queued=lambda s
                 batch.collecting_us[step] = us
             while sample_us <= now_us:
                 samples = batch.samples.setdefault(step, StepSamples())
-                samples.us[stack] += _SAMPLE_US
+                samples.us[stack] += round(sample_us - sampled_us)
                 samples.count += 1
-                sample_us += _SAMPLE_US
+                interval_us = min(max(now_us / 200, _SAMPLE_US), 4 * _SAMPLE_US) * generator.uniform(1, 1.1)
+                sampled_us, sample_us = sample_us, sample_us + interval_us
         batch.durations_us.append(now_us - began_us if step else 0.0)
         batch.memory[step], batch.queued_share = (resident(step), None), queued(step)
         if now_us > batch_us or step == steps - 1:

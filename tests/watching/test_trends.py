@@ -101,7 +101,7 @@ def test_a_step_that_drifts_is_found_at_the_line_that_grows():
 def test_a_sudden_slowdown_late_in_a_job_is_noted_once_with_its_step_and_line():
     tracker = tracked(10_500, with_extra(lambda step, _: step >= 10_000, (at(20), 30_000)))
     (slowdown,) = tracker.detector.slowdowns
-    assert (abs(slowdown.step - 10_000) < 150, slowdown.place.line) == (True, 20)
+    assert (abs(slowdown.step - 10_000) < 200, slowdown.place.line) == (True, 20)
     assert slowdown.after_us / slowdown.before_us == pytest.approx(4, rel=0.1)
     assert found(tracker) == [("step_drift", 20)]
 

@@ -74,8 +74,9 @@ class Watching:
         if self.as_json:
             print_json({**vars(summary), "comparison": comparison, "url": link})
             return
-        # Under srun each task has an agent, and one summary is enough.
-        if summary.ranks and summary.ranks[0].rank != 0 and not summary.findings and summary.state == "ended":
+        # Under srun each task has an agent. Those of later ranks speak only of what no page shows.
+        has_news = link is None and any(not one.may_be_waiting for one in summary.findings)
+        if summary.ranks and summary.ranks[0].rank != 0 and not has_news:
             return
         print(summary_text(summary, link), file=sys.stderr, flush=True)
         if comparison:

@@ -176,6 +176,8 @@ class RankSummary(_Message):
     device_bytes: int | None
     # Only a rank that is silent, lost, killed or failed has one.
     stack: list[CodePlace]
+    # Whether it was last seen in a collective or a backward pass, in a job of several ranks.
+    may_be_waiting: bool
 
 
 @dataclass

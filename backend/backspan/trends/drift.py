@@ -11,7 +11,7 @@ from backspan.model.watch import CodePlace, Slowdown, WatchFinding
 from backspan.trends.tallies import Tally
 
 _SLOWER = 1.25
-_LEAST_STEPS, _LEAST_SAMPLES = 5, 15
+_LEAST_STEPS, _LEAST_SAMPLES = 5, 8
 _WINDOW_US, _WINDOWS = 1.5e6, 3
 # After a slowdown, this many windows pass before another is announced. The number doubles each time.
 _FIRST_PAUSE = 15
@@ -153,5 +153,7 @@ def _grown_line(early: Tally, late: Tally, least_odds_ratio: float) -> CodePlace
     was, now = _share(early, place), _share(late, place)
     pooled = (was * counts[0] + now * counts[1]) / sum(counts)
     error = math.sqrt(max(pooled * (1 - pooled), 0) * (1 / counts[0] + 1 / counts[1]))
-    stands_out = now - was > 3 * error and now * (1 - was) > least_odds_ratio * was * (1 - now)
+    # A line that alone takes far longer than the whole step once did needs less further proof.
+    least_errors = 2 if now * _median(late) > 1.5 * _median(early) else 3
+    stands_out = now - was > least_errors * error and now * (1 - was) > least_odds_ratio * was * (1 - now)
     return place if stands_out and growth_us(place) > (_median(late) - _median(early)) / 2 else None

@@ -20,6 +20,7 @@ from backspan.model.watch import (
     WatchFinding,
 )
 from backspan.trends.late_ranks import find_late_ranks, lags_us
+from backspan.trends.observations import WAITING, activity_of
 
 _LEAST_SILENCE_S = 10.0
 _SEVERITIES = ("high", "medium", "info")
@@ -62,7 +63,7 @@ def summarise(name: str, world_size: int | None, seen: list[SeenRank]) -> JobSum
     seen = sorted(seen, key=lambda one: one.status.rank)
     statuses = [one.status for one in seen]
     lags, furthest = lags_us(statuses), max(statuses, key=lambda status: status.steps.count)
-    ranks = [_rank_summary(one, one.state(world_size), lags.get(one.status.rank)) for one in seen]
+    ranks = [_rank_summary(one, world_size, lags.get(one.status.rank)) for one in seen]
     warnings = list(dict.fromkeys(text for status in statuses for text in status.warnings))[:5]
     if world_size and len(seen) < world_size:
         warnings.append(f"This covers {len(seen):,} of the job's {world_size:,} ranks.")
@@ -94,8 +95,8 @@ def plan_capture(
     return CaptureRequest(number, max(map(reach, live or seen)), reason)
 
 
-def _rank_summary(seen: SeenRank, state: RankState, lag_us: float | None) -> RankSummary:
-    status = seen.status
+def _rank_summary(seen: SeenRank, world_size: int | None, lag_us: float | None) -> RankSummary:
+    status, state = seen.status, seen.state(world_size)
     return RankSummary(
         status.rank,
         status.host,
@@ -108,6 +109,7 @@ def _rank_summary(seen: SeenRank, state: RankState, lag_us: float | None) -> Ran
         status.resident_bytes,
         status.device_bytes,
         status.stack if state in ("silent", "lost", "killed", "failed") else [],
+        world_size != 1 and bool(status.stack) and activity_of(status.stack[-1].file) in WAITING,
     )
 
 

@@ -39,20 +39,21 @@ def find_late_ranks(statuses: list[RankStatus]) -> Iterator[WatchFinding]:
         both = [(era.share, theirs[key]) for era in status.own_time if (key := (era.first_step, era.count)) in theirs]
         late = sum(ours - other > _LEAST_SHARE / 2 for ours, other in both)
         if is_coupled and excess > max(_LEAST_SHARE, 4 * error) and late >= max(2, len(both) / 3):
+            place, lag_us = _line_of_lag(status, usual, lags[status.rank])
             yield WatchFinding(
                 "late_rank",
                 "high" if excess >= _HIGH_SHARE else "medium",
-                f"Rank {status.rank} is often late, by {duration(lags[status.rank])} a step",
+                f"Rank {status.rank} is often late, by {duration(lag_us)} a step",
                 [
                     f"It works by itself for {_own_share(status):.0%} of a step, and the median rank for "
                     f"{_own_share(usual):.0%}. The rest is backward passes and collectives, where ranks wait.",
                     f"It was late in {late} of {len(both)} parts of the job, on {status.host}.",
                 ],
                 "Give this rank no more work than the others, and check its share of the data and its machine.",
-                recoverable_us=lags[status.rank],
-                share=excess,
+                recoverable_us=lag_us,
+                share=min(lag_us / step_us, 1.0),
                 ranks=[status.rank],
-            ).at(_line_of_lag(status, usual, lags[status.rank]))
+            ).at(place)
 
 
 def _samples(status: RankStatus) -> int:
@@ -66,8 +67,9 @@ def _own_share(status: RankStatus) -> float | None:
     return sum(era.count * era.mean_step_us * era.share for era in status.own_time) / total_us
 
 
-def _line_of_lag(late: RankStatus, usual: RankStatus, lag_us: float) -> CodePlace | None:
+def _line_of_lag(late: RankStatus, usual: RankStatus, lag_us: float) -> tuple[CodePlace | None, float]:
+    """Return the line and its lag. That exceeds the rank's if the other rank is late too, at other times."""
     theirs = defaultdict(float, {(one.place.file, one.place.line): one.us for one in usual.own_lines})
     excess = {one.place: one.us - theirs[one.place.file, one.place.line] for one in late.own_lines}
     place = max(excess, key=excess.__getitem__, default=None)
-    return place if place and excess[place] > lag_us / 2 else None
+    return (place, max(excess[place], lag_us)) if place and excess[place] > lag_us / 2 else (None, lag_us)

@@ -10,6 +10,23 @@ Activity = Literal["other", "backward", "collective", "loader", "saving", "optim
 # A rank that is ahead of the others waits for them in these.
 WAITING: tuple[Activity, ...] = ("backward", "collective")
 Lines = tuple[CodePlace, ...]
+# The first that is a part of a library's file name says what that file does.
+_ACTIVITIES: tuple[tuple[str, Activity], ...] = (
+    ("/torch/distributed/checkpoint/", "saving"),
+    ("/torch/serialization.py", "saving"),
+    ("/safetensors/", "saving"),
+    ("/torch/distributed/distributed_c10d.py", "collective"),
+    ("/torch/distributed/fsdp/", "collective"),
+    ("/torch/nn/parallel/distributed.py", "collective"),
+    ("/torch/autograd/graph.py", "backward"),
+    ("/torch/utils/data/", "loader"),
+    ("/torch/optim/", "optimizer"),
+    ("/torch/_dynamo/convert_frame.py", "compiling"),
+)
+
+
+def activity_of(filename: str) -> Activity | None:
+    return next((what for part, what in _ACTIVITIES if part in f"/{filename}"), None)
 
 
 class Stack(NamedTuple):

@@ -16,7 +16,7 @@ from backspan.trends.observations import WAITING, Batch, StepSamples
 _Key = TypeVar("_Key")
 # Each bin of the histogram is 2% wide.
 _BINS_PER_E = 50
-_MOST_LINES = 64
+_MOST_LINES, _MOST_KEPT_BINS = 64, 40
 
 
 @dataclass
@@ -92,6 +92,19 @@ class Tally:
                 lines.update(getattr(later, name))
                 lines[None] += keep_largest(lines, _MOST_LINES)
 
+    def compact(self) -> None:
+        """Merge neighbouring bins that hold few steps. The quantiles then move by at most that many steps."""
+        if len(self.bins) <= _MOST_KEPT_BINS:
+            return
+        self._range, least, last = self.range, self.timed / _MOST_KEPT_BINS, max(self.bins)
+        merged: Counter[int] = Counter()
+        group: Counter[int] = Counter()
+        for index in sorted(self.bins):
+            group[index] = self.bins[index]
+            if group.total() >= least or index == last:
+                merged[group.most_common(1)[0][0]], group = group.total(), Counter()
+        self.bins = merged
+
     @property
     def range(self) -> StepRange:
         if self._range is None:
@@ -125,10 +138,14 @@ class Series:
         while end > self._width * self._limit:
             self._width *= 2
             self.tallies = [Tally.joined(self.tallies[at : at + 2]) for at in range(0, len(self.tallies), 2)]
+            for tally in self.tallies:
+                tally.compact()
         return itertools.pairwise([start, *range(start - start % self._width + self._width, end, self._width), end])
 
     def add(self, piece: Tally) -> None:
         if piece.first_step // self._width == len(self.tallies):
+            if self.tallies:
+                self.tallies[-1].compact()
             self.tallies.append(Tally())
         self.tallies[-1].absorb(piece)
 

@@ -35,9 +35,10 @@ from backspan.uploader.notices import describe_error, harmless, warn
 from backspan.watching.captures import Captures
 from backspan.watching.identity import Identity
 
-_SAMPLE_INTERVAL_S = 0.025
-_TURN_S = 0.5
-_DIAGNOSIS_INTERVAL_S = 6.0
+# Stacks are sampled ever less often, since a longer job has enough samples anyway.
+_LEAST_SAMPLE_INTERVAL_S, _MOST_SAMPLE_INTERVAL_S, _SAMPLES_A_JOB = 0.025, 0.1, 200
+_REQUEST_INTERVAL_S = 0.5
+_DIAGNOSIS_INTERVAL_S = 5.0
 
 
 class Outlet(Protocol):
@@ -67,7 +68,7 @@ class Watch:
         self._ending: Ending = "ended"
         self._error_stack: list[CodePlace] = []
         self._diagnosis: tuple[list[WatchFinding], list[str]] = [], []
-        self._diagnosed_s = 0.0
+        self._diagnosed_s = self._requests_due_s = self._report_due_s = 0.0
         # The background thread holds this while it works. Training takes it only to start afresh and to close.
         self._working = threading.Lock()
 
@@ -163,27 +164,29 @@ class Watch:
     def _run(self) -> None:
         # A signal that this thread took would not interrupt the main thread's system call.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        turn_due_s = report_due_s = 0.0
         while not self._is_over:
-            time.sleep(_SAMPLE_INTERVAL_S)
+            sampled_s = self._tracker.whole.total_us / 1e6
+            time.sleep(min(max(sampled_s / _SAMPLES_A_JOB, _LEAST_SAMPLE_INTERVAL_S), _MOST_SAMPLE_INTERVAL_S))
             with self._working:
-                if self._is_over:
-                    return
                 try:
-                    self._recorder.sample()
-                    if (now_s := time.monotonic()) >= turn_due_s:
-                        turn_due_s = now_s + _TURN_S
-                        self._take_turn()
-                        if now_s >= report_due_s and self._identity.key:
-                            report_due_s = now_s + REPORT_INTERVAL_S - _TURN_S / 2
-                            self._publish(now_s)
+                    if not self._is_over:
+                        self._recorder.sample()
+                        self._do_what_is_due(time.monotonic())
                 except Exception as error:
                     self.guard.absorb(error)
 
-    def _take_turn(self) -> None:
-        self._tracker.add(self._recorder.take())
-        if (key := self._identity.key) and (request := self._outlet.latest_request(key)):
-            self.captures.accept(request)
+    def _do_what_is_due(self, now_s: float) -> None:
+        if now_s >= self._requests_due_s:
+            self._requests_due_s = now_s + _REQUEST_INTERVAL_S
+            if (key := self._identity.key) and (request := self._outlet.latest_request(key)):
+                self.captures.accept(request)
+        if now_s >= self._report_due_s:
+            self._report_due_s = now_s + REPORT_INTERVAL_S
+            self._tracker.add(self._recorder.take())
+            if self._identity.key:
+                self._publish(now_s)
+            else:
+                self._report_due_s = now_s + _REQUEST_INTERVAL_S
 
     def _publish(self, now_s: float) -> None:
         if now_s - self._diagnosed_s >= _DIAGNOSIS_INTERVAL_S:

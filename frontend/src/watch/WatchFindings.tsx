@@ -37,7 +37,7 @@ export function WatchFindings({ summary: { findings, state, ranks } }: { summary
                     <Sentence>{text}</Sentence>
                   </li>
                 ))}
-                {ranks.length > 1 && <li>{rankList(finding.ranks)} showed it.</li>}
+                {ranks.length > 1 && finding.kind !== "late_rank" && <li>{rankList(finding.ranks)} showed it.</li>}
               </ul>
             </div>
             <div>

@@ -26,7 +26,7 @@ from backspan.trends.tallies import keep_largest
 
 _Value = TypeVar("_Value")
 # Quicker steps share one reading of the memory.
-_MEMORY_INTERVAL_NS, _DEVICE_INTERVAL_NS = 50_000_000, 250_000_000
+_MEMORY_INTERVAL_NS, _DEVICE_INTERVAL_NS = 200_000_000, 500_000_000
 _OLDEST_GENERATION = 2
 
 
@@ -44,7 +44,7 @@ class StepRecorder:
         self._collecting_us: dict[int, float] = {}
         self._readings: dict[int, tuple[int | None, int | None]] = {}
         self._memory_due_ns = self._device_due_ns = self._collection_began_ns = 0
-        self._sampled_ns = self._taken_ns = self.step_began_ns
+        self._began_ns = self._sampled_ns = self._taken_ns = self.step_began_ns
         self._queued_ns: int | None = None
         self.follow_this_thread()
         gc.callbacks.append(self._note_collection)
@@ -103,8 +103,10 @@ class StepRecorder:
         return min(max(self._queued_ns - before, 0) / (self._taken_ns - began_ns), 1.0)
 
     def _read_memory(self, now_ns: int) -> None:
-        # Early on every step is read, so that a short job's growth shows too.
-        self._memory_due_ns = now_ns + (_MEMORY_INTERVAL_NS if self.steps > 256 else 0)
+        if not self.steps:
+            self._began_ns = now_ns
+        # Early on the readings are closer, so that a short job's growth shows too.
+        self._memory_due_ns = now_ns + min(_MEMORY_INTERVAL_NS, (now_ns - self._began_ns) // 100)
         self.follow_this_thread()
         device_bytes = self.memory[1]
         if now_ns >= self._device_due_ns:

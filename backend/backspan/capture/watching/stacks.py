@@ -13,23 +13,10 @@ from types import CodeType, FrameType
 from backspan.capture.lines.sources import display_name
 from backspan.capture.lines.user_code import UserFiles
 from backspan.model.watch import CodePlace
-from backspan.trends.observations import Activity, Stack
+from backspan.trends.observations import Activity, Stack, activity_of
 
 _OWN_FOLDER = str(Path(__file__).parents[2])
 _MOST_FRAMES, _MOST_PLACES, _LONGEST_SOURCE = 40, 20_000, 200
-# The first that is a part of a library's file name says what that file does.
-_ACTIVITIES: tuple[tuple[str, Activity], ...] = (
-    ("/torch/distributed/checkpoint/", "saving"),
-    ("/torch/serialization.py", "saving"),
-    ("/safetensors/", "saving"),
-    ("/torch/distributed/distributed_c10d.py", "collective"),
-    ("/torch/distributed/fsdp/", "collective"),
-    ("/torch/nn/parallel/distributed.py", "collective"),
-    ("/torch/autograd/graph.py", "backward"),
-    ("/torch/utils/data/", "loader"),
-    ("/torch/optim/", "optimizer"),
-    ("/torch/_dynamo/convert_frame.py", "compiling"),
-)
 _call = operator.methodcaller("__call__")
 
 
@@ -100,5 +87,5 @@ class StackReader:
 
     def _activity(self, filename: str) -> Activity | None:
         if filename not in self._activities:
-            self._activities[filename] = next((what for part, what in _ACTIVITIES if part in filename), None)
+            self._activities[filename] = activity_of(filename)
         return self._activities[filename]

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from backspan.capture.hooks import ranges, torch_internals
+from backspan.capture.hooks.accelerator import may_have_accelerator
 from backspan.capture.hooks.guard import FailureGuard
 from backspan.capture.hooks.optimizers import OptimizerTracker
 from backspan.capture.hooks.patches import Patches
@@ -51,6 +52,9 @@ class StepFinder:
         self._backward_hook = Patches(guard)
         self._hooks_backward = True
         self._updates = 0
+        # Whether every update ends a step, as in most loops, so that nothing else has to be looked at.
+        self._has_one_optimizer = self._has_nested_updates = False
+        self._may_use_graphs = may_have_accelerator()
         self._sequence_after_backward = -1
         # Signals from inside a capture's own hooks, where it lets no step end.
         self._deferred: list[tuple[SignalKind, Hashable]] = []
@@ -76,8 +80,14 @@ class StepFinder:
     def _range_left(self, name: str, frame: FrameType) -> None:
         try:
             if name.startswith(LOADER_FETCH_PREFIX):
-                self._signal("loader", None)
-            elif not _is_inside_update(frame):
+                if not self._has_one_optimizer:
+                    self._signal("loader", None)
+            elif self._has_one_optimizer and not (self._may_use_graphs and capturing_cuda_graph()):
+                self._updates += 1
+                self._on_step()
+            elif _is_inside_update(frame):
+                self._has_nested_updates = True
+            else:
                 self._updates += 1
                 if capturing_cuda_graph():
                     self._detector.has_graphed_optimizer = True
@@ -91,6 +101,7 @@ class StepFinder:
     def _init_optimizer(self, init: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         init(optimizer, *args, **kwargs)
         self._optimizers.made(optimizer, self._user_line())
+        self._has_one_optimizer = False
 
     @not_compiled
     def _scaler_step(self, step: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -147,12 +158,15 @@ class StepFinder:
             self._look_afresh()
         if self._detector.add(_TimedSignal(kind, key, sequence_number())) and (found := self._detector.pattern()):
             self._pattern = found
+            is_alone = found.length == 1 and len(self._optimizers.made_here()) == 1 and not self._has_nested_updates
+            self._has_one_optimizer = kind == "optimizer" and is_alone
             if kind == "optimizer" and self._hooks_backward and Session.running is None:
                 self._hooks_backward = False
                 self._backward_hook.undo()
             self._report_found()
 
     def _look_afresh(self) -> None:
+        self._has_one_optimizer = False
         earlier, self._detector = self._detector, StepDetector(None, self._optimizers)
         self._pattern, self._detector.has_graphed_optimizer = None, earlier.has_graphed_optimizer
 

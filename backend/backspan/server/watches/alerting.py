@@ -79,7 +79,10 @@ def _alerts(job: JobSummary, quiet: list[RankSummary], alerted_step: int) -> Ite
     if quiet:
         # The others usually all wait in one collective, so the rank that is somewhere else is the cause.
         places = Counter(own_place(rank.stack) for rank in quiet)
-        rank = min(quiet, key=lambda rank: (rank.state != "lost", places[own_place(rank.stack)], rank.steps))
+        rank = min(
+            quiet,
+            key=lambda rank: (rank.state != "lost", rank.may_be_waiting, places[own_place(rank.stack)], rank.steps),
+        )
         what = "has stopped reporting" if rank.state == "lost" else f"has ended no step for {rank.stepless_s:,.0f} s"
         where = f" Its Python was last at {_quoted(place)}" if (place := own_place(rank.stack)) else ""
         title = f"{job.name} has stalled after {job.steps.count:,} steps"

@@ -1,0 +1,151 @@
+"""What watching costs between captures, and how its memory grows over ten million steps.
+
+    python benchmarks/watch_cost.py [--seconds 20] [--steps 10000000]
+
+Two runs of a script differ by more than 1%, so the cost is measured twice. A watched and a plain process take turns in
+short blocks, and each is frozen while the other runs. And the processor time of the watch's threads is read. The
+first 20 s are not measured: stacks are sampled more often in them.
+"""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+BACKSPAN = str(Path(sys.executable).with_name("backspan"))
+TRAINING = """
+import contextlib, sys, threading, time
+import torch
+from torch import nn
+
+width, inside = int(sys.argv[1]), sys.argv[2] == "inside"
+model = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+batch = torch.randn(256, width)
+if inside:
+    import backspan
+with backspan.profile(every=10**9) if inside else contextlib.nullcontext() as profile:
+    for line in sys.stdin:
+        began = time.perf_counter()
+        for _ in range(int(line)):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+            if inside:
+                profile.step()
+        print(time.perf_counter() - began, time.process_time() - time.thread_time(), flush=True)
+"""
+LONG_LOOP = """
+import json, sys, time
+import psutil, torch
+import backspan
+
+steps, resident = int(sys.argv[1]), []
+with backspan.profile(every=10**9) as profile:
+    for step in range(steps):
+        if step < 20:
+            torch.ones(4, requires_grad=True).sum().backward()
+        sum(range(100 + step % 97))
+        profile.step()
+        if (step + 1) % (steps // 10) == 0:
+            resident.append(psutil.Process().memory_info().rss)
+print(json.dumps([profile.summary().steps.count, resident]))
+"""
+BLOCK_S, WARM_S = 0.1, 20
+
+
+class Trainer:
+    def __init__(self, command: list[str], folder: Path, variables: dict[str, str]) -> None:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self.process = subprocess.Popen(command, cwd=folder, env=variables, text=True, **pipes)
+        self.other_threads_s = 0.0
+
+    def block(self, steps: int) -> float:
+        self.process.send_signal(signal.SIGCONT)
+        print(steps, file=self.process.stdin, flush=True)
+        took_s, self.other_threads_s = map(float, self.process.stdout.readline().split())
+        self.process.send_signal(signal.SIGSTOP)
+        return took_s
+
+    def close(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+        self.process.communicate()
+
+
+def time_cost(
+    name: str, command: list[str], width: int, seconds: float, folder: Path, variables: dict[str, str]
+) -> None:
+    mode = "inside" if name.startswith("profile") else "plain"
+    plain = Trainer([sys.executable, "train.py", str(width), "plain"], folder, variables)
+    watched = Trainer([*command, "train.py", str(width), mode], folder, variables)
+    try:
+        plain.block(60), watched.block(60)
+        steps = max(round(BLOCK_S * 20 / plain.block(20)), 1)
+        warm_s = 0.0
+        while warm_s < WARM_S:
+            warm_s += watched.block(5 * steps)
+        pairs, threads_s, deadline = [], watched.other_threads_s, time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            order = (plain, watched) if len(pairs) % 2 else (watched, plain)
+            took = {trainer: trainer.block(steps) for trainer in order}
+            pairs.append((took[plain], took[watched]))
+    finally:
+        plain.close(), watched.close()
+    # The watch's reports fall into only some blocks, so a median would leave them out.
+    plain_s, watched_s = map(sum, zip(*pairs, strict=True))
+    error = 2 * statistics.stdev(after - before for before, after in pairs) * len(pairs) ** 0.5 / plain_s
+    step_ms = 1e3 * statistics.median(before for before, _ in pairs) / steps
+    # Reports go by the clock, which runs on while a process is frozen, so both figures count them about twice.
+    threads = (watched.other_threads_s - threads_s) / watched_s
+    print(
+        f"{name:<17} {step_ms:6.2f} ms a step: {watched_s / plain_s:.4f} ± {error:.4f} times the plain script; "
+        f"its threads take at most {threads:.2%} of a core"
+    )
+
+
+def memory_growth(steps: int, folder: Path, variables: dict[str, str]) -> None:
+    done = subprocess.run(
+        [sys.executable, "-c", LONG_LOOP, str(steps)], cwd=folder, env=variables, capture_output=True, check=True
+    )
+    counted, resident = json.loads(done.stdout)
+    print(f"{counted:,} steps counted. MiB after each tenth: {' '.join(f'{one / 2**20:.1f}' for one in resident)}")
+    print(f"The process ends at {resident[-1] / resident[0]:.4f} times its size after the first tenth")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=20, help="for each of the three timings")
+    parser.add_argument("--steps", type=int, default=10_000_000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "train.py").write_text(TRAINING)
+        variables = {
+            **os.environ,
+            "OMP_NUM_THREADS": "1",
+            "XDG_CONFIG_HOME": scratch,
+            "BACKSPAN_SPOOL": f"{scratch}/spool",
+        }
+        serve = [BACKSPAN, "serve", "--port", "0", "--no-worker", "--data-dir", f"{scratch}/data"]
+        with subprocess.Popen(
+            serve, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as server:
+            try:
+                link = next(word for line in server.stdout for word in line.split() if "#token=" in word)
+                variables["BACKSPAN_SERVER"] = link.partition("/#")[0]
+                time_cost("backspan watch", [BACKSPAN, "watch"], 1024, options.seconds, folder, variables)
+                time_cost("backspan watch", [BACKSPAN, "watch"], 384, options.seconds, folder, variables)
+                time_cost("profile(every=N)", [sys.executable], 384, options.seconds, folder, variables)
+                memory_growth(options.steps, folder, variables)
+            finally:
+                server.terminate()
+
+
+if __name__ == "__main__":
+    main()
