@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from collections import Counter
 
 import pytest
 
@@ -49,10 +50,11 @@ def test_training_goes_on_with_the_server_down_and_its_runs_arrive_once_it_is_ba
         assert (log.count("Cannot reach") in (1, 2), "Traceback" in log) == (True, False)
         assert f"backspan push --server http://127.0.0.1:{port} {spool.folder}" in log
         assert running.stdout.readline() == "unharmed\n"
-        assert len(spool.entries()) == 12
+        # Each job leaves 6 samples, and the last report of its watch.
+        assert Counter(entry.is_watch_report for entry in spool.entries()) == {False: 12, True: 2}
 
         with Service(tmp_path, "--no-worker", "--port", str(port)) as service:
-            until(lambda: len(spool.entries()) == 6, "the job that still runs to send its own")
+            until(lambda: len(spool.entries()) == 7, "the job that still runs to send its own")
             assert "not uploaded yet" not in running.communicate(timeout=240)[1]
             assert backspan("push", "--spool", "--no-wait").returncode == 0
             for project in ("running", "ended"):

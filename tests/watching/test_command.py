@@ -110,7 +110,7 @@ def test_output_generators_and_an_errors_traceback_are_those_of_the_script_alone
     )
     alone = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, capture_output=True, text=True)
     watched = watch(script)
-    errors, _, summary = watched.stderr.partition("Backspan: train ")
+    errors, _, summary = watched.stderr.partition("Watched job train ")
     assert (watched.returncode, watched.stdout, errors) == (1, alone.stdout, alone.stderr)
     assert summary.startswith("failed after 60 steps")
     assert "step20.backspan" in summary

@@ -121,10 +121,6 @@ class Target:
         return self.kind != "module" and self.source.endswith(".jl")
 
     @property
-    def is_launcher(self) -> bool:
-        return self.kind == "module" and self.source in (*_COMMANDS.values(), "torch.distributed.launch")
-
-    @property
     def text(self) -> str:
         """The form that `parse` reads."""
         return f"{self.source}:{self.function}" if self.function else self.source

@@ -94,5 +94,6 @@ def _compare_latest_slowdown(summary: JobSummary) -> Comparison | None:
         if capture.file and capture.base_step is not None and (base := files.get(capture.base_step)):
             from backspan.cli.comparing import RunComparer
 
-            return RunComparer("", None, None).compare(base, capture.file, None, None)
+            rank = summary.slowdowns[-1].rank if summary.slowdowns and capture.ranks == len(summary.ranks) > 1 else None
+            return RunComparer("", None, rank).compare(base, capture.file, None, None)
     return None

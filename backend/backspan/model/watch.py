@@ -76,6 +76,8 @@ class Slowdown(_Message):
     after_us: float
     place: CodePlace | None
     may_be_waiting: bool = False
+    # The rank that `place` is of, in a job's summary.
+    rank: int | None = None
 
 
 @dataclass

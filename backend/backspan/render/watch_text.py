@@ -38,7 +38,7 @@ def _lines(job: JobSummary, link: str | None) -> Iterator[str]:
     steps = job.steps
     ranks = f" on {len(job.ranks):,} ranks" if len(job.ranks) > 1 else ""
     elapsed = "" if job.elapsed_s is None else f", in {job.elapsed_s:,.0f} s"
-    yield f"Backspan: {job.name} {_STATES[job.state]} after {steps.count:,} steps{ranks}{elapsed}."
+    yield f"Watched job {job.name} {_STATES[job.state]} after {steps.count:,} steps{ranks}{elapsed}."
     if steps.mean_us and steps.median_us and steps.p90_us and steps.max_us:
         yield (
             f"  Step: mean {duration(steps.mean_us)}, median {duration(steps.median_us)}, 90% under "

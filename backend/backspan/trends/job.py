@@ -88,7 +88,8 @@ def plan_capture(
     notice_s = 1.5 * report_interval_s(world_size) + 2
 
     def reach(one: SeenRank) -> int:
-        step_us = max(min(one.status.recent_us or math.inf, one.status.steps.p10_us or math.inf), 1)
+        # The steps to come may be somewhat quicker than the latest.
+        step_us = max(0.75 * (one.status.recent_us or math.inf), 1)
         return one.status.steps.count + math.ceil((one.age_s + notice_s) * 1e6 / step_us) + 2
 
     live = [one for one in seen if one.state(world_size) in ("running", "silent")]
@@ -142,7 +143,8 @@ def _slowdowns(statuses: list[RankStatus]) -> list[Slowdown]:
         last = status.slowdowns[-1] if status.slowdowns else None
         return len(status.slowdowns), bool(last and last.place and not last.may_be_waiting)
 
-    return max(statuses, key=weight).slowdowns
+    telling = max(statuses, key=weight)
+    return [replace(one, rank=telling.rank) for one in telling.slowdowns]
 
 
 def _captures(statuses: list[RankStatus]) -> list[JobCapture]:

@@ -48,6 +48,8 @@ class StepSamples:
 
     us: Counter[Stack] = field(default_factory=Counter)
     count: int = 0
+    # The part of the first sample's weight that passed before the step began.
+    earlier_us: int = 0
 
 
 @dataclass

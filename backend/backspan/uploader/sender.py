@@ -41,7 +41,7 @@ def _wait_for_imports() -> None:
 os.register_at_fork(before=_wait_for_imports, after_in_child=_importing.clear)
 
 
-def _import_client() -> None:
+def import_client() -> None:
     """Import the HTTP client on the training thread, and put the generator of `random` back afterwards.
 
     httpx imports rich, which draws a number from that generator. From another thread the draw could not be undone.
@@ -66,7 +66,7 @@ def new_client(destination: Destination) -> Client:
 
 class Sender:
     def __init__(self, destination: Destination) -> None:
-        _import_client()
+        import_client()
         self._destination = destination
         self._client: Client | None = None
         self._changed = threading.Condition()

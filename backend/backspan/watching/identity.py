@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Literal
 
 from backspan.uploader import launch_id
-from backspan.uploader.ranks import RankInfo, current_rank, rank_in_slurm_step
+from backspan.uploader.ranks import RankInfo, current_rank
 
 # A program may watch several loops under one name.
 _watches: Counter[str] = Counter()
@@ -25,8 +25,8 @@ class Identity:
         self._launch: Future[str | None] | None = None
 
     def look_up_if_launched(self) -> None:
-        """Where a launcher has named the rank, a watch can report before its first step, which may never come."""
-        if launch_id.is_under_torchrun() or (rank_in_slurm_step() and current_rank()):
+        """Where torchrun has named the rank, a watch can report before its first step, which may never come."""
+        if launch_id.is_under_torchrun():
             self.look_up()
 
     def look_up(self) -> None:

@@ -7,12 +7,13 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
+from backspan.masking.text import mask_source
 from backspan.masking.watches import masked_report
 from backspan.model.watch import CaptureRequest, RankReport
 from backspan.trends.job import report_interval_s
 from backspan.uploader.destination import Destination, address_of
 from backspan.uploader.notices import describe_error, harmless, warn
-from backspan.uploader.sender import new_client
+from backspan.uploader.sender import import_client, new_client
 from backspan.uploader.spool import WATCH_REPORT
 from backspan.uploader.upload_queue import queue_for
 from backspan.watching.folder import encode_report
@@ -27,6 +28,9 @@ class Reporter:
     """Only each rank's latest report is ever sent, since it holds all that the earlier ones did."""
 
     def __init__(self, destination: Destination, *, keep_source: bool) -> None:
+        # Libraries are imported here, since an import on the other thread could meet a fork.
+        import_client()
+        mask_source("pass")
         # The live page of each key.
         self.links: dict[str, str] = {}
         self._destination, self._keep_source = destination, keep_source

@@ -49,7 +49,7 @@ class WatchedScript:
 
     def run_function(self, function: Callable[[], object]) -> None:
         with harmless("A process will not be watched."):
-            self._start(targets.home(self._request.target))
+            self._start(targets.home(self._request.target), is_rank=False)
         try:
             function()
         except BaseException as error:
@@ -70,7 +70,7 @@ class WatchedScript:
         def start(torch: ModuleType) -> None:
             with harmless("The script will not be watched."):
                 if os.getpid() == self._pid:
-                    self._start(home)
+                    self._start(home, is_rank=True)
 
         # Torch is left for the script to import: it may first set variables such as CUDA_VISIBLE_DEVICES.
         when_imported("torch", start)
@@ -81,7 +81,8 @@ class WatchedScript:
             _hide_own_frames_from_excepthook()
             raise
 
-    def _start(self, home: Path) -> None:
+    def _start(self, home: Path, *, is_rank: bool) -> None:
+        """`is_rank` says that any rank in the environment is this process's, and not inherited by a helper."""
         from backspan.capture.lines.user_code import UserFiles
         from backspan.capture.watching.step_finder import StepFinder
         from backspan.uploader.sampler import Sampler
@@ -99,13 +100,8 @@ class WatchedScript:
         sampler.after_backward = watch.guard.proxy(finder).deliver_deferred
         watch.finds_steps = True
         finder.install()
-        watch.start(is_launcher=self._is_launcher)
+        watch.start(reports_at_once=is_rank)
         self._watching = watch, finder
-
-    @property
-    def _is_launcher(self) -> bool:
-        """Under Slurm, a torchrun that srun started has a task's variables, and is no rank."""
-        return "TORCHELASTIC_RUN_ID" not in os.environ and self._request.target.is_launcher
 
     def _note(self, error: BaseException) -> None:
         self._ending = ending_of(error)

@@ -80,9 +80,9 @@ class Watch:
                 watch.captures.sampler.close("The script's own profile began")
 
     @never_compiled
-    def start(self, *, is_launcher: bool = False) -> None:
+    def start(self, *, reports_at_once: bool = True) -> None:
         Watch.running.append(self)
-        if not is_launcher:
+        if reports_at_once:
             self._identity.look_up_if_launched()
         # The script cannot see or join a thread that `_thread` starts.
         _thread.start_new_thread(self._run, ())

@@ -17,7 +17,10 @@ export function QuietRanks({ ranks }: { ranks: Rank[] }) {
   const alike = group(quiet, ({ state, stack }) =>
     [state, ...stack.filter((one) => !one.is_library).map(placeOf)].join(),
   );
-  const groups = [...alike].sort(([, one], [, other]) => Number(one[0]!.may_be_waiting) - Number(other[0]!.may_be_waiting) || one.length - other.length);
+  const groups = [...alike].sort(
+    ([, one], [, other]) =>
+      Number(one[0]!.may_be_waiting) - Number(other[0]!.may_be_waiting) || one.length - other.length,
+  );
   return groups.slice(0, MOST_SHOWN).map(([key, members]) => {
     const rank = members[0]!;
     const place = ownPlace(rank.stack);
@@ -27,7 +30,9 @@ export function QuietRanks({ ranks }: { ranks: Rank[] }) {
           <b>{rankList(members.map((one) => one.rank))}</b>
           {members.length === 1 && ` on ${rank.host}`}: {WHAT[rank.state]!(rank)}{" "}
           {place ? <code>{[placeOf(place), place.source].filter(Boolean).join("  ")}</code> : "an unknown place"}
-          {rank.state === "silent" && rank.may_be_waiting && <span className="muted">, where a rank waits for the others</span>}
+          {rank.state === "silent" && rank.may_be_waiting && (
+            <span className="muted">, where a rank waits for the others</span>
+          )}
         </summary>
         <pre>
           {rank.stack

@@ -1,6 +1,6 @@
 import type { Schemas } from "../api/schemas";
 
-type Place = Schemas["CodePlace"];
+type Place = Schemas["RankSummary"]["stack"][number];
 
 export function elapsed(seconds: number): string {
   const minutes = Math.floor(seconds / 60);

@@ -68,11 +68,13 @@ class StepRecorder:
 
         A call that holds the GIL delays the sample until it returns, and so still gets all of its time.
         """
-        step, now_ns = self.steps, time.perf_counter_ns()
+        step, began_ns, now_ns = self.steps, self.step_began_ns, time.perf_counter_ns()
         passed_us, self._sampled_ns = (now_ns - self._sampled_ns) // 1000 + 1, now_ns
         if self.is_timed:
             stack = self._reader.sample(frame_of(self._thread))
             samples = self._samples.setdefault(step, StepSamples())
+            if not samples.count:
+                samples.earlier_us = passed_us - min(max((now_ns - began_ns) // 1000, 1), passed_us)
             samples.us[stack] += passed_us
             samples.count += 1
             keep_largest(samples.us, 128)
