@@ -6,7 +6,7 @@ from pathlib import Path
 
 from backspan.cli.read_ahead import read_ahead
 from backspan.cli.reading import read_and_write_html, read_run_with_progress, read_with_progress, title_of
-from backspan.cli.startup import fast_imports
+from backspan.cli.startup import fast_imports, keep_freed_memory
 from backspan.errors import InputError
 from backspan.render.table_choice import DEFAULT_TABLE, TableChoice
 
@@ -25,6 +25,7 @@ def show_reports(
     """Print one report for the ranks of a run, or one for each file. With `one_run=None` the files decide which."""
     # A report needs no linear algebra, and the threads that NumPy would start for it spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    keep_freed_memory()
     with fast_imports():
         decoding = None if html else read_ahead(files)
         from backspan.findings.registry import all_rules
