@@ -21,7 +21,7 @@ export function Verdict({ withLink = false }: { withLink?: boolean }) {
           {duration(Math.max(...ranks.map(({ wait_us }) => wait_us ?? 0)))} a step.
         </>
       ) : (
-        "The straggler is unknown, since the ranks' collectives could not be matched."
+        "The straggler is unknown, since not all ranks could be compared in their collectives."
       )}{" "}
       {withLink && (
         <Link to="/runs/$runId/ranks" params={{ runId: run.id }}>
