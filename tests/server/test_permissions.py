@@ -21,7 +21,7 @@ OPENED_BY = {
         "list_watches get_watch compare_runs get_noise get_series get_project list_jobs get_metrics get_bench",
         "push": "put_watch_report request_capture upload_run",
         "submit": "submit_job cancel_job delete_job plan_bisect submit_bisect",
-        "read submit": "get_job get_log get_examples list_workers",
+        "read submit": "get_job get_log get_examples list_workers list_ingest_services",
         "read push submit": "get_run",
         "worker": "list_queue claim_job get_code get_edits heartbeat upload_result finish_attempt put_worker "
         "sign_off_worker put_bench",
@@ -33,7 +33,15 @@ OPENED_BY = {
     for name in names.split()
 }
 # These routes answer a member of another project, but must show nothing of this one.
-SHARED = {"list_watches", "list_runs", "list_facets", "list_jobs", "get_examples", "list_workers"}
+SHARED = {
+    "list_watches",
+    "list_runs",
+    "list_facets",
+    "list_jobs",
+    "get_examples",
+    "list_workers",
+    "list_ingest_services",
+}
 SECRET = "hush-hush"
 
 

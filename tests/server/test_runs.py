@@ -7,9 +7,8 @@ import json
 import msgspec
 import pytest
 
-from backspan.pipeline import build_report
+from backspan.pipeline import read_reports
 from support.pictures import TRAINING, trace_of
-from support.recordings import load
 
 pytestmark = pytest.mark.slow
 TRACE = trace_of(TRAINING)
@@ -21,7 +20,7 @@ def stored(service, run_file):
 
 
 def test_the_report_from_the_database_is_the_report_of_the_file(service, run_file, stored):
-    local = msgspec.to_builtins(build_report(load(run_file)))
+    local = msgspec.to_builtins(read_reports([run_file])[0])
     assert service.owner.get(f"/runs/{stored['id']}/report").json() == local
     assert (stored["name"], stored["hardware"]) == ("mlp", local["provenance"]["hardware"])
     assert service.owner.get(f"/runs/{stored['id']}/file").content == run_file.read_bytes()
