@@ -1,6 +1,6 @@
 """What watching costs between captures, and how its memory grows over ten million steps.
 
-    python benchmarks/watch_cost.py [--seconds 20] [--steps 10000000]
+    python benchmarks/watch_cost.py [--seconds 15] [--steps 10000000]
 
 Two runs of a script differ by more than 1%, so the cost is measured twice. A watched and a plain process take turns in
 short blocks, and each is frozen while the other runs. And the processor time of the watch's threads is read. The
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 BACKSPAN = str(Path(sys.executable).with_name("backspan"))
 TRAINING = """
@@ -62,13 +63,14 @@ BLOCK_S, WARM_S = 0.1, 20
 
 class Trainer:
     def __init__(self, command: list[str], folder: Path, variables: dict[str, str]) -> None:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(command, cwd=folder, env=variables, text=True, **pipes)
         self.other_threads_s = 0.0
 
     def block(self, steps: int) -> float:
         self.process.send_signal(signal.SIGCONT)
         print(steps, file=self.process.stdin, flush=True)
+        assert self.process.stdout is not None
         took_s, self.other_threads_s = map(float, self.process.stdout.readline().split())
         self.process.send_signal(signal.SIGSTOP)
         return took_s
@@ -85,18 +87,21 @@ def time_cost(
     plain = Trainer([sys.executable, "train.py", str(width), "plain"], folder, variables)
     watched = Trainer([*command, "train.py", str(width), mode], folder, variables)
     try:
-        plain.block(60), watched.block(60)
+        for trainer in (plain, watched):
+            trainer.block(60)
         steps = max(round(BLOCK_S * 20 / plain.block(20)), 1)
         warm_s = 0.0
         while warm_s < WARM_S:
             warm_s += watched.block(5 * steps)
-        pairs, threads_s, deadline = [], watched.other_threads_s, time.monotonic() + seconds
+        pairs: list[tuple[float, float]] = []
+        threads_s, deadline = watched.other_threads_s, time.monotonic() + seconds
         while time.monotonic() < deadline:
             order = (plain, watched) if len(pairs) % 2 else (watched, plain)
             took = {trainer: trainer.block(steps) for trainer in order}
             pairs.append((took[plain], took[watched]))
     finally:
-        plain.close(), watched.close()
+        plain.close()
+        watched.close()
     # The watch's reports fall into only some blocks, so a median would leave them out.
     plain_s, watched_s = map(sum, zip(*pairs, strict=True))
     error = 2 * statistics.stdev(after - before for before, after in pairs) * len(pairs) ** 0.5 / plain_s
@@ -120,7 +125,7 @@ def memory_growth(steps: int, folder: Path, variables: dict[str, str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20, help="for each of the three timings")
+    parser.add_argument("--seconds", type=float, default=15, help="for each of the three timings")
     parser.add_argument("--steps", type=int, default=10_000_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -137,7 +142,7 @@ def main() -> None:
             serve, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as server:
             try:
-                link = next(word for line in server.stdout for word in line.split() if "#token=" in word)
+                link = next(word for line in server.stdout or () for word in line.split() if "#token=" in word)
                 variables["BACKSPAN_SERVER"] = link.partition("/#")[0]
                 time_cost("backspan watch", [BACKSPAN, "watch"], 1024, options.seconds, folder, variables)
                 time_cost("backspan watch", [BACKSPAN, "watch"], 384, options.seconds, folder, variables)

@@ -32,7 +32,7 @@ def observe_exits(prefixes: tuple[str, ...], on_exit: Callable[[str, FrameType],
             on_exit(span.name, sys._getframe(1))
 
     _exit_observers.append((prefixes, on_exit))
-    record_function.__exit__ = leave  # type: ignore[method-assign, assignment]
+    record_function.__exit__ = leave  # type: ignore[method-assign]
 
 
 class RangeSink(Protocol):

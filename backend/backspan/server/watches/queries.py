@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import timedelta
+from typing import Any
 
 import msgspec
 from sqlalchemy import func, select
@@ -31,7 +32,7 @@ def list_watches(session: Session, caller: Caller, wanted: schemas.WatchFilter) 
     rank = WatchRankRecord
     figures = func.min(rank.received_at), func.max(rank.received_at), func.max(rank.steps), func.max(rank.recent_us)
     by_state = select(rank.watch_id, rank.state, *figures).where(rank.watch_id.in_([one.id for one in watches]))
-    groups = defaultdict(list)
+    groups: dict[str, list[list[Any]]] = defaultdict(list)
     for watch_id, *group in session.execute(by_state.group_by(rank.watch_id, rank.state)):
         groups[watch_id].append(group)
     items = []
