@@ -1,4 +1,4 @@
-"""The SQL tables of ingest. Backups leave them out, since all that they hold can be made again."""
+"""The SQL tables of ingest. Backups leave their rows out, since all that they hold can be made again."""
 
 from collections.abc import Sequence
 from datetime import datetime
