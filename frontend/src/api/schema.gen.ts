@@ -261,6 +261,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/runs/{run_id}/what-if": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get What If
+         * @description Replay the run's steps with parts of them scaled, and predict the step.
+         */
+        get: operations["get_what_if"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/compare": {
         parameters: {
             query?: never;
@@ -507,6 +527,90 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/watch-reports": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Put Watch Report
+         * @description Replace a rank's report, unless a later one has arrived. The reply has the latest request for a capture.
+         */
+        put: operations["put_watch_report"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/watches": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Watches
+         * @description List watched jobs, newest first.
+         */
+        get: operations["list_watches"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/watches/{watch_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Watch
+         * @description Return a watched job's findings, ranks and captures, with the history of one rank's steps.
+         */
+        get: operations["get_watch"];
+        put?: never;
+        post?: never;
+        /**
+         * Delete Watch
+         * @description Delete a watched job's history. Its captures stay, as runs. A job that still runs comes back.
+         */
+        delete: operations["delete_watch"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/watches/{watch_id}/captures": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Request Capture
+         * @description Ask all ranks for a capture at one step. While an earlier request waits, that one is returned.
+         */
+        post: operations["request_capture"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/workers": {
         parameters: {
             query?: never;
@@ -516,6 +620,26 @@ export interface paths {
         };
         /** List Workers */
         get: operations["list_workers"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/ingest-services": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Ingest Services
+         * @description List what reads the uploads: the ingest services, or else the server itself.
+         */
+        get: operations["list_ingest_services"];
         put?: never;
         post?: never;
         delete?: never;
@@ -928,6 +1052,71 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/destinations": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Destinations
+         * @description Return where the project's alerts go, with the outcome of each destination's last delivery.
+         */
+        get: operations["list_destinations"];
+        put?: never;
+        /**
+         * Add Destination
+         * @description Add a destination. Its address can never be read back.
+         */
+        post: operations["add_destination"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/destinations/{destination_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Replace Destination
+         * @description Replace the destination's name and address. The messages that wait for it go to the new address.
+         */
+        put: operations["replace_destination"];
+        post?: never;
+        /** Remove Destination */
+        delete: operations["remove_destination"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/destinations/{destination_id}/test": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Send Test Alert
+         * @description Queue a test message, which is tried once. Its outcome is in `last_delivery` once `is_testing` is false.
+         */
+        post: operations["send_test_alert"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/health": {
         parameters: {
             query?: never;
@@ -1237,6 +1426,44 @@ export interface components {
              */
             keep_source?: boolean;
         };
+        /** CaptureNote */
+        CaptureNote: {
+            /** Step */
+            step: number;
+            /**
+             * Reason
+             * @enum {string}
+             */
+            reason: "scheduled" | "requested" | "slower";
+            /**
+             * Outcome
+             * @enum {string}
+             */
+            outcome: "running" | "taken" | "lost";
+            /** Problem */
+            problem?: string | null;
+            /** Base Step */
+            base_step?: number | null;
+        };
+        /** CaptureRequest */
+        CaptureRequest: {
+            /** Number */
+            number: number;
+            /** Step */
+            step: number | null;
+            /**
+             * Reason
+             * @enum {string}
+             */
+            reason: "scheduled" | "requested" | "slower";
+        };
+        /** CauseTime */
+        CauseTime: {
+            /** Name */
+            name: string;
+            /** Us */
+            us: number;
+        };
         /**
          * Claim
          * @description All that a worker needs to run one attempt at a job.
@@ -1293,6 +1520,38 @@ export interface components {
              * @description The id under which the worker has registered.
              */
             worker_id: string;
+        };
+        /** CodePlace */
+        "CodePlace-Input": {
+            /** File */
+            file: string;
+            /** Line */
+            line: number;
+            /** Function */
+            function: string;
+            /** Source */
+            source?: string | null;
+            /**
+             * Is Library
+             * @default false
+             */
+            is_library?: boolean;
+        };
+        /** CodePlace */
+        "CodePlace-Output": {
+            /** File */
+            file: string;
+            /** Line */
+            line: number;
+            /** Function */
+            function: string;
+            /** Source */
+            source: string | null;
+            /**
+             * Is Library
+             * @default false
+             */
+            is_library: boolean;
         };
         /**
          * CollectiveRow
@@ -1442,6 +1701,44 @@ export interface components {
             /** Significant */
             significant: boolean;
         };
+        /** Destination */
+        Destination: {
+            /** Id */
+            id: string;
+            /** Name */
+            name: string;
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "slack" | "mail" | "webhook";
+            /**
+             * Needs Address
+             * @description It was restored from a backup, which holds no addresses.
+             */
+            needs_address: boolean;
+            /**
+             * Waiting
+             * @description How many messages are queued for it, a test included.
+             */
+            waiting: number;
+            /**
+             * Is Testing
+             * @description A test is queued or under way.
+             */
+            is_testing: boolean;
+            last_delivery: components["schemas"]["LastDelivery"] | null;
+        };
+        /** Destinations */
+        Destinations: {
+            /** Items */
+            items: components["schemas"]["Destination"][];
+            /**
+             * Allowed Hosts
+             * @description The hosts that the administrator lets a destination name.
+             */
+            allowed_hosts: string[];
+        };
         /** Device */
         Device: {
             /** Name */
@@ -1488,6 +1785,8 @@ export interface components {
             limit: ("data" | "launches" | "copies" | "compute" | "memory" | "communication" | "python") | null;
             /** Unchecked */
             unchecked: string | null;
+            /** Together Us */
+            together_us: number | null;
         };
         /**
          * Edits
@@ -1742,6 +2041,8 @@ export interface components {
             python_us: number | null;
             /** Python Steps Us */
             python_steps_us: number[];
+            /** Critical Us */
+            critical_us: number | null;
         };
         /**
          * GateSettings
@@ -1874,6 +2175,47 @@ export interface components {
             /** Source */
             source: string | null;
         };
+        /** IngestService */
+        IngestService: {
+            /** Id */
+            id: string;
+            /** Host */
+            host: string;
+            /**
+             * Is Local
+             * @description The server reads uploads itself.
+             */
+            is_local: boolean;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "idle" | "busy" | "offline";
+            /**
+             * Problem
+             * @description Why it cannot read uploads.
+             */
+            problem: string | null;
+            /**
+             * Seen At
+             * Format: date-time
+             */
+            seen_at: string;
+            /** Tasks */
+            tasks: components["schemas"]["IngestTask"][];
+        };
+        /** IngestTask */
+        IngestTask: {
+            /**
+             * Run Id
+             * @description Null for a run of a project that the caller cannot read.
+             */
+            run_id?: string | null;
+            /** Name */
+            name?: string | null;
+            /** Rank */
+            rank?: number | null;
+        };
         /**
          * InputPrint
          * @description The data that entered a module, or that a variable held. Its figures do not depend on order or on batching.
@@ -1975,6 +2317,25 @@ export interface components {
             /** Finished At */
             finished_at: string | null;
         };
+        /** JobCapture */
+        JobCapture: {
+            /** Step */
+            step: number;
+            /** Reason */
+            reason: ("scheduled" | "requested" | "slower") | null;
+            /** Ranks */
+            ranks: number | null;
+            /** Is Running */
+            is_running: boolean;
+            /** Problem */
+            problem: string | null;
+            /** Base Step */
+            base_step: number | null;
+            /** Run Id */
+            run_id: string | null;
+            /** File */
+            file: string | null;
+        };
         /** JobProgress */
         JobProgress: {
             /** Stage */
@@ -2010,6 +2371,29 @@ export interface components {
              */
             is_limit?: boolean;
         };
+        /** JobSummary */
+        JobSummary: {
+            /** Name */
+            name: string;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "running" | "silent" | "lost" | "ended" | "failed" | "interrupted" | "killed";
+            steps: components["schemas"]["StepRange"];
+            /** Elapsed S */
+            elapsed_s: number | null;
+            /** Findings */
+            findings: components["schemas"]["WatchFinding-Output"][];
+            /** Slowdowns */
+            slowdowns: components["schemas"]["Slowdown-Output"][];
+            /** Captures */
+            captures: components["schemas"]["JobCapture"][];
+            /** Ranks */
+            ranks: components["schemas"]["RankSummary"][];
+            /** Warnings */
+            warnings: string[];
+        };
         /**
          * KernelRow
          * @description `op` is the op, or the remainder, that most of its time is charged to.
@@ -2035,6 +2419,24 @@ export interface components {
             steps_us: number[];
             /** Backward Steps Us */
             backward_steps_us: number[];
+        };
+        /** LastDelivery */
+        LastDelivery: {
+            /**
+             * Status
+             * @description `unconfirmed`: it was sent and no answer came, so it is not repeated.
+             * @enum {string}
+             */
+            status: "delivered" | "retrying" | "unconfirmed" | "failed";
+            /** Title */
+            title: string;
+            /** Reason */
+            reason: string | null;
+            /**
+             * At
+             * Format: date-time
+             */
+            at: string;
         };
         /** Layout */
         Layout: {
@@ -2185,6 +2587,44 @@ export interface components {
             python_us: number | null;
             /** Python Steps Us */
             python_steps_us: number[];
+            /** Critical Us */
+            critical_us: number | null;
+        };
+        /** LineTime */
+        LineTime: {
+            place: components["schemas"]["CodePlace-Input"];
+            /** Us */
+            us: number;
+        };
+        /** ListedWatch */
+        ListedWatch: {
+            /** Id */
+            id: string;
+            /** Project */
+            project: string;
+            /** Name */
+            name: string;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "running" | "silent" | "lost" | "ended" | "failed" | "interrupted" | "killed";
+            /** Steps */
+            steps: number;
+            /** Recent Us */
+            recent_us: number | null;
+            /** World Size */
+            world_size: number | null;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /**
+             * Seen At
+             * Format: date-time
+             */
+            seen_at: string;
         };
         /** Log */
         Log: {
@@ -2205,6 +2645,35 @@ export interface components {
              * @description Shown only this once.
              */
             secret: string;
+        };
+        /** MailAddress */
+        MailAddress: {
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            kind: "mail";
+            /** Host */
+            host: string;
+            /**
+             * Port
+             * @description By default 587, 465 or 25, by `security`.
+             */
+            port?: number | null;
+            /**
+             * Security
+             * @default starttls
+             * @enum {string}
+             */
+            security?: "starttls" | "tls" | "none";
+            /** User */
+            user?: string | null;
+            /** Password */
+            password?: string | null;
+            /** Sender */
+            sender: string;
+            /** Recipient */
+            recipient: string;
         };
         /** Me */
         Me: {
@@ -2467,6 +2936,8 @@ export interface components {
             python_us: number | null;
             /** Python Steps Us */
             python_steps_us: number[];
+            /** Critical Us */
+            critical_us: number | null;
             /** Self Python Us */
             self_python_us: number | null;
         };
@@ -2504,6 +2975,13 @@ export interface components {
             secrets?: {
                 [key: string]: string;
             };
+        };
+        /** NewDestination */
+        NewDestination: {
+            /** Name */
+            name: string;
+            /** Address */
+            address: components["schemas"]["SlackAddress"] | components["schemas"]["MailAddress"] | components["schemas"]["WebhookAddress"];
         };
         /** NewJob */
         NewJob: {
@@ -2759,11 +3237,40 @@ export interface components {
             python_us: number | null;
             /** Python Steps Us */
             python_steps_us: number[];
+            /** Critical Us */
+            critical_us: number | null;
+        };
+        /**
+         * OwnTime
+         * @description The part of some steps that a rank spent outside backward passes and collectives, by samples of its stack.
+         */
+        OwnTime: {
+            /** First Step */
+            first_step: number;
+            /** Count */
+            count: number;
+            /** Samples */
+            samples: number;
+            /** Share */
+            share: number;
+            /** Mean Step Us */
+            mean_step_us: number;
         };
         /** Page[Job] */
         Page_Job_: {
             /** Items */
             items: components["schemas"]["Job"][];
+            /** Total */
+            total: number;
+            /** Limit */
+            limit: number;
+            /** Offset */
+            offset: number;
+        };
+        /** Page[ListedWatch] */
+        Page_ListedWatch_: {
+            /** Items */
+            items: components["schemas"]["ListedWatch"][];
             /** Total */
             total: number;
             /** Limit */
@@ -2800,6 +3307,26 @@ export interface components {
             current: string;
             /** New */
             new: string;
+        };
+        /**
+         * PathRow
+         * @description The part of the critical path that is one line's, module's or op's, or else a remainder's.
+         */
+        PathRow: {
+            /** Name */
+            name: string;
+            /** Target */
+            target: string | null;
+            /** Rank */
+            rank: number | null;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Us */
+            us: number;
+            /** Device Us */
+            device_us: number;
         };
         /**
          * Peaks
@@ -3034,8 +3561,25 @@ export interface components {
             python_us: number | null;
             /** Python Steps Us */
             python_steps_us: number[];
+            /** Critical Us */
+            critical_us: number | null;
             /** Self Python Us */
             self_python_us: number | null;
+        };
+        /** RankReport */
+        RankReport: {
+            /** Key */
+            key: string;
+            /** Name */
+            name: string;
+            /** Command */
+            command: string[];
+            /** World Size */
+            world_size: number | null;
+            /** Sequence */
+            sequence: number;
+            status: components["schemas"]["RankStatus"];
+            history: components["schemas"]["StepHistory"];
         };
         /**
          * RankRow
@@ -3071,6 +3615,81 @@ export interface components {
             /** Is Whole Peak */
             is_whole_peak: boolean | null;
         };
+        /** RankStatus */
+        RankStatus: {
+            /** Rank */
+            rank: number;
+            /** Host */
+            host: string;
+            /** Pid */
+            pid: number;
+            steps: components["schemas"]["StepRange"];
+            /** Recent Us */
+            recent_us: number | null;
+            /** Elapsed S */
+            elapsed_s: number;
+            /** Stepless S */
+            stepless_s: number;
+            /** Longest S */
+            longest_s: number;
+            /** Stack */
+            stack: components["schemas"]["CodePlace-Input"][];
+            /** Resident Bytes */
+            resident_bytes: number | null;
+            /** Device Bytes */
+            device_bytes: number | null;
+            /** Own Time */
+            own_time: components["schemas"]["OwnTime"][];
+            /** Own Lines */
+            own_lines: components["schemas"]["LineTime"][];
+            /** Findings */
+            findings: components["schemas"]["WatchFinding-Input"][];
+            /** Warnings */
+            warnings: string[];
+            /** Slowdowns */
+            slowdowns: components["schemas"]["Slowdown-Input"][];
+            /** Captures */
+            captures?: components["schemas"]["CaptureNote"][];
+            /** Wants */
+            wants?: ("scheduled" | "requested" | "slower") | null;
+            /**
+             * Answered
+             * @default 0
+             */
+            answered?: number;
+            /** Ending */
+            ending?: ("ended" | "failed" | "interrupted" | "killed") | null;
+        };
+        /** RankSummary */
+        RankSummary: {
+            /** Rank */
+            rank: number;
+            /** Host */
+            host: string;
+            /** Pid */
+            pid: number;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "running" | "silent" | "lost" | "ended" | "failed" | "interrupted" | "killed";
+            /** Steps */
+            steps: number;
+            /** Recent Us */
+            recent_us: number | null;
+            /** Lag Us */
+            lag_us: number | null;
+            /** Stepless S */
+            stepless_s: number;
+            /** Resident Bytes */
+            resident_bytes: number | null;
+            /** Device Bytes */
+            device_bytes: number | null;
+            /** Stack */
+            stack: components["schemas"]["CodePlace-Output"][];
+            /** May Be Waiting */
+            may_be_waiting: boolean;
+        };
         /** Registration */
         Registration: {
             /**
@@ -3083,6 +3702,11 @@ export interface components {
              * @description The server's version of Backspan.
              */
             version: string;
+            /**
+             * Beacon
+             * @description A list that the server keeps in its Redis database.
+             */
+            beacon?: string | null;
         };
         /** Regression */
         Regression: {
@@ -3222,6 +3846,18 @@ export interface components {
             sampling: components["schemas"]["Sampling"] | null;
             /** Work */
             work: components["schemas"]["NamedTime"][];
+            /** Critical Path */
+            critical_path: components["schemas"]["NamedTime"][];
+            /** Critical Lines */
+            critical_lines: components["schemas"]["PathRow"][];
+            /** Critical Modules */
+            critical_modules: components["schemas"]["PathRow"][];
+            /** Critical Ops */
+            critical_ops: components["schemas"]["PathRow"][];
+            /** Synchronisations */
+            synchronisations: components["schemas"]["PathRow"][];
+            /** Critical Notes */
+            critical_notes: string[];
             /** Rank */
             rank: number | null;
             /** World Size */
@@ -3229,6 +3865,12 @@ export interface components {
             /** Ranks */
             ranks: components["schemas"]["RankRow"][];
             straggler: components["schemas"]["Straggler"] | null;
+        };
+        /** ReportReply */
+        ReportReply: {
+            /** Id */
+            id: string;
+            request: components["schemas"]["CaptureRequest"] | null;
         };
         /** Result */
         Result: {
@@ -3298,8 +3940,28 @@ export interface components {
             /** Error */
             error: string | null;
             /**
+             * Has Report
+             * @description It can be true while further ranks are read or the timeline is built.
+             */
+            has_report: boolean;
+            /**
+             * Edition
+             * @description It rises whenever the report is replaced, as by a late rank.
+             */
+            edition: number;
+            /**
+             * Waiting
+             * @description While it is `processing`: what is happening, or why nothing is.
+             */
+            waiting: string | null;
+            /**
+             * Is Stalled
+             * @description Nothing will read it until an operator acts or an outage ends.
+             */
+            is_stalled: boolean;
+            /**
              * Progress
-             * @description While a large file is being read: the share that is done.
+             * @description While a large run is being read: the share that is done.
              */
             progress: number | null;
             /**
@@ -3384,6 +4046,15 @@ export interface components {
             compile_us: number | null;
             /** Allocated Bytes */
             allocated_bytes: number | null;
+        };
+        /** Scaled */
+        Scaled: {
+            /** Target */
+            target: string;
+            /** Factor */
+            factor: number;
+            /** Us */
+            us: number;
         };
         /** SelfTimeRow */
         SelfTimeRow: {
@@ -3517,6 +4188,8 @@ export interface components {
             python_us: number | null;
             /** Python Steps Us */
             python_steps_us: number[];
+            /** Critical Us */
+            critical_us: number | null;
         };
         /**
          * Shift
@@ -3569,6 +4242,16 @@ export interface components {
             /** Skipped */
             skipped: string;
         };
+        /** SlackAddress */
+        SlackAddress: {
+            /** Url */
+            url: string;
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            kind: "slack";
+        };
         /** SlowLine */
         SlowLine: {
             /** File */
@@ -3581,6 +4264,40 @@ export interface components {
             source: string | null;
             /** Delta Us */
             delta_us: number;
+        };
+        /** Slowdown */
+        "Slowdown-Input": {
+            /** Step */
+            step: number;
+            /** Before Us */
+            before_us: number;
+            /** After Us */
+            after_us: number;
+            place: components["schemas"]["CodePlace-Input"] | null;
+            /**
+             * May Be Waiting
+             * @default false
+             */
+            may_be_waiting?: boolean;
+            /** Rank */
+            rank?: number | null;
+        };
+        /** Slowdown */
+        "Slowdown-Output": {
+            /** Step */
+            step: number;
+            /** Before Us */
+            before_us: number;
+            /** After Us */
+            after_us: number;
+            place: components["schemas"]["CodePlace-Output"] | null;
+            /**
+             * May Be Waiting
+             * @default false
+             */
+            may_be_waiting: boolean;
+            /** Rank */
+            rank: number | null;
         };
         /** SourceFile */
         SourceFile: {
@@ -3619,6 +4336,13 @@ export interface components {
             shape: string | null;
             /** Role */
             role: string | null;
+        };
+        /** StepHistory */
+        StepHistory: {
+            /** Whole */
+            whole: components["schemas"]["StepRange"][];
+            /** Recent */
+            recent: components["schemas"]["StepRange"][];
         };
         /**
          * StepLoad
@@ -3660,6 +4384,30 @@ export interface components {
             is_device_busy: boolean;
             /** Summed Wait Us */
             summed_wait_us: number | null;
+        };
+        /**
+         * StepRange
+         * @description Consecutive steps. The times leave out the job's first step and captured ones, and are None if that is all.
+         */
+        StepRange: {
+            /** First Step */
+            first_step: number;
+            /** Count */
+            count: number;
+            /** Mean Us */
+            mean_us: number | null;
+            /** P10 Us */
+            p10_us: number | null;
+            /** Median Us */
+            median_us: number | null;
+            /** P90 Us */
+            p90_us: number | null;
+            /** Max Us */
+            max_us: number | null;
+            /** Resident Bytes */
+            resident_bytes: number | null;
+            /** Device Bytes */
+            device_bytes: number | null;
         };
         /** StepTimes */
         StepTimes: {
@@ -3739,6 +4487,8 @@ export interface components {
             python_us: number | null;
             /** Python Steps Us */
             python_steps_us: number[];
+            /** Critical Us */
+            critical_us: number | null;
         };
         /**
          * SummaryRow
@@ -3749,7 +4499,7 @@ export interface components {
              * Kind
              * @enum {string}
              */
-            kind: "steps" | "phases" | "memory" | "annotations" | "modules" | "lines" | "python" | "ops" | "device";
+            kind: "steps" | "phases" | "path" | "memory" | "annotations" | "modules" | "lines" | "python" | "ops" | "device" | "causes";
             /** Name */
             name: string;
             /** Count */
@@ -3902,7 +4652,7 @@ export interface components {
              * @default ops
              * @enum {string}
              */
-            kind?: "steps" | "phases" | "memory" | "annotations" | "modules" | "lines" | "python" | "ops" | "device";
+            kind?: "steps" | "phases" | "path" | "memory" | "annotations" | "modules" | "lines" | "python" | "ops" | "device";
             /**
              * Thread
              * @default -1
@@ -3972,6 +4722,147 @@ export interface components {
             input?: unknown;
             /** Context */
             ctx?: Record<string, never>;
+        };
+        /** Watch */
+        Watch: {
+            /** Id */
+            id: string;
+            /** Project */
+            project: string;
+            /** Command */
+            command: string[];
+            /** World Size */
+            world_size: number | null;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /**
+             * Seen At
+             * Format: date-time
+             */
+            seen_at: string;
+            /** Report Interval S */
+            report_interval_s: number;
+            summary: components["schemas"]["JobSummary"];
+            /** Rank */
+            rank: number;
+            history: components["schemas"]["StepHistory"];
+            pending: components["schemas"]["CaptureRequest"] | null;
+        };
+        /**
+         * WatchFinding
+         * @description `recoverable_us` is of the mean step, and `share` is its part of that step.
+         */
+        "WatchFinding-Input": {
+            /** Kind */
+            kind: string;
+            /**
+             * Severity
+             * @enum {string}
+             */
+            severity: "high" | "medium" | "info";
+            /** Title */
+            title: string;
+            /** Evidence */
+            evidence: string[];
+            /** Advice */
+            advice: string;
+            /** File */
+            file?: string | null;
+            /** Line */
+            line?: number | null;
+            /** Function */
+            function?: string | null;
+            /** Source */
+            source?: string | null;
+            /** Recoverable Us */
+            recoverable_us?: number | null;
+            /** Share */
+            share?: number | null;
+            /** Ranks */
+            ranks?: number[];
+            /**
+             * May Be Waiting
+             * @default false
+             */
+            may_be_waiting?: boolean;
+        };
+        /**
+         * WatchFinding
+         * @description `recoverable_us` is of the mean step, and `share` is its part of that step.
+         */
+        "WatchFinding-Output": {
+            /** Kind */
+            kind: string;
+            /**
+             * Severity
+             * @enum {string}
+             */
+            severity: "high" | "medium" | "info";
+            /** Title */
+            title: string;
+            /** Evidence */
+            evidence: string[];
+            /** Advice */
+            advice: string;
+            /** File */
+            file: string | null;
+            /** Line */
+            line: number | null;
+            /** Function */
+            function: string | null;
+            /** Source */
+            source: string | null;
+            /** Recoverable Us */
+            recoverable_us: number | null;
+            /** Share */
+            share: number | null;
+            /** Ranks */
+            ranks: number[];
+            /**
+             * May Be Waiting
+             * @default false
+             */
+            may_be_waiting: boolean;
+        };
+        /** WebhookAddress */
+        WebhookAddress: {
+            /** Url */
+            url: string;
+            /**
+             * @description discriminator enum property added by openapi-typescript
+             * @enum {string}
+             */
+            kind: "webhook";
+        };
+        /** WhatIf */
+        WhatIf: {
+            /** Rank */
+            rank: number | null;
+            /** Scaled */
+            scaled: components["schemas"]["Scaled"][];
+            /** Base Us */
+            base_us: number;
+            /** Predicted Us */
+            predicted_us: number;
+            /** Ratio */
+            ratio: number;
+            /** Halfway Us */
+            halfway_us: number | null;
+            /** Is Calibrated */
+            is_calibrated: boolean;
+            /** Base Path */
+            base_path: components["schemas"]["CauseTime"][];
+            /** Predicted Path */
+            predicted_path: components["schemas"]["CauseTime"][];
+            /** Limit */
+            limit: string;
+            /** Limiting */
+            limiting: components["schemas"]["PathRow"][];
+            /** Notes */
+            notes: string[];
         };
         /**
          * Worker
@@ -4125,6 +5016,10 @@ export interface operations {
                 group?: string | null;
                 rank?: number | null;
                 world_size?: number | null;
+                /** @description The key of the watched job that this is a capture of. */
+                watch?: string | null;
+                /** @description The capture's first step in that job. */
+                watch_step?: number | null;
             };
             header?: {
                 "idempotency-key"?: string | null;
@@ -4346,7 +5241,7 @@ export interface operations {
             header?: never;
             path: {
                 run_id: string;
-                table: "phases" | "lines" | "rest" | "modules" | "module_rest" | "ops" | "op_rest" | "shapes" | "ranges" | "range_rest" | "functions" | "function_rest" | "submodules" | "phase_lines" | "roles" | "kernels" | "self_times" | "flop_ops" | "collectives" | "work" | "ranks";
+                table: "phases" | "lines" | "rest" | "modules" | "module_rest" | "ops" | "op_rest" | "shapes" | "ranges" | "range_rest" | "functions" | "function_rest" | "submodules" | "phase_lines" | "roles" | "kernels" | "self_times" | "flop_ops" | "collectives" | "work" | "critical_path" | "critical_lines" | "critical_modules" | "critical_ops" | "synchronisations" | "ranks";
             };
             cookie?: never;
         };
@@ -4620,6 +5515,42 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Tile"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_what_if: {
+        parameters: {
+            query: {
+                /** @description WHAT=FACTOR, which can be repeated. WHAT is kernels, copies, host, data, collectives, sync, sync:PLACE, line:FILE:LINE, function:NAME, module:PATH, op:NAME, range:NAME, kernel:TEXT or rank:N. */
+                scale: string[];
+                /** @description Selects one of a run's ranks. By default the lowest. */
+                rank?: number | null;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WhatIf"];
                 };
             };
             /** @description Validation Error */
@@ -5142,6 +6073,170 @@ export interface operations {
             };
         };
     };
+    put_watch_report: {
+        parameters: {
+            query?: {
+                project?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["RankReport"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ReportReply"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_watches: {
+        parameters: {
+            query?: {
+                /** @description Words in the name. */
+                q?: string;
+                project?: string | null;
+                limit?: number;
+                offset?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_ListedWatch_"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_watch: {
+        parameters: {
+            query?: {
+                /** @description Selects one of a run's ranks. By default the lowest. */
+                rank?: number | null;
+            };
+            header?: never;
+            path: {
+                watch_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Watch"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    delete_watch: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                watch_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    request_capture: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                watch_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CaptureRequest"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     list_workers: {
         parameters: {
             query?: never;
@@ -5158,6 +6253,26 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Worker"][];
+                };
+            };
+        };
+    };
+    list_ingest_services: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["IngestService"][];
                 };
             };
         };
@@ -5974,6 +7089,171 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_destinations: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Destinations"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    add_destination: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewDestination"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Created"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    replace_destination: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path: {
+                destination_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewDestination"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    remove_destination: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path: {
+                destination_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    send_test_alert: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path: {
+                destination_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": unknown;
+                };
             };
             /** @description Validation Error */
             422: {

@@ -1,1 +1,0 @@
-import{Ut as e,Z as t}from"./index-uv1ZfQJ5.js";function n(e){return t([...e.is_module?[`-m`]:[],e.target,...e.args])}function r({started_at:t,finished_at:n}){return t&&n?e((Date.parse(n)-Date.parse(t))*1e3):``}function i(e){return e.decision?.result===`undecided`?`undecided`:e.out_of_memory?`out_of_memory`:e.status}export{r as n,i as r,n as t};

@@ -1,1 +1,0 @@
-var e=e=>e.replace(/^void /,``).replaceAll(/at::native::|\(anonymous namespace\)::/g,``);export{e as t};
