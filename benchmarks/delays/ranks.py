@@ -1,5 +1,6 @@
 """Two gloo ranks under DDP, each with a delay of its own."""
 
+import os
 import time
 
 import torch
@@ -19,4 +20,6 @@ for _ in range(STEPS):
     optimizer.step()
     optimizer.zero_grad()
     timer.step_ended()
-torch.distributed.destroy_process_group()
+# Gloo's threads sometimes abort the interpreter's shutdown.
+torch.distributed.barrier()
+os._exit(0)

@@ -6,6 +6,7 @@ For such a trace the imports take about as long as the decoding. This file itsel
 import contextlib
 import os
 import pickle
+import select
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 # A smaller trace is not worth a process. A larger one needs a progress bar, and would be in memory twice.
 _LEAST_BYTES, _MOST_BYTES = 200_000, 5_000_000
+_BLOCK_BYTES, _MOST_BLOCKS = 4 << 20, 14
 Decoded = Callable[[], "Recording | None"]
 
 
@@ -37,6 +39,7 @@ def read_ahead(files: list[Path]) -> Decoded | None:
     os.close(writing)
 
     def wait() -> "Recording | None":
+        _grow_heap_until_readable(reading)
         try:
             with os.fdopen(reading, "rb") as pipe:
                 recording: Recording | None = pickle.load(pipe)
@@ -47,6 +50,13 @@ def read_ahead(files: list[Path]) -> Decoded | None:
         return recording
 
     return wait
+
+
+def _grow_heap_until_readable(pipe: int) -> None:
+    """Spend the wait on the page faults that the analysis would take. `keep_freed_memory` keeps the pages for it."""
+    blocks: list[bytes] = []
+    while len(blocks) < _MOST_BLOCKS and not select.select([pipe], [], [], 0)[0]:
+        blocks.append(b"\1" * _BLOCK_BYTES)
 
 
 def _is_small_trace(path: Path) -> bool:

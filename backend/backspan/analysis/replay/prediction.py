@@ -1,5 +1,6 @@
 """Predicts the steady step after a change, with the profiler's cost taken out where that is known."""
 
+import statistics
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -99,7 +100,7 @@ class Predictor:
             lane = int(np.bincount(tasks.lane[own], timing.duration_ns[own]).argmax())
             own &= tasks.lane == lane
             each_ns = np.bincount(tasks.step[own], timing.duration_ns[own], len(self.schedule.ranks[rank].end))[steady]
-            busy_ns = float(np.median(each_ns) if self._by_median(rank) else each_ns.mean())
+            busy_ns = float(statistics.median(each_ns.tolist()) if self._by_median(rank) else each_ns.mean())
             if busy_ns * scale > (1 + _CLOSE) * found.step_ns:
                 found = SteadyStep(timing, busy_ns * scale, own[parts.task])
         for index, other in enumerate(self.schedule.ranks):
