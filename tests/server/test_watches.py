@@ -1,6 +1,7 @@
 """What the service does with watched ranks' reports."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -14,14 +15,21 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def inbox():
+def shared_inbox():
     with HttpInbox() as running:
         yield running
 
 
+@pytest.fixture
+def inbox(shared_inbox):
+    shared_inbox.requests.clear()
+    return shared_inbox
+
+
 @pytest.fixture(scope="module")
-def service(starter, tmp_path_factory, inbox):
-    with starter(tmp_path_factory.mktemp("watches"), "--no-worker", alert_hosts=json.dumps([inbox.host])) as running:
+def service(starter, tmp_path_factory, shared_inbox):
+    hosts = json.dumps([shared_inbox.host])
+    with starter(tmp_path_factory.mktemp("watches"), "--no-worker", alert_hosts=hosts) as running:
         yield running
 
 
@@ -92,3 +100,24 @@ def test_a_slowdown_and_a_silence_each_send_one_alert_with_the_line_of_the_rank_
     assert len(texts) == 3
     assert all("train.py:20" in text and f"/watches/{watch_id}" in text for text in texts)
     assert any("Rank 2 on node2 has ended no step" in text for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "endings", "expected"),
+    [
+        ("raised", [("failed", True), ("failed", False)], "^Rank 1 on node1 failed .* train.py:21"),
+        ("ended", [("killed", False), ("failed", False)], "^Rank 1 on node1 failed .* train.py:21"),
+        ("crashed", [("killed", False)], "^Rank 0 on node0 was killed or crashed .* train.py:20"),
+        ("either", [("failed", True), ("killed", False)], "which was first is unknown.*Rank 1 .*killed.*Rank 0"),
+    ],
+)
+def test_the_alert_of_a_broken_job_blames_no_rank_that_only_followed(service, inbox, name, endings, expected):
+    service.owner.post("/projects", json={"name": name}).raise_for_status()
+    service.owner.post(f"/destinations?project={name}", json={"name": "a", "address": inbox.webhook}).raise_for_status()
+    for rank, (ending, is_waiting) in enumerate(endings):
+        report = simulated_report(name=name, rank=rank, world_size=len(endings), ending=ending)
+        waits = [CodePlace("torch/autograd/graph.py", 1, "_engine_run_backward", None, True)] * is_waiting
+        report.status.stack = [*at(20 + rank).lines, *waits]
+        send_report(service.owner, report, name)
+    (sent,) = until(lambda: [one.json for one in inbox.requests if f"{name} " in one.json["title"]], "the alert")
+    assert re.search(expected, sent["message"], re.DOTALL)

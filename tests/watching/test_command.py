@@ -170,3 +170,53 @@ def test_bad_input_is_refused_before_the_script_starts(tmp_path, words, cause):
     (tmp_path / "plain.py").write_text("print('ran')")
     done = backspan("watch", *words, cwd=tmp_path)
     assert (done.returncode, done.stdout, cause in done.stderr) == (2, "", True)
+
+
+def test_the_exception_of_a_signals_handler_reaches_the_script_while_a_capture_starts(tmp_path):
+    text = """
+        import gc, signal
+        class Preempted(Exception):
+            pass
+        def preempt(*_):
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            raise Preempted
+        def listing(*args, list_them=gc.get_objects):
+            gc.get_objects = list_them
+            signal.raise_signal(signal.SIGTERM)
+            return list_them(*args)
+        signal.signal(signal.SIGTERM, preempt)
+        model = nn.Linear(8, 8)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(60):
+            try:
+                if step == 19:
+                    gc.get_objects = listing
+                model(torch.randn(4, 8)).sum().backward()
+                optimizer.step()
+            except Preempted:
+                print("saved at", step)
+        """
+    done = watch(Script(tmp_path, text), "--out", "kept")
+    assert done.stdout == "saved at 19\n"
+    assert (tmp_path / "kept" / "step20.backspan").exists()
+
+
+def test_no_lasting_worker_inherits_a_profiler_of_memory(tmp_path):
+    text = """
+        from torch.utils.data import DataLoader
+        class States:
+            def __len__(self):
+                return 1
+            def __getitem__(self, index):
+                return torch._C._autograd._profiler_enabled()
+        model = nn.Linear(8, 8)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(45):
+            model(torch.randn(4, 8)).sum().backward()
+            if torch._C._autograd._profiler_enabled() and sys.gettrace():
+                print(*DataLoader(States(), None, num_workers=1, persistent_workers=True))
+            optimizer.step()
+        """
+    printed = watch(Script(tmp_path, text), "--out", "kept").stdout.split()
+    assert printed[-1] == "False"
+    assert (tmp_path / "kept" / "step20.backspan").exists()

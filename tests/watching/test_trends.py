@@ -155,6 +155,16 @@ def test_the_late_rank_is_blamed_and_not_those_that_wait_for_it(extra_us, expect
     assert not expected or max(job.ranks, key=lambda rank: rank.lag_us).rank == 2
 
 
+def test_one_long_pause_changes_neither_the_line_nor_the_lag_of_a_late_rank():
+    def parts(rank):
+        late, paused = (at(20), at(21)) if rank else (BACKWARD, BACKWARD)
+        return lambda step, _: [*usual(), (late, 8000), (paused, 30e6 * (step == 700))]
+
+    ranks = [SeenRank(status_of(tracked(1500, parts(rank), seed=rank), rank)) for rank in range(2)]
+    (late,) = summarise("train", 2, ranks).findings
+    assert (late.kind, late.line, late.recoverable_us) == ("late_rank", 20, pytest.approx(8000, rel=0.15))
+
+
 def test_a_rank_is_silent_only_once_its_pause_is_longer_than_any_before():
     tracker = tracked(100, lambda step, _: usual())
     states = [

@@ -39,6 +39,7 @@ from backspan.capture.provenance import Subject
 from backspan.capture.steps import allocator, heap
 from backspan.capture.steps.deadlines import Deadlines, is_in_own_work
 from backspan.capture.steps.discovery import Signal, StepPattern
+from backspan.capture.steps.forks import is_for_a_short_epoch
 from backspan.capture.steps.load import LoadMeter
 from backspan.capture.steps.loop import LoopCapture
 from backspan.capture.steps.profiler_window import ProfilerWindow, stop_this_threads_profiler
@@ -239,6 +240,14 @@ class Session(LoopListener):
                 self._loop.threads.worker_ends()
             self._loop.stop_recording_this_thread()
             self._training_thread.thread_ends()
+
+    def forking(self) -> None:
+        """A child cannot stop a profiler of memory that it inherits, which would keep each of its allocations."""
+        with self._guard:
+            tracer = self._this_threads_tracer() if self._is_embedded else None
+            if tracer and tracer.window.detailed and not tracer.window.light and not is_for_a_short_epoch():
+                with self._lock:
+                    self._loop.stop_recording_this_thread()
 
     def _handle_signal(self, kind: SignalKind, key: Hashable, graph: weakref.ref[object] | None) -> None:
         if kind == "step":
@@ -446,4 +455,9 @@ def _detach_in_forked_child() -> None:
         enable_recording(False)
 
 
-os.register_at_fork(after_in_child=_detach_in_forked_child)
+def _before_fork() -> None:
+    if session := Session.running:
+        session.forking()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_detach_in_forked_child)

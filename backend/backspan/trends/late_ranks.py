@@ -19,7 +19,7 @@ _MOST_NAMED = 8
 
 def lags_us(statuses: list[RankStatus]) -> dict[int, float]:
     """Return by how much each rank's own time in a step exceeds that of the median rank, the quicker one of two."""
-    own = {one.rank: share * (one.steps.mean_us or 0) for one in statuses if (share := _own_share(one)) is not None}
+    own = {one.rank: share * _step_us(one) for one in statuses if (share := _own_share(one)) is not None}
     median = statistics.median_low(own.values()) if own else 0
     return {rank: us - median for rank, us in own.items()} if len(own) > 1 else {}
 
@@ -32,7 +32,7 @@ def find_late_ranks(statuses: list[RankStatus]) -> Iterator[WatchFinding]:
     for status in sampled[: -_MOST_NAMED - 1 : -1]:
         excess = (_own_share(status) or 0) - (_own_share(usual) or 0)
         error = math.sqrt(sum(0.25 / _samples(one) for one in (status, usual)))
-        step_us, usual_step_us = status.steps.mean_us or 0, usual.steps.mean_us or 0
+        step_us, usual_step_us = _step_us(status), _step_us(usual)
         # Ranks whose steps differ in length do not wait for each other.
         is_coupled = abs(step_us - usual_step_us) < 0.1 * step_us
         theirs = {(era.first_step, era.count): era.share for era in usual.own_time}
@@ -58,6 +58,10 @@ def find_late_ranks(statuses: list[RankStatus]) -> Iterator[WatchFinding]:
 
 def _samples(status: RankStatus) -> int:
     return sum(era.samples for era in status.own_time)
+
+
+def _step_us(status: RankStatus) -> float:
+    return sum(era.count * era.mean_step_us for era in status.own_time) / sum(era.count for era in status.own_time)
 
 
 def _own_share(status: RankStatus) -> float | None:

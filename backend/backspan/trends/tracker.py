@@ -56,13 +56,13 @@ class Tracker:
             OwnTime(
                 era.first_step, era.count, era.samples, era.own_us.total() / era.sampled_us, era.total_us / era.timed
             )
-            for era in self._eras.tallies
-            if era.sampled_us
+            for era in self._usual_eras()
         ]
 
     def own_lines(self) -> list[LineTime]:
-        scale = (self.whole.range.mean_us or 0) / (self.whole.sampled_us or 1)
-        return [LineTime(place, us * scale) for place, us in self.whole.own_us.most_common(_MOST_OWN_LINES) if place]
+        usual = Tally.joined(self._usual_eras())
+        scale = (usual.range.mean_us or 0) / (usual.sampled_us or 1)
+        return [LineTime(place, us * scale) for place, us in usual.own_us.most_common(_MOST_OWN_LINES) if place]
 
     def diagnose(self, growths: list[Growth]) -> tuple[list[WatchFinding], list[str]]:
         """Return the findings and the warnings."""
@@ -74,6 +74,12 @@ class Tracker:
             return [*findings, change.finding()], []
         before, after = map(duration, change.medians_us)
         return findings, [f"The step went from {before} to {after} while other load competed for the processor."]
+
+    def _usual_eras(self) -> list[Tally]:
+        """Leave out the few eras that a rare pause has made much longer. It says nothing of what happens often."""
+        eras = [era for era in self._eras.tallies if era.sampled_us]
+        means_us = sorted(era.total_us / era.timed for era in eras)
+        return [era for era in eras if era.total_us / era.timed <= 1.5 * means_us[len(eras) * 3 // 4]]
 
     def _find_stalls(self, batch: Batch) -> set[int]:
         timed = list(filter(None, batch.durations_us))

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 
+from backspan.capture.hooks.signal_handlers import came_from_handler
 from backspan.errors import InputError
 
 SAMPLE_LOST = "A sample was lost."
@@ -28,9 +29,11 @@ def describe_error(error: Exception) -> str:
 
 @contextlib.contextmanager
 def harmless(consequence: str) -> Iterator[None]:
-    """Log any exception from the block after the sentence `consequence`, so that it never reaches the training job."""
+    """Log an exception of the block after the sentence `consequence`, so that it never reaches the training job."""
     try:
         yield
     except Exception as error:
+        if came_from_handler(error):
+            raise
         warn(consequence, f"{consequence} {describe_error(error)}")
         _log.debug("The cause:", exc_info=True)

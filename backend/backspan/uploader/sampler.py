@@ -96,7 +96,9 @@ class Sampler:
                 problem = None
             else:
                 self._store.discard()
-                if why := describe_error(session.failure) if session.failure else session.problem:
+                # The session takes itself for the whole script, so it cannot tell why a sample was cut short.
+                given = session.problem and (problem or session.problem)
+                if why := describe_error(session.failure) if session.failure else given:
                     problem = why
                     warn("capture", f"The sample at step {sample.first_step} was lost. {why}")
         finally:

@@ -12,6 +12,7 @@ import traceback
 from typing import ClassVar, Protocol
 
 from backspan.capture.hooks.guard import FailureGuard
+from backspan.capture.hooks.signal_handlers import handlers_deferred
 from backspan.capture.hooks.torch_internals import never_compiled, profiler_enabled
 from backspan.capture.lines.user_code import UserFiles
 from backspan.capture.output import source_root
@@ -100,7 +101,8 @@ class Watch:
             if recorder.is_timed and steps < self.captures.due_step and steps < self._probe.next_step:
                 recorder.is_timed = Session.running is None and not profiler_enabled()
             else:
-                self._between_steps(steps)
+                with handlers_deferred():
+                    self._between_steps(steps)
         except Exception as error:
             if not self.guard.absorb(error):
                 raise

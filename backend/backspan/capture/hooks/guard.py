@@ -1,12 +1,11 @@
 """Keeps a bug in the capture from raising into the program that is being profiled."""
 
 import functools
-import signal
-import traceback
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+from backspan.capture.hooks.signal_handlers import came_from_handler
 from backspan.capture.hooks.torch_internals import never_compiled
 
 _Target = TypeVar("_Target")
@@ -25,7 +24,7 @@ class FailureGuard:
     @never_compiled
     def absorb(self, error: BaseException) -> bool:
         """Record the error and return True, unless it is the program's own and must be raised again."""
-        if not isinstance(error, Exception) or _came_from_signal_handler(error):
+        if not isinstance(error, Exception) or came_from_handler(error):
             return False
         if self.failure is None:
             self.failure = error
@@ -58,10 +57,3 @@ class _GuardedProxy:
         with self.__guard:
             return getattr(self.__target, name)(*args, **kwargs)
         return None
-
-
-def _came_from_signal_handler(error: Exception) -> bool:
-    """Python runs the program's signal handlers in whatever code is executing, which may be the capture's."""
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

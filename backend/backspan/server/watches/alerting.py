@@ -87,10 +87,28 @@ def _alerts(job: JobSummary, quiet: list[RankSummary], alerted_step: int) -> Ite
         where = f" Its Python was last at {_quoted(place)}" if (place := own_place(rank.stack)) else ""
         title = f"{job.name} has stalled after {job.steps.count:,} steps"
         yield _Alert("watch_silent", str(job.steps.count), title, f"Rank {rank.rank} on {rank.host} {what}.{where}")
-    if failed := next((rank for rank in job.ranks if rank.state == "failed"), None):
-        text = f"Rank {failed.rank} on {failed.host} failed after {failed.steps:,} steps."
-        where = f" The error came from {_quoted(place)}" if (place := own_place(failed.stack)) else ""
-        yield _Alert("watch_failed", "", f"{job.name} has failed", text + where)
+    if broken := [rank for rank in job.ranks if rank.state in ("failed", "killed")]:
+        verb = "has failed" if any(rank.state == "failed" for rank in broken) else "was killed or has crashed"
+        yield _Alert("watch_failed", "", f"{job.name} {verb}", _breakdown(broken))
+
+
+def _breakdown(broken: list[RankSummary]) -> str:
+    """One rank's end makes the others fail where they wait for it, or has their launcher kill them."""
+    failed, killed = ([rank for rank in broken if rank.state == state] for state in ("failed", "killed"))
+    if causes := [rank for rank in failed if not rank.may_be_waiting]:
+        return _ending(causes[0])
+    text = "\n".join(_ending(rank) for rank in [*killed[:2], *failed[:2]])
+    return f"{len(broken):,} ranks have ended, and which was first is unknown.\n{text}" if len(broken) > 1 else text
+
+
+def _ending(rank: RankSummary) -> str:
+    what, where = (
+        ("failed", "The error came from")
+        if rank.state == "failed"
+        else ("was killed or crashed", "Its Python was last at")
+    )
+    text = f"Rank {rank.rank} on {rank.host} {what} after {rank.steps:,} steps."
+    return f"{text} {where} {_quoted(place)}" if (place := own_place(rank.stack)) else text
 
 
 def _quoted(place: CodePlace | WatchFinding) -> str:
