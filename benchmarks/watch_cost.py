@@ -134,6 +134,9 @@ def main() -> None:
         variables = {
             **os.environ,
             "OMP_NUM_THREADS": "1",
+            # glibc adapts these to what was freed, so a capture can leave later steps a fifth faster.
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
             "XDG_CONFIG_HOME": scratch,
             "BACKSPAN_SPOOL": f"{scratch}/spool",
         }

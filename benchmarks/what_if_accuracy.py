@@ -1,8 +1,9 @@
 """What-if's predictions beside real runs: plant two delays, predict the removal of each, and then remove it.
 
-    python benchmarks/what_if_accuracy.py [--repeats N]
+    python benchmarks/what_if_accuracy.py [--repeats N] [--script NAME]
 
-The real steps are timed by the scripts themselves, with no Backspan, and the variants take turns.
+The real steps are timed by the scripts themselves, with no Backspan. The capture and the variants take turns,
+since the machine's speed drifts, and each figure is a median.
 """
 
 import argparse
@@ -51,19 +52,30 @@ def target(script: str, delay: int) -> str:
     return f"{script}:{lines[0]}" if lines else "data"
 
 
+def predictions_us(script: str, delays_ms: list[int]) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        output(BACKSPAN, "run", "--out", run_file := Path(folder, "run.backspan"), *words(script, delays_ms))
+        asked = ([BACKSPAN, "what-if", "--json", "--scale", f"{target(script, at)}=0", run_file] for at in (0, 1))
+        return [json.loads(output(*command))["predicted_us"] for command in asked]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--script", choices=("ranks.py", "loader.py"), help="only the cases of this script")
+    options = parser.parse_args()
     print(f"{'':36}{'step':>9}{'predicted':>11}{'measured':>10}{'error, of the step':>20}")
-    for title, script, delays_ms, on_path in CASES:
+    for title, script, delays_ms, on_path in (case for case in CASES if options.script in (None, case[1])):
         variants = [list(delays_ms), [0, delays_ms[1]], [delays_ms[0], 0]]
-        with tempfile.TemporaryDirectory() as folder:
-            output(BACKSPAN, "run", "--out", run_file := Path(folder, "run.backspan"), *words(script, variants[0]))
-            asked = ([BACKSPAN, "what-if", "--json", "--scale", f"{target(script, at)}=0", run_file] for at in (0, 1))
-            predicted_us = [json.loads(output(*command))["predicted_us"] for command in asked]
-        rounds = [[float(output(sys.executable, *words(script, one))) for one in variants] for _ in range(repeats)]
-        step_us, *measured_us = map(statistics.median, zip(*rounds, strict=True))
+        rounds = [
+            [
+                *predictions_us(script, variants[0]),
+                *(float(output(sys.executable, *words(script, one))) for one in variants),
+            ]
+            for _ in range(options.repeats)
+        ]
+        medians_us = list(map(statistics.median, zip(*rounds, strict=True)))
+        predicted_us, step_us, measured_us = medians_us[:2], medians_us[2], medians_us[3:]
         for delay, (ours_us, real_us) in enumerate(zip(predicted_us, measured_us, strict=True)):
             name = f"{title}, {'on' if delay == on_path else 'off'} the path"
             times = f"{step_us / 1e3:6.1f} ms{ours_us / 1e3:8.1f} ms{real_us / 1e3:7.1f} ms"

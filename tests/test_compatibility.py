@@ -111,6 +111,19 @@ def test_an_old_run_whose_upload_is_gone_keeps_its_report_and_timeline(stored, t
     assert len(tile["role"]) == len(tile["name"]) > 0
 
 
+@pytest.mark.slow
+def test_the_first_schedules_watches_and_destinations_still_open(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parent / "fixtures/cluster-1/data.zip") as archive:
+        archive.extractall(tmp_path / "data")
+    with Service(tmp_path, "--no-worker") as service:
+        (run,), (watch,) = (service.owner.get(path).json()["items"] for path in ("/runs", "/watches"))
+        answer = service.owner.get(f"/runs/{run['id']}/what-if", params={"scale": "kernels=0"}).json()
+        (finding,) = service.owner.get(f"/watches/{watch['id']}").json()["summary"]["findings"]
+        (destination,) = service.owner.get("/destinations", params={"project": "cluster"}).json()["items"]
+    assert answer["base_us"] - answer["predicted_us"] == pytest.approx(500, abs=20)
+    assert (finding["kind"], finding["line"], destination["name"]) == ("periodic_stall", 20, "hook")
+
+
 def test_the_first_notes_on_memory_still_open():
     whole, killed = (
         build_report(load(Path(__file__).parent / f"fixtures/memory-1/{name}.backspan"))

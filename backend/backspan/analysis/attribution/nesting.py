@@ -13,12 +13,14 @@ class Forest:
         self._events = events
         self._rows = rows = rows_of(members)
         self.parent: Ints = unset(len(events))
-        self.parent[rows[1:]] = np.where(events.lane[rows[1:]] == events.lane[rows[:-1]], rows[:-1], NONE)
+        lane, parent, end_ns = events.lane.take(rows), self.parent, events.end_ns
+        follows = lane[1:] == lane[:-1]
+        rows, guess = rows[1:][follows], rows[:-1][follows]
         # Each event's parent starts as its predecessor, and moves up to that one's parent until it contains the event.
-        while len(rows := rows[self.parent[rows] != NONE]):
-            guess_end_ns = events.end_ns[self.parent[rows]]
-            rows = rows[guess_end_ns < events.end_ns[rows]]
-            self.parent[rows] = self.parent[self.parent[rows]]
+        while len(rows):
+            parent.put(rows, guess)
+            is_outside = (guess != NONE) & (end_ns.take(guess) < end_ns.take(rows))
+            rows, guess = rows.compress(is_outside), parent.take(guess.compress(is_outside))
 
     def nearest(self, wanted: Mask) -> Ints:
         """Return, for each event, itself if it is wanted, and otherwise its nearest wanted ancestor or -1."""
@@ -55,8 +57,10 @@ class Forest:
             rows = self._rows[np.searchsorted(member_lane, one) : np.searchsorted(member_lane, one, "right")]
             asked = lanes == one
             found[asked] = pick(rows, np.searchsorted(events.start_ns[rows], time_ns[asked], "right") - 1)
-        open_ = row_numbers(len(time_ns))
-        while len(open_ := open_[found[open_] != NONE]):
-            open_ = open_[events.end_ns[found[open_]] <= time_ns[open_]]
-            found[open_] = self.parent[found[open_]]
+        open_ = rows_of(found != NONE)
+        guess = found.take(open_)
+        while len(open_):
+            has_ended = (guess != NONE) & (events.end_ns.take(guess) <= time_ns.take(open_))
+            open_, guess = open_.compress(has_ended), self.parent.take(guess.compress(has_ended))
+            found.put(open_, guess)
         return found
