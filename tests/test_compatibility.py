@@ -120,7 +120,8 @@ def test_the_first_schedules_watches_and_destinations_still_open(tmp_path):
         answer = service.owner.get(f"/runs/{run['id']}/what-if", params={"scale": "kernels=0"}).json()
         (finding,) = service.owner.get(f"/watches/{watch['id']}").json()["summary"]["findings"]
         (destination,) = service.owner.get("/destinations", params={"project": "cluster"}).json()["items"]
-    assert answer["base_us"] - answer["predicted_us"] == pytest.approx(500, abs=20)
+    # The kernel of 500 µs hid an all-reduce of 100.
+    assert answer["base_us"] - answer["predicted_us"] == pytest.approx(400, abs=20)
     assert (finding["kind"], finding["line"], destination["name"]) == ("periodic_stall", 20, "hook")
 
 
