@@ -1,11 +1,13 @@
 """Reading by rank. The test does each task itself, so it sees every state between two."""
 
+import contextlib
 import os
 import pickle
 import runpy
 import threading
 import zipfile
 from queue import SimpleQueue
+from unittest import mock
 
 import msgspec
 import pytest
@@ -16,13 +18,15 @@ from sqlalchemy import select, text
 import backspan as api
 from backspan.files.source import zstd
 from backspan.packaged.folders import bundled
-from backspan.server.ingest import pool, publishing, queue, rank_results
+from backspan.server.ingest import messages, pool, publishing, queue, rank_results
 from backspan.server.ingest.lease import MAX_ATTEMPTS, RankLease
 from backspan.server.ingest.queue import Task, new_tasks, outdated_tasks
 from backspan.server.ingest.reading import do_task
+from backspan.server.runs import deletion
 from backspan.server.runs.tables import RankRecord, TimingRecord
 from backspan.server.storage.backup import write_backup
 from backspan.server.what_if import schedule_file
+from support import leaks
 from support.archives import tar_of, zip_of
 from support.pictures import TRAINING, trace_of
 from support.ranks import JOB, rank_trace
@@ -63,6 +67,24 @@ class Ingest:
             self.do(due[0])
             done.append(due[0].rank)
         return done
+
+    def finish_killing(self, kind, number=None):
+        """Do all tasks, and kill the child of each order of this kind, as the kernel would."""
+        start = self.services.children.start
+
+        @contextlib.contextmanager
+        def killing(order, folder):
+            with start(order, folder) as child:
+                if isinstance(order, kind) and getattr(order, "number", None) == number:
+                    child.kill()
+                yield child
+
+        with mock.patch.object(self.services.children, "start", killing):
+            self.finish()
+
+    def outdate(self):
+        self.sql("update runs set analysis_version = 1")
+        self.sql("update rank_reads set version = 'earlier'")
 
     def reports(self, run_id):
         return [self.get(run_id, "/report", rank=rank).json() for rank in range(3)]
@@ -141,8 +163,7 @@ def test_a_result_that_is_damaged_or_gone_has_only_its_rank_read_again(ingest, o
 def test_a_run_that_is_analysed_again_keeps_its_joined_reports_meanwhile(ingest, of_the_folder):
     run_id = ingest.send_ranks(0, 1, 2)
     ingest.finish()
-    ingest.sql("update runs set analysis_version = 1")
-    ingest.sql("update rank_reads set version = 'earlier'")
+    ingest.outdate()
     done = []
     while due := ingest.due():
         ingest.do(due[0])
@@ -162,6 +183,73 @@ def test_a_rank_that_keeps_killing_its_reader_is_left_out_until_it_is_sent_again
     assert ingest.get(run_id, "/report").json()["warnings"][0].startswith("Rank 1 was left out. The server began")
     ingest.send_ranks(1)
     assert (ingest.finish(), ingest.reports(run_id)) == ([1, None], of_the_folder)
+
+
+@pytest.mark.slow
+def test_a_rank_that_cannot_be_analysed_again_stays_as_it_was(ingest, of_the_folder):
+    run_ids = ingest.send(zip_of(JOB)), ingest.send_ranks(0, 1, 2)
+    ingest.finish()
+    ingest.outdate()
+    ingest.finish_killing(messages.ReadRank, 1)
+    assert [ingest.reports(run_id) for run_id in run_ids] == [of_the_folder] * 2
+
+
+@pytest.mark.slow
+def test_a_failed_join_is_an_error_until_a_rank_is_sent_again(ingest, of_the_folder):
+    run_id = ingest.send_ranks(0, 1)
+    ingest.finish()
+    ingest.send_ranks(2)
+    for _ in range(2):
+        ingest.finish_killing(messages.JoinRanks)
+        assert ingest.get(run_id).json()["error"].startswith("The latest ranks are missing")
+        ingest.outdate()
+    ingest.send_ranks(2)
+    ingest.finish()
+    assert (ingest.get(run_id).json()["error"], ingest.reports(run_id)) == (None, of_the_folder)
+
+
+@pytest.mark.slow
+def test_a_first_rank_that_had_to_be_read_whole_is_joined_with_later_ones(ingest, of_the_folder):
+    run_id = ingest.send_ranks(0)
+    ingest.finish_killing(messages.ReadRank, 0)
+    ingest.send_ranks(1, 2)
+    ingest.finish()
+    assert ingest.reports(run_id) == of_the_folder
+
+
+@pytest.mark.slow
+def test_a_join_that_a_further_rank_cancels_shows_nothing(ingest):
+    run_id, save = ingest.send_ranks(1), publishing._save_ranks
+    ingest.finish()
+    earlier = ingest.get(run_id, "/report").json()
+    ingest.do(Task(ingest.send_ranks(0), 0))
+    ingest.sql("update runs set ingest_after = null")
+    with mock.patch.object(publishing, "_save_ranks", lambda *a, **k: (save(*a, **k), ingest.send_ranks(2))[0]):
+        ingest.do(Task(run_id))
+    assert (ingest.due(), ingest.get(run_id, "/report").json()) == ([Task(run_id, 2)], earlier)
+
+
+@pytest.mark.slow
+def test_no_unmasked_copy_of_an_archives_rank_is_stored(ingest):
+    content = leaks.unmasked_run_file()
+    run_id = ingest.send(zip_of({f"backspan-rank-{rank}.backspan": content for rank in (0, 1)}))
+    ingest.do(Task(run_id))
+    assert [name for name in ingest.files(run_id) if not name.startswith("events")] == ["upload"]
+    assert ingest.get(run_id, "/report", rank=1).status_code == 200
+
+
+def test_a_file_that_a_task_stores_during_a_deletion_goes_too(ingest):
+    run_id, delete_files = ingest.send_ranks(0, 1), deletion.delete_files
+    folder = ingest.services.blobs.root / "runs" / run_id
+
+    def delete_and_store(*args):
+        delete_files(*args)
+        folder.mkdir(parents=True)
+        (folder / "rank-0.result").touch()
+
+    with mock.patch.object(deletion, "delete_files", delete_and_store):
+        ingest.client.delete(f"/runs/{run_id}", headers=OWNER).raise_for_status()
+    assert not folder.exists()
 
 
 @pytest.mark.slow

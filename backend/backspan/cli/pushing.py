@@ -64,9 +64,9 @@ class Pusher:
         with showing_progress(f"The server is reading {plain(filename)}") as progress:
             run = self.client.wait_for_run(run_id, lambda _: not self.wait, progress)
         self.runs.append(run)
-        if run["status"] == "failed":
+        if run["status"] != "processing" and run["error"]:
             self.problems.append(f"{path}: {run['error']}")
-        else:
+        if run["status"] != "failed":
             stream = sys.stderr if self.links_to_stderr else sys.stdout
             print(f"{filename}: {self.client.url}/runs/{run_id}", file=stream)
 

@@ -32,6 +32,11 @@ def release_all(services: Services) -> None:
             session.execute(held.values(ingest_token=None, ingest_after=None))
 
 
+def _is_settled(record: RunRecord | RankReadRecord) -> bool:
+    """Such a run's error says what its report lacks, which holds until another is published."""
+    return isinstance(record, RunRecord) and record.status != "processing"
+
+
 @dataclass
 class Lease(Generic[_Record]):
     table: ClassVar[Any]
@@ -59,7 +64,7 @@ class Lease(Generic[_Record]):
             if record:
                 record.ingest_attempts = self.attempt if counts_as_attempt else self.attempt - 1
                 record.ingest_after = now() + timedelta(seconds=retry_s)
-                record.error = None if isinstance(record, RunRecord) and record.status != "processing" else error
+                record.error = record.error if _is_settled(record) else error
 
     @contextmanager
     def holding(self) -> Iterator[tuple[Session, _Record]]:
@@ -75,7 +80,8 @@ class Lease(Generic[_Record]):
         """Open the transaction that ends the lease. The record that it yields is None if the lease was lost."""
         with self.services.database.write(in_turn=False) as session:
             if record := self._held(session):
-                record.ingest_token = record.ingest_after = record.error = None
+                record.ingest_token = record.ingest_after = None
+                record.error = record.error if _is_settled(record) else None
                 record.ingest_attempts = 0
                 if isinstance(record, RunRecord):
                     record.progress = None

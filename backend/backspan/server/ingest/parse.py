@@ -28,8 +28,9 @@ _PROGRESS_S = 0.5
 def parse(upload: Path, folder: Path) -> None:
     try:
         with open_run([upload]) as run:
-            if len(run.ranks) > 1 and write_inputs(run, folder, upload.stat().st_size):
-                _describe_split(run, upload, folder)
+            may_split = len(run.ranks) > 1 and _has_no_secrets(run, upload, folder)
+            if may_split and write_inputs(run, folder, upload.stat().st_size):
+                _describe_split(run, folder)
             else:
                 _parse_whole(run, upload, folder)
     except InputError:
@@ -38,12 +39,16 @@ def parse(upload: Path, folder: Path) -> None:
         raise
 
 
-def _describe_split(run: RunInput, upload: Path, folder: Path) -> None:
+def _has_no_secrets(run: RunInput, upload: Path, folder: Path) -> bool:
+    """A split stores copies of the ranks' files as they are. Only a rank that is named so can be a run file."""
+    if not any(source.name.startswith(PART_PREFIX) for rank in run.ranks for source in rank.sources):
+        return True
+    return try_to_mask(upload, folder) and not masked_files(folder)
+
+
+def _describe_split(run: RunInput, folder: Path) -> None:
     files = {rank.number or 0: [source.name for source in rank.sources] for rank in run.ranks}
     split = messages.Split(files, run.warnings, run.has_unread_files, is_masked=True)
-    # Only a rank that is named so can be a run file.
-    if any(name.startswith(PART_PREFIX) for names in files.values() for name in names):
-        split.is_masked = try_to_mask(upload, folder)
     (folder / messages.SPLIT).write_bytes(msgspec.json.encode(split))
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from dataclasses import dataclass, field
 
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.orm import Session
@@ -27,6 +28,18 @@ _ROWS_AT_ONCE = 5000
 Digests = dict[int, dict[str, str]]
 
 
+@dataclass
+class _Batch:
+    changes: list[RankChange] = field(default_factory=list)
+    digests: list[dict[str, object]] = field(default_factory=list)
+    rows: int = 0
+
+    def store(self, session: Session, run_id: str) -> None:
+        report_store.change_ranks(session, run_id, self.changes)
+        if self.digests:
+            session.execute(update(RankReadRecord), self.digests)
+
+
 def show_report(attempt: Attempt[RunLease], parsed: messages.Parsed) -> None:
     """Show a run's first report before its timeline exists."""
     attempt.keep(schedule_file.NAME)
@@ -42,19 +55,23 @@ def publish(
     lease, run_id = attempt.lease, attempt.lease.task.run_id
     with lease.services.database.read() as session:
         earlier = set(session.scalars(select(RankRecord.events).where(RankRecord.run_id == run_id)))
-    lowest = None if is_stored else _save_ranks(attempt, parsed, stored, has_events=True)
+    lowest, last = (None, _Batch()) if is_stored else _save_ranks(attempt, parsed, stored, has_events=True)
     with lease.ending() as (session, run):
         if run is None:
             raise LeaseLostError
         if run.status == "ready" and not run.is_masked:
             mark_erasing(session)
+        last.store(session, run_id)
         if lowest:
             _describe_run(session, run, parsed, lowest, list(stored))
         else:
             named = [{"run_id": run_id, "rank": rank.number, "events": rank.events} for rank in parsed.ranks]
             session.execute(update(RankRecord), named)
-        run.status, run.is_masked = "ready", is_masked
+        run.status, run.error, run.is_masked = "ready", None, is_masked
         unused = _end_split(session, run)
+        if not stored:
+            # The upload was read whole, whatever went wrong when its file was tried as one rank.
+            forget_ranks(session, run_id)
     renamed = filter(None, earlier - {rank.events for rank in parsed.ranks})
     _delete(lease, unused + [events_file(name, traced=traced) for name in renamed for traced in (False, True)])
     _log.info("Read run %s", run_id, extra={"run_id": run_id})
@@ -80,31 +97,30 @@ def fail(lease: RunLease, error: str) -> None:
     _delete(lease, unused)
 
 
-def _save_ranks(attempt: Attempt[RunLease], parsed: messages.Parsed, stored: Digests, *, has_events: bool) -> Report:
-    """Store what has changed of each rank's report, and return the lowest rank's."""
-    lease, run_id = attempt.lease, attempt.lease.task.run_id
-    changes: list[RankChange] = []
-    digests: list[dict[str, object]] = []
-    rows = 0
+def _save_ranks(
+    attempt: Attempt[RunLease], parsed: messages.Parsed, stored: Digests, *, has_events: bool
+) -> tuple[Report, _Batch]:
+    """Store what has changed of each rank's report. Return the lowest rank's, and the last batch of changes.
+
+    That batch is for the transaction that ends the join, so that readers see all of a small join at once.
+    """
+    lease, run_id, batch = attempt.lease, attempt.lease.task.run_id, _Batch()
     # The lowest rank comes last, since the run takes its figures from that report.
     for position, rank in reversed(list(enumerate(parsed.ranks))):
         report, events = messages.read_report(attempt.folder, position), rank.events if has_events else None
         if not (own := stored.get(rank.number)):
             report_store.save_rank(lease.holding, run_id, report, events)
         else:
-            changes.append(
-                RankChange(report, events, {name for name, it in rank.digests.items() if own.get(name) != it})
-            )
-            rows += changes[-1].row_count
+            changed = {name for name, digest in rank.digests.items() if own.get(name) != digest}
+            batch.changes.append(RankChange(report, events, changed))
+            batch.rows += batch.changes[-1].row_count
         if rank.number in stored and own != rank.digests:
-            digests.append({"run_id": run_id, "rank": rank.number, "digests": rank.digests})
-        if (changes or digests) and (rows >= _ROWS_AT_ONCE or not position):
+            batch.digests.append({"run_id": run_id, "rank": rank.number, "digests": rank.digests})
+        if position and batch.rows >= _ROWS_AT_ONCE:
             with lease.holding() as (session, _):
-                report_store.change_ranks(session, run_id, changes)
-                if digests:
-                    session.execute(update(RankReadRecord), digests)
-            changes, digests, rows = [], [], 0
-    return report
+                batch.store(session, run_id)
+            batch = _Batch()
+    return report, batch
 
 
 def _describe_run(session: Session, run: RunRecord, parsed: messages.Parsed, lowest: Report, read: list[int]) -> None:

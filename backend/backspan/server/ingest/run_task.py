@@ -13,7 +13,7 @@ from backspan.server.ingest.masked_files import masked_files
 from backspan.server.ingest.queue import READER_VERSION, forget_ranks
 from backspan.server.ingest.tables import RankReadRecord
 from backspan.server.runs.files import Parts, fetch_upload, replace_part, replace_upload
-from backspan.server.runs.tables import PartRecord, RunRecord
+from backspan.server.runs.tables import PartRecord, RankRecord, RunRecord
 
 _FETCHES_AT_ONCE = 8
 
@@ -24,6 +24,7 @@ def advance(attempt: Attempt[RunLease]) -> None:
         parts = session.scalars(select(PartRecord).where(PartRecord.run_id == run_id)).all()
         of_run = select(RankReadRecord).where(RankReadRecord.run_id == run_id).order_by(RankReadRecord.rank)
         reads = {read.rank: read for read in session.scalars(of_run)}
+        shown = set(session.scalars(select(RankRecord.rank).where(RankRecord.run_id == run_id)))
         has_report = bool(session.scalar(select(RunRecord.has_report).where(RunRecord.id == run_id)))
     if any(read.is_waiting for read in reads.values()):
         # A rank arrived while the lease was being taken.
@@ -35,6 +36,9 @@ def advance(attempt: Attempt[RunLease]) -> None:
     elif not reads or (len(reads) == 1 and reads[min(reads)].error):
         # A group's only file may be no single rank, but several that were merged.
         _read_whole(attempt, {part.rank: part.blob_id for part in parts}, has_report)
+    elif lost := next((read for read in reads.values() if read.error and read.rank in shown), None):
+        # A join would delete that rank's rows, which may be all that is left of it.
+        publishing.fail(lease, f"Rank {lost.rank} could not be read again. {lost.error}")
     else:
         _join(attempt, reads, is_archive=not parts)
 

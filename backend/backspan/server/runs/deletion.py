@@ -46,3 +46,6 @@ def delete_run(services: Services, run_id: str) -> None:
             session.execute(delete(RunRecord).where(RunRecord.id == run_id))
             session.execute(update(JobRecord).where(JobRecord.base_run_id == run_id).values(base_run_id=None))
             mark_erasing(session)
+        # A task may have stored a file before it noticed the deletion.
+        with contextlib.suppress(OSError):
+            services.blobs.delete_run(run_id)

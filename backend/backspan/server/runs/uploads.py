@@ -159,8 +159,10 @@ def _has_part(blobs: Blobs, session: Session, run: RunRecord, new: NewRun, file:
     is_lost = part is not None and not run.is_pruned and blobs.size_of(blobs.part(part.blob_id)) != part.size_bytes
     read = session.get(RankReadRecord, (run.id, new.rank))
     is_left_out = read is not None and not read.is_waiting and read.error is not None
-    is_wanted = part is None or is_lost or is_left_out or run.status == "failed"
-    if part and part.sha256 == file.sha256 and not is_wanted:
+    is_same = part is not None and part.sha256 == file.sha256
+    retries_join = is_same and run.status == "ready" and run.error is not None
+    is_wanted = part is None or is_lost or is_left_out or retries_join or run.status == "failed"
+    if is_same and not is_wanted:
         return True
     if _has_moved(run, new):
         cause = "it has been moved to another project"
