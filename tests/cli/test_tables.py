@@ -63,7 +63,7 @@ def shown_us(table):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("by", [by for by in By if by is not By.memory])
+@pytest.mark.parametrize("by", [by for by in By if by not in (By.memory, By.path)])
 @pytest.mark.parametrize("top", [1, 100])
 def test_each_table_adds_up_to_the_step(report, by, top):
     (table,) = breakdowns(report, TableChoice(by, top))

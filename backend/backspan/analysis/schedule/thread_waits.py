@@ -14,6 +14,8 @@ from backspan.model.recording import Kind
 _LEAST_PAUSE_NS = 200_000
 # The scheduler may run the host this long after the collective has ended, or before that end is recorded.
 _WAKING_NS = 4_000_000
+# On a busy machine it can take longer, so a blocking call's collective may also end a tenth of the wait late.
+_LATE_PARTS = 10
 
 
 def find_thread_waits(attribution: Attribution, work: QueuedWork) -> HostWaits:
@@ -28,14 +30,17 @@ def find_thread_waits(attribution: Attribution, work: QueuedWork) -> HostWaits:
         from_ns, until_ns = pick(pauses.start_ns, pause), pick(pauses.end_ns, pause)
         shared_ns = np.minimum(until_ns, end_ns) - np.maximum(from_ns, start_ns)
         resumes = until_ns - end_ns <= np.minimum(shared_ns, np.maximum(shared_ns // 4, _WAKING_NS))
-        can_be = (pick(follows_call, pause, False) & may_block | resumes) & (
-            end_ns - until_ns <= np.minimum(shared_ns, _WAKING_NS)
-        )
+        blocks = pick(follows_call, pause, False) & may_block
+        late_ns = np.maximum(blocks * shared_ns // _LATE_PARTS, _WAKING_NS)
+        can_be = (blocks | resumes) & (end_ns - until_ns <= np.minimum(shared_ns, late_ns))
         return np.where(can_be & (pause != NONE) & (from_ns >= work.launch_ns[rows]), shared_ns, NONE)
 
     last = np.searchsorted(pauses.start_ns, end_ns) - 1
-    earlier = np.maximum(last - 1, NONE)
-    pause = np.where(overlap_ns(earlier) > overlap_ns(last), earlier, last)
+    # Where the end was recorded late, the host has since made further pauses.
+    earlier = np.searchsorted(pauses.start_ns, [end_ns - _WAKING_NS, end_ns - (end_ns - start_ns) // _LATE_PARTS]) - 1
+    pause = last
+    for other in (np.maximum(last - 1, NONE), *earlier):
+        pause = np.where(overlap_ns(other) > overlap_ns(pause), other, pause)
     waited, needed_ns = overlap_ns(pause) > 0, needed_by_ns(attribution, end_ns)
     from_ns, latest_ns = (
         np.where(waited, pick(edge_ns, pause), needed_ns) for edge_ns in (pauses.start_ns, pauses.end_ns)

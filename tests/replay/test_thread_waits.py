@@ -1,0 +1,26 @@
+"""The host's waits for collectives on other threads."""
+
+import json
+
+import pytest
+
+from backspan.pipeline import read_run
+
+
+def span(name, start_ms, end_ms, category="cpu_op", thread=1):
+    times = {"ts": 1e6 + start_ms * 1e3, "dur": (end_ms - start_ms) * 1e3}
+    return {"ph": "X", "cat": category, "name": name, "pid": 1, "tid": thread, **times}
+
+
+@pytest.mark.parametrize("late_ms", [0, 3, 15])
+def test_a_wait_is_found_although_its_collectives_end_was_recorded_late(tmp_path, late_ms):
+    events = [
+        span("ProfilerStep#1", 0, 230, "user_annotation"),
+        span("c10d::allreduce_", 1, 1.1),
+        span("gloo:all_reduce", 1.05, 201 + late_ms, "user_annotation", thread=2),
+        *(span("aten::add", ms, ms + 0.5) for ms in range(201, 230)),
+    ]
+    (path := tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
+    causes = {row.name: row.us for row in read_run([path]).reports[0].critical_path}
+    assert causes["communication"] == pytest.approx(200_000, abs=1000)
+    assert causes["host"] == pytest.approx(30_000, abs=1000)
