@@ -125,7 +125,7 @@ def memory_growth(steps: int, folder: Path, variables: dict[str, str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15, help="for each of the three timings")
+    parser.add_argument("--seconds", type=float, default=15, help="for each of the four timings")
     parser.add_argument("--steps", type=int, default=10_000_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -147,9 +147,9 @@ def main() -> None:
             try:
                 link = next(word for line in server.stdout or () for word in line.split() if "#token=" in word)
                 variables["BACKSPAN_SERVER"] = link.partition("/#")[0]
-                time_cost("backspan watch", [BACKSPAN, "watch"], 1024, options.seconds, folder, variables)
-                time_cost("backspan watch", [BACKSPAN, "watch"], 384, options.seconds, folder, variables)
-                time_cost("profile(every=N)", [sys.executable], 384, options.seconds, folder, variables)
+                for name, command in (("backspan watch", [BACKSPAN, "watch"]), ("profile(every=N)", [sys.executable])):
+                    for width in (1024, 384):
+                        time_cost(name, command, width, options.seconds, folder, variables)
                 memory_growth(options.steps, folder, variables)
             finally:
                 server.terminate()
