@@ -64,7 +64,6 @@ class Split(msgspec.Struct):
     files: dict[int, list[str]]
     warnings: list[str]
     has_unread_files: bool
-    is_masked: bool = False
 
 
 class ParsedRank(msgspec.Struct):

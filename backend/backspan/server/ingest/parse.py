@@ -48,7 +48,7 @@ def _has_no_secrets(run: RunInput, upload: Path, folder: Path) -> bool:
 
 def _describe_split(run: RunInput, folder: Path) -> None:
     files = {rank.number or 0: [source.name for source in rank.sources] for rank in run.ranks}
-    split = messages.Split(files, run.warnings, run.has_unread_files, is_masked=True)
+    split = messages.Split(files, run.warnings, run.has_unread_files)
     (folder / messages.SPLIT).write_bytes(msgspec.json.encode(split))
 
 

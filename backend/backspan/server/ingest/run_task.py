@@ -108,7 +108,7 @@ def _split(attempt: Attempt[RunLease]) -> None:
 
 def _join(attempt: Attempt[RunLease], reads: dict[int, RankReadRecord], *, is_archive: bool) -> None:
     lease, blobs, run_id = attempt.lease, attempt.lease.services.blobs, attempt.lease.task.run_id
-    split = messages.Split({}, [], has_unread_files=False, is_masked=all(read.is_masked for read in reads.values()))
+    split = messages.Split({}, [], has_unread_files=False)
     if is_archive:
         try:
             with blobs.open(blobs.of_run(run_id, messages.SPLIT)) as file:
@@ -137,4 +137,6 @@ def _join(attempt: Attempt[RunLease], reads: dict[int, RankReadRecord], *, is_ar
     else:
         attempt.keep("events*.parquet")
         stored = {rank: read.digests for rank, read in reads.items()}
-        publishing.publish(attempt, parsed, stored, is_masked=split.is_masked)
+        # An archive is split only if it has no secrets.
+        is_masked = is_archive or all(read.is_masked for read in reads.values())
+        publishing.publish(attempt, parsed, stored, is_masked=is_masked)
