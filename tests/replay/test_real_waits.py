@@ -2,12 +2,15 @@
 
 from textwrap import dedent
 
+import numpy as np
 import pytest
 
 from backspan.analysis.replay.targets import parse_scales
 from backspan.analysis.replay.what_if import what_if
 from backspan.errors import InputError
-from backspan.pipeline import read_run
+from backspan.importers.runs import open_run
+from backspan.pipeline import read_opened, read_run
+from backspan.timeline.build import build_timeline
 from support.cluster import free_port
 from support.commands import Script, backspan
 from support.reports import assert_adds_up, row
@@ -80,6 +83,47 @@ def test_python_beside_an_asynchronous_collective_is_not_a_wait_for_it(tmp_path)
     script, read = two_ranks(tmp_path, body)
     hidden_us, beside_us = (gain_us(read, f"train.py:{script.line(mark)}") for mark in ("hidden", "beside"))
     assert hidden_us < 20_000 < 70_000 < beside_us
+
+
+def with_late_threads(read, random):
+    """Return a reader of the same rank, as if a busy machine had held up the threads that run its collectives."""
+
+    def delayed(progress):
+        whole = read(progress)
+        for recording in (whole, whole.detail):
+            events, steps = recording.events, recording.steps
+            most_ns = np.median(steps.end_ns - steps.start_ns) * random.choice([0.1, 0.5, 2])
+            for lane in set(events.lane.tolist()) - {steps.lane}:
+                rows = events.lane == lane
+                edges_ns = np.column_stack([events.start_ns[rows], events.end_ns[rows]]).ravel()
+                late_ns = random.uniform(0, most_ns, len(edges_ns)) * (random.random(len(edges_ns)) < 0.4)
+                edges_ns = np.maximum.accumulate(edges_ns + late_ns.astype(int))
+                events.start_ns[rows], events.end_ns[rows] = edges_ns[::2], edges_ns[1::2]
+        return whole
+
+    return delayed
+
+
+def test_a_run_adds_up_however_late_its_collectives_ran(tmp_path):
+    body = """
+    model = nn.parallel.DistributedDataParallel(model)
+    for _ in range(100):
+        work = torch.distributed.all_reduce(torch.ones(8), async_op=True)
+        model(torch.ones(8)).sum().backward()
+        work.wait()
+        optimizer.step()
+        torch.distributed.all_reduce(torch.ones(8))
+    """
+    two_ranks(tmp_path, body)
+    for seed in range(25):
+        with open_run([tmp_path / "ranks.backspan"]) as run:
+            random = np.random.default_rng(seed)
+            for rank in run.ranks:
+                rank.read = with_late_threads(rank.read, random)
+            read = read_opened(run, lambda _: None, lambda _, one: (build_timeline(one), build_timeline(one.detailed)))
+        assert len(read.reports) == 2
+        for report in read.reports:
+            assert_adds_up(report)
 
 
 def test_ranks_that_wait_in_receives_are_not_replayed_together(tmp_path):

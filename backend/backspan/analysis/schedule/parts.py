@@ -121,7 +121,7 @@ class _PartFinder:
         if self._marks is None or not len(rows):
             return
         python = rows_of(parts.rest == Rest.PYTHON)
-        following = pick(python, np.searchsorted(python, rows))
+        following = np.append(python, NONE)[np.searchsorted(python, rows)]
         middle_ns = self._end_ns[np.searchsorted(self._start_ns, end_ns[following] - 1, "right") - 1]
         middle_ns = (middle_ns + end_ns[following] - parts.duration_ns[following]) // 2
         mark = np.where(following == NONE, NONE, self._marks.at(middle_ns))
