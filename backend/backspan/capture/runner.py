@@ -196,10 +196,11 @@ class ProcessRunner:
     def stop_begins(self) -> None:
         """Keep timers, watchdogs and signal handlers from saving while the run file is written."""
         if self._unwinder is None:
+            # A handler runs on this thread, which the gate lets through, so handlers go off before the stop shows.
+            self._hold.enter_context(handlers_off(signal.valid_signals() - {signal.SIGINT}))
             self._gate.put_this_thread_in_front()
             self._journal.announce_stop()
             self._hold.callback(self._journal.withdraw_stop)
-            self._hold.enter_context(handlers_off(signal.valid_signals() - {signal.SIGINT}))
 
     def stop_script(self) -> None:
         self._stop(Outcome("done"))
