@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from backspan.model.given_peaks import PEAKS_VARIABLE, GivenPeaks
+from backspan.remote import hosts
 from backspan.render.table_choice import By
 
-DEFAULT_PORT = 8000
-DEFAULT_SERVER = f"http://127.0.0.1:{DEFAULT_PORT}"
+DEFAULT_PORT, DEFAULT_SERVER = hosts.DEFAULT_PORT, hosts.DEFAULT_SERVER
 
-Files = Annotated[
-    list[Path],
-    typer.Argument(metavar="FILE...", help="Run files or traces. A folder or archive of traces is one run."),
+OneRun = Annotated[
+    list[str],
+    typer.Argument(metavar="RUN...", help="A run file, the traces or folder of one run, or a stored run's id or link."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document; all else goes to standard error.")]
 TableBy = Annotated[

@@ -1,12 +1,11 @@
 """Reads local run files and traces for a command, and shows the progress."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backspan.cli.progress import showing_progress
 from backspan.errors import InputError
-from backspan.render.terminal.text import plain
+from backspan.render.terminal.text import plain, title_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -56,7 +55,7 @@ def _spread(
 
 
 def read_and_write_html(
-    paths: list[Path], rank: int | None, html: Path, *, keep_source: bool, peaks: str | None
+    paths: list[Path], title: str, rank: int | None, html: Path, *, keep_source: bool, peaks: str | None
 ) -> list["Report"]:
     """Read the files as one run, write it as an HTML file that opens on `rank`, and return each rank's report."""
     from backspan.pipeline import of_rank
@@ -65,15 +64,5 @@ def read_and_write_html(
     check_html_path(html)
     details = RunDetails()
     reports = read_with_progress(paths, details.collect, keep_source=keep_source, peaks=peaks)
-    write_html(html, title_of(paths), reports, of_rank(reports, rank), details)
+    write_html(html, title, reports, of_rank(reports, rank), details)
     return reports
-
-
-def stored_run_id(text: str) -> str | None:
-    """Return the id that an id or a link names. A file of that name comes first."""
-    found = None if Path(text).exists() else re.fullmatch(r"(?:.*/runs/)?([0-9a-f]{12})(?:[/?#].*)?", text)
-    return found[1] if found else None
-
-
-def title_of(paths: list[Path]) -> str:
-    return paths[0].absolute().name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")

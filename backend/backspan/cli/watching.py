@@ -92,8 +92,10 @@ def _compare_latest_slowdown(summary: JobSummary) -> Comparison | None:
     files = {capture.step: capture.file for capture in summary.captures}
     for capture in reversed(summary.captures):
         if capture.file and capture.base_step is not None and (base := files.get(capture.base_step)):
-            from backspan.cli.comparing import RunComparer
+            from backspan.cli.reading import read_run_with_progress
+            from backspan.lookup.comparing import compare_runs
+            from backspan.lookup.service import Service
 
             rank = summary.slowdowns[-1].rank if summary.slowdowns and capture.ranks == len(summary.ranks) > 1 else None
-            return RunComparer("", None, rank).compare(base, capture.file, None, None)
+            return compare_runs(base, capture.file, Service(), read_run_with_progress, rank=rank)
     return None

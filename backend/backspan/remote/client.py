@@ -37,9 +37,12 @@ class ServerError(InputError):
 
 
 class Client:
-    def __init__(self, url: str, token: str | None = None, *, patience_s: float = 60) -> None:
+    def __init__(
+        self, url: str, token: str | None = None, *, patience_s: float = 60, is_anonymous: bool = False
+    ) -> None:
         """With no token, use the owner's, but never send that to another machine or another account's service.
 
+        An anonymous client does not use the owner's token either.
         When the server asks for a retry with Retry-After, retry for up to `patience_s` in all.
         """
         self._patience_s = patience_s
@@ -50,7 +53,8 @@ class Client:
             address = httpx.URL(url)
         except httpx.InvalidURL as error:
             raise InputError(f"{self.url!r} is not a server's address: {error}.") from error
-        self._owners_port = (address.port or 80) if not token and is_loopback(address.host) else None
+        is_owner = not (token or is_anonymous) and is_loopback(address.host)
+        self._owners_port = (address.port or 80) if is_owner else None
         if token and not (token.isascii() and token.isprintable()):
             raise InputError("The token holds characters that no token has.")
         self._http = httpx.Client(
@@ -78,7 +82,7 @@ class Client:
         )
         return retrying(self._request_once, method, path, **options)
 
-    def _request_once(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def _request_once(self, method: str, path: str, into: Path | None = None, **options: Any) -> httpx.Response:
         if file := options.get("content"):
             file.seek(0)
         # Check the port and read the token for each request, since a training job may start before the service and
@@ -87,7 +91,12 @@ class Client:
         if self._owners_port and not is_anothers and (token := read_owner_token()):
             options["headers"] = {**options.get("headers", {}), "Authorization": f"Bearer {token}"}
         try:
-            reply = self._http.request(method, path, **options)
+            with self._http.stream(method, path, **options) as reply:
+                if into and reply.is_success:
+                    with into.open("wb") as saved:
+                        saved.writelines(reply.iter_bytes())
+                else:
+                    reply.read()
         except (httpx.TransportError, SOCKSError) as error:
             raise ServerError(f"Cannot reach {self.url} ({error}). Is `backspan serve` running there?") from error
         except UnicodeEncodeError as error:
@@ -110,6 +119,13 @@ class Client:
         """Send a file as the raw body, and return the id of its run."""
         with file.open("rb") as content:
             return str(self._json(self.request("POST", path, content=content, **options))["id"])
+
+    def download(self, path: str, file: Path) -> None:
+        """Save a reply's body without holding it in memory."""
+        try:
+            self.request("GET", path, into=file)
+        except OSError as error:
+            raise InputError(f"Cannot write {file}: {error.strerror}. TMPDIR chooses the folder.") from error
 
     def send_watch_report(self, report: IO[bytes], project: str) -> Any:
         """Send a rank's report, which is JSON. The reply has the watch's `id`, and any `request` for a capture."""

@@ -1,6 +1,9 @@
-"""Classifies host names."""
+"""Classifies host names, and names the service that is used by default."""
 
 import ipaddress
+
+DEFAULT_PORT = 8000
+DEFAULT_SERVER = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 
 def is_address(host: str) -> bool:

@@ -8,10 +8,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from backspan.remote.hosts import DEFAULT_SERVER
 from backspan.uploader.notices import warn
 from backspan.uploader.spool import Spool, default_spool
-
-_DEFAULT_SERVER = "http://127.0.0.1:8000"
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Destination:
         cls, server: str | None, token: str | None, project: str | None, spool: str | os.PathLike[str] | None
     ) -> Destination:
         return cls(
-            (server or os.environ.get("BACKSPAN_SERVER") or _DEFAULT_SERVER).strip(),
+            (server or os.environ.get("BACKSPAN_SERVER") or DEFAULT_SERVER).strip(),
             (token or os.environ.get("BACKSPAN_TOKEN", "")).strip() or None,
             project or os.environ.get("BACKSPAN_PROJECT") or "default",
             Spool((Path(spool).expanduser() if spool else default_spool()).absolute()),

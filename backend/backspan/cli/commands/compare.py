@@ -29,12 +29,15 @@ def compare(
     name: Annotated[str | None, typer.Option(help="The name of their series.", show_default="NEW's")] = None,
 ) -> None:
     """Tell whether NEW is faster or slower than BASE, where, and whether the gradients still agree."""
-    from backspan.cli.comparing import RunComparer
     from backspan.cli.gating import show_and_gate
+    from backspan.cli.reading import read_run_with_progress
     from backspan.comparison.gate import Gate
+    from backspan.lookup.comparing import compare_runs
+    from backspan.lookup.service import Service
 
     if as_json and markdown:
         raise InputError("Give either --json or --markdown.")
     gate = Gate(fail_slower, fail_gradients, allow_undecided, fail_memory)
-    comparison = RunComparer(server, token, rank).compare(base, new, project, name)
+    service = Service(server, token)
+    comparison = compare_runs(base, new, service, read_run_with_progress, rank=rank, project=project, name=name)
     show_and_gate(comparison, gate, as_json=as_json, markdown=markdown)

@@ -8,11 +8,18 @@ import typer
 from backspan.cli import parameters as p
 from backspan.cli.reporting import show_fit, show_reports
 from backspan.errors import InputError
+from backspan.lookup.service import Service
 from backspan.render.table_choice import TableChoice
 
 
 def report(
-    files: p.Files,
+    runs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN...",
+            help="Run files, traces, or stored runs' ids or links. A folder or archive of traces is one run.",
+        ),
+    ],
     as_json: p.AsJson = False,
     by: p.TableBy = None,
     top: p.Top = TableChoice.top,
@@ -32,13 +39,15 @@ def report(
     no_source: p.NoSource = False,
     peaks: p.Peaks = None,
     fit: p.FitTo = None,
+    server: p.Server = p.DEFAULT_SERVER,
+    token: p.Token = None,
 ) -> None:
-    """Print the report of a run file, a trace, or the traces of several ranks. Needs no server and no torch."""
+    """Print the report of a run file, the traces of one or several ranks, or a stored run. Needs no torch."""
+    service, keep_source = Service(server, token), not no_source
     if fit is not None:
         if html:
             raise InputError("Give either --fit or --html. The page has the plans under Memory.")
-        show_fit(files, fit, as_json, rank, keep_source=not no_source, peaks=peaks)
+        show_fit(runs, fit, as_json, rank, keep_source=keep_source, peaks=peaks, service=service)
         return
-    show_reports(
-        files, as_json, one_run, rank, html, keep_source=not no_source, peaks=peaks, table=TableChoice(by, top)
-    )
+    table = TableChoice(by, top)
+    show_reports(runs, as_json, one_run, rank, html, keep_source=keep_source, peaks=peaks, table=table, service=service)
