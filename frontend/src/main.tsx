@@ -4,6 +4,7 @@ import { StrictMode } from "react";
 import { createRoot } from "react-dom/client";
 import { queryClient } from "./api/queries";
 import { router } from "./router";
+import { Notices } from "./ui/notices";
 import "./styles/base.css";
 import "./styles/controls.css";
 import "./styles/tables.css";
@@ -26,6 +27,7 @@ createRoot(document.getElementById("root")!).render(
   <StrictMode>
     <QueryClientProvider client={queryClient}>
       <RouterProvider router={router} />
+      <Notices />
     </QueryClientProvider>
   </StrictMode>,
 );

@@ -30,7 +30,7 @@ def test_a_manager_adds_tests_changes_and_removes_destinations(page, tmp_path, e
         dialog.get_by_label("Name").fill("<b>channel</b>")
         dialog.get_by_label("Incoming webhook URL").fill(http.webhook["url"])
         dialog.get_by_role("button", name="Add").click()
-        expect(dialog.get_by_role("alert")).to_contain_text("url: must be the URL of an incoming webhook")
+        expect(dialog.get_by_role("alert")).to_contain_text("URL: must be the URL of an incoming webhook")
         dialog.get_by_label("Incoming webhook URL").fill(http.slack["url"])
         dialog.get_by_role("button", name="Add").click()
         row = page.get_by_role("row").filter(has_text="<b>channel</b>")

@@ -66,10 +66,7 @@ export function DestinationDialog({ project, replaced, allowedHosts, onClose }: 
           (allowedHosts.length ? `The allowed hosts are: ${allowedHosts.join(", ")}.` : "No host is allowed.")}{" "}
         An administrator adds hosts to <code>BACKSPAN_ALERT_HOSTS</code>.
       </p>
-      {/* The server names a field by its whole path in the request, of which the form shows only the end. */}
-      <ErrorNotice
-        error={save.error && save.error.message.replaceAll(`address.${kind}.`, "").replace("address.", "")}
-      />
+      <ErrorNotice error={save.error} />
     </Dialog>
   );
 }

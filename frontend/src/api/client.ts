@@ -1,6 +1,7 @@
 import createClient from "openapi-fetch";
 import { offlineResponse, OFFLINE_REPORT } from "../offline/report";
 import { PREFIX } from "./prefix";
+import { inUsersWords, type Problem } from "./problems";
 import type { paths } from "./schema.gen";
 import { authorization } from "./token";
 
@@ -17,9 +18,17 @@ export class ApiError extends Error {
   }
 }
 
-function retryAfterMs({ status, headers }: Response): number | undefined {
-  if (status !== 503 || !headers.has("Retry-After")) return undefined;
-  return 1000 * Math.min(Math.max(Number(headers.get("Retry-After")) || 1, 1), MAX_RETRY_AFTER_S);
+/** Return whether the service, or its proxy, failed in a way that passes. */
+export const isOutage = (error: unknown) => error instanceof ApiError && [502, 503, 504].includes(error.status ?? 503);
+
+function refusal(status: number, body: unknown, header: (name: string) => string | null): ApiError {
+  const { detail, problems } = (body ?? {}) as { detail?: string; problems?: Problem[] };
+  // The server's own text tells a program how to send a token.
+  if (status === 401 && header("WWW-Authenticate")) return new ApiError("You are not signed in.", status);
+  const message = problems ? inUsersWords(problems) : (detail ?? `The server answered ${status}.`);
+  const afterS = status === 503 ? header("Retry-After") : null;
+  if (afterS === null) return new ApiError(message, status);
+  return new ApiError(message, status, 1000 * Math.min(Math.max(Number(afterS) || 1, 1), MAX_RETRY_AFTER_S));
 }
 
 async function send(request: Request): Promise<Response> {
@@ -30,8 +39,7 @@ async function send(request: Request): Promise<Response> {
     throw new ApiError("The server cannot be reached.");
   });
   if (response.ok) return response;
-  const body = (await response.json().catch(() => ({}))) as { detail?: string };
-  throw new ApiError(body.detail ?? `The server answered ${response.status}.`, response.status, retryAfterMs(response));
+  throw refusal(response.status, await response.json().catch(() => null), (name) => response.headers.get(name));
 }
 
 export const api = createClient<paths>({ baseUrl: PREFIX, fetch: send });
@@ -53,9 +61,9 @@ export function uploadRun(file: File, project: string, onProgress: (share: numbe
   return new Promise((resolve, reject) => {
     request.onerror = () => reject(new ApiError("The server cannot be reached, or the file cannot be read."));
     request.onload = () => {
-      const { id, detail } = (request.response ?? {}) as { id?: string; detail?: string };
+      const { id } = (request.response ?? {}) as { id?: string };
       if (id) resolve(id);
-      else reject(new ApiError(detail ?? `The server answered ${request.status}.`, request.status));
+      else reject(refusal(request.status, request.response, (name) => request.getResponseHeader(name)));
     };
   });
 }

@@ -1,6 +1,7 @@
 import { keepPreviousData, MutationCache, QueryCache, QueryClient, queryOptions } from "@tanstack/react-query";
 import { OFFLINE_REPORT } from "../offline/report";
 import { api, ApiError, dataOf } from "./client";
+import { refetchAfterOutages, tellUnseenFailures } from "./failures";
 import { identify, watchOtherTabs } from "./identity";
 import { isStillPreparing, RETRY_WHILE_PREPARING } from "./retry";
 import type { operations } from "./schema.gen";
@@ -33,6 +34,8 @@ export const queryClient: QueryClient = new QueryClient({
 });
 
 watchOtherTabs(refreshIdentity);
+tellUnseenFailures(queryClient);
+if (!OFFLINE_REPORT) refetchAfterOutages(queryClient);
 
 type QueryOf<Name extends keyof operations> = operations[Name]["parameters"]["query"];
 const ofRun = (run_id: string) => ({ params: { path: { run_id } } });

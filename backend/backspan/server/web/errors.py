@@ -2,6 +2,7 @@
 
 import errno
 import logging
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -28,7 +29,7 @@ _STATUSES: dict[type[errors.RefusalError], int] = {
     errors.UnavailableError: 503,
 }
 _MOST_CAUSES = 5
-_LONGEST_PLACE = 100
+_LONGEST_PLACE = 40
 _LONGEST_DETAIL = 1000
 
 
@@ -47,7 +48,7 @@ def _explain(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         if isinstance(error.body, bytes):
             return _reply(415, "Send the body as JSON, with Content-Type: application/json.")
-        return _reply(422, _causes(error))
+        return _invalid(error)
     if isinstance(error, OSError):
         _log.error("The server could not use its storage: %s", error)
         status = 507 if error.errno in (errno.ENOSPC, errno.EDQUOT) else 500
@@ -66,21 +67,29 @@ def _headers(error: errors.RefusalError) -> dict[str, str]:
     return {} if error.retry_after_s is None else {"Retry-After": str(error.retry_after_s)}
 
 
-def _causes(error: RequestValidationError) -> str:
-    problems = error.errors()
-    causes = [
-        f"{_cut('.'.join(map(str, problem['loc'][1:])), _LONGEST_PLACE) or 'body'}: "
-        f"{problem['msg'].removeprefix('Value error, ')}"
-        for problem in problems[:_MOST_CAUSES]
+def _invalid(error: RequestValidationError) -> JSONResponse:
+    """`problems` has each field's path apart from its message, so that a form can name the field by its label."""
+    every = error.errors()
+    problems: list[dict[str, Any]] = [
+        {
+            "field": [part if isinstance(part, int) else _cut(part, _LONGEST_PLACE) for part in problem["loc"][1:]],
+            "message": _cut(problem["msg"].removeprefix("Value error, "), _LONGEST_DETAIL),
+        }
+        for problem in every[:_MOST_CAUSES]
     ]
-    more = len(problems) - len(causes)
-    return "; ".join(causes) + (f"; and {more:,} more" if more else "")
+    causes = [
+        f"{_cut('.'.join(map(str, one['field'])), _LONGEST_PLACE) or 'body'}: {one['message']}" for one in problems
+    ]
+    more = len(every) - len(causes)
+    detail = "; ".join(causes) + (f"; and {more:,} more" if more else "")
+    return JSONResponse({"detail": _cut(detail, _LONGEST_DETAIL), "problems": problems}, 422)
 
 
 def _cut(text: str, length: int) -> str:
     """Shorten the text by dropping its middle, which is where a message quotes its input."""
+    text = text.encode(errors="replace").decode()
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
 
 
 def _reply(status: int, detail: str, headers: dict[str, str] | None = None) -> JSONResponse:
-    return JSONResponse({"detail": _cut(detail, _LONGEST_DETAIL).encode(errors="replace").decode()}, status, headers)
+    return JSONResponse({"detail": _cut(detail, _LONGEST_DETAIL)}, status, headers)
