@@ -41,6 +41,12 @@ def distinct(values: Ints) -> Ints:
     return ordered[is_first[: len(ordered)]]
 
 
+def among(values: Ints, wanted: Ints) -> Mask:
+    """Return which values are wanted. For values that lie far apart, `np.isin` imports all of `numpy.ma`."""
+    ordered: Ints = np.sort(wanted)
+    return np.searchsorted(ordered, values) != np.searchsorted(ordered, values, "right")
+
+
 def pick(values: NDArray[Any], index: Ints, missing: Any = NONE) -> NDArray[Any]:
     """Return `values[index]`, with `missing` where the index is -1."""
     if not len(values):

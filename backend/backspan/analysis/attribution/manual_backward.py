@@ -7,7 +7,7 @@ import numpy as np
 
 from backspan.analysis.attribution.links import Links
 from backspan.analysis.intervals import Intervals
-from backspan.model.columns import NONE, Ints, Mask, pick
+from backspan.model.columns import NONE, Ints, Mask, among, pick
 from backspan.model.op_kinds import DeviceKind, FrameworkKind, OpKind
 from backspan.model.recording import Kind, Recording
 
@@ -87,7 +87,7 @@ def _named_ranges(recording: Recording, one_pass: str, other_pass: str) -> Inter
         for at, name in names.items()
         if re.search(one_pass, name) and not (re.search(other_pass, name) or re.search(_AROUND_A_PASS, name))
     ]
-    rows = rows[np.isin(events.name[rows], wanted)]
+    rows = rows[among(events.name[rows], wanted)]
     return Intervals.union(events.start_ns[rows], events.end_ns[rows])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from backspan.analysis.attribution.links import Links
 from backspan.analysis.attribution.manual_backward import ManualBackward, find_manual_backward
 from backspan.analysis.intervals import Intervals
-from backspan.model.columns import NONE, Ints, Mask, distinct, pick
+from backspan.model.columns import NONE, Ints, Mask, among, distinct, pick
 from backspan.model.op_kinds import FrameworkKind
 from backspan.model.recording import Kind, Recording
 
@@ -164,4 +164,4 @@ def _forward_passes(
     first = np.flatnonzero(np.append(True, np.diff(stretch) != 0))
     last_end_ns = np.maximum.reduceat(events.end_ns[rows], first)
     fence_ns = np.append(fences_ns, NONE)[stretch[first]]
-    return Intervals.union(start_ns[first], np.where(np.isin(fence_ns, backward.start_ns), fence_ns, last_end_ns))
+    return Intervals.union(start_ns[first], np.where(among(fence_ns, backward.start_ns), fence_ns, last_end_ns))

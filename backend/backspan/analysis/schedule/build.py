@@ -17,7 +17,7 @@ from backspan.analysis.schedule.tasks import TaskLinker
 from backspan.analysis.schedule.thread_waits import find_thread_waits
 from backspan.analysis.schedule.work import QueuedWork, Streams, find_work, own_collectives
 from backspan.analysis.sections.coverage import lacks_its_device
-from backspan.model.columns import NONE, Ints, pick, rows_of, unset
+from backspan.model.columns import NONE, Ints, among, pick, rows_of, unset
 from backspan.model.recording import Kind, Recording, Steps
 from backspan.model.schedule import RankSteps, Schedule
 
@@ -138,7 +138,7 @@ def _delay_slow_launches(recording: Recording, work: QueuedWork, waits: HostWait
     """Count the time that a slow call spends before its work can start as the host's."""
     events = recording.events
     rows = rows_of(work.on_device & (pick(events.duration_ns, work.launch, 0) > _SLOW_LAUNCH_NS))
-    rows = rows[~np.isin(work.launch_ns[rows], waits.from_ns)]
+    rows = rows[~among(work.launch_ns[rows], waits.from_ns)]
     calls, call = np.unique(work.launch[rows], return_inverse=True)
     ready_ns = events.end_ns[calls]
     np.minimum.at(ready_ns, call, work.start_ns[rows])

@@ -7,7 +7,7 @@ import numpy as np
 from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.schedule.stream_waits import RecordedWaits
 from backspan.analysis.schedule.work import QueuedWork, Streams, host_lanes, last_to_end
-from backspan.model.columns import NONE, Columns, Ints, Mask, pick, rows_of, unset
+from backspan.model.columns import NONE, Columns, Ints, Mask, among, pick, rows_of, unset
 from backspan.model.op_kinds import DeviceKind
 from backspan.model.recording import Kind, WaitKind
 
@@ -147,7 +147,7 @@ class DeviceWaitFinder:
         start_ns, end_ns = self._events.start_ns[calls], self._events.end_ns[calls]
         awaited = last_to_end(work, end_ns)
         waited = (end_ns - start_ns >= _BLOCKED_NS) & (pick(work.end_ns, awaited) > start_ns)
-        waited &= ~self._of_kind(calls, DeviceKind.GRAPH_LAUNCH) & ~np.isin(calls, held.sync)
+        waited &= ~self._of_kind(calls, DeviceKind.GRAPH_LAUNCH) & ~among(calls, held.sync)
         waits = self._in_calls(calls[waited], awaited[waited], is_sync=False)
         # The driver looks for room only now and then, so all of the call but a usual launch is waiting.
         launches = work.launch[self._launches]
