@@ -31,8 +31,12 @@ optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 batch = torch.randn(256, width)
 if inside:
     import backspan
+# Reports go by this clock, so it must not run on while the process is frozen.
+clock, frozen = time.monotonic, [0.0, None]
+time.monotonic = lambda: (frozen[1] or clock()) - frozen[0]
 with backspan.profile(every=10**9) if inside else contextlib.nullcontext() as profile:
     for line in sys.stdin:
+        frozen[:] = clock() - time.monotonic(), None
         began = time.perf_counter()
         for _ in range(int(line)):
             optimizer.zero_grad()
@@ -40,6 +44,7 @@ with backspan.profile(every=10**9) if inside else contextlib.nullcontext() as pr
             optimizer.step()
             if inside:
                 profile.step()
+        frozen[1] = clock()
         print(time.perf_counter() - began, time.process_time() - time.thread_time(), flush=True)
 """
 LONG_LOOP = """
@@ -106,11 +111,10 @@ def time_cost(
     plain_s, watched_s = map(sum, zip(*pairs, strict=True))
     error = 2 * statistics.stdev(after - before for before, after in pairs) * len(pairs) ** 0.5 / plain_s
     step_ms = 1e3 * statistics.median(before for before, _ in pairs) / steps
-    # Reports go by the clock, which runs on while a process is frozen, so both figures count them about twice.
     threads = (watched.other_threads_s - threads_s) / watched_s
     print(
         f"{name:<17} {step_ms:6.2f} ms a step: {watched_s / plain_s:.4f} ± {error:.4f} times the plain script; "
-        f"its threads take at most {threads:.2%} of a core"
+        f"its threads take {threads:.2%} of a core"
     )
 
 
