@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 
 from pythonjsonlogger.json import JsonFormatter
 
@@ -26,5 +27,7 @@ def start_logging(text_level: int = logging.WARNING) -> None:
     )
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
+    # requests silences this as it is imported, but an import on another thread can restore the earlier filters.
+    warnings.filterwarnings("ignore", "SOCKS support in urllib3")
     for name in ("backspan", "backspan_worker"):
         logging.getLogger(name).setLevel(logging.INFO if writes_json() else text_level)
