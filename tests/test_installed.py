@@ -37,9 +37,12 @@ def install(wheel, folder, without=()):
 
 def test_the_demo_profiles_every_example_and_serves_the_dashboard(wheel, tmp_path):
     with Service(tmp_path, command=(install(wheel, tmp_path / "env"), "demo")) as service:
-        until(lambda: "interpolation-fixed:" in service.log.read_text(), "the examples", timeout_s=240)
+        until(lambda: "/watches/" in service.log.read_text(), "the examples", timeout_s=240)
         runs = {run["name"]: run for run in service.owner.get("/runs?status=ready").json()["items"]}
-        assert runs.keys() == {"mlp", "interpolation-slow", "interpolation-fixed"}
+        assert runs.keys() - {"long_job"} == {"mlp", "interpolation-slow", "interpolation-fixed", "two-ranks"}
+        compared = ",".join(runs[name]["id"] for name in ("interpolation-slow", "interpolation-fixed"))
+        assert f"/compare?runs={compared}" in service.log.read_text()
+        assert [one["name"] for one in service.owner.get("/watches").json()["items"]] == ["long_job"]
         assert runs["interpolation-slow"]["costliest"] == "interpolation.py:15"
         assert "<script" in httpx.get(service.url, trust_env=False).text
 

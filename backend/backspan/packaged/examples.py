@@ -22,6 +22,7 @@ def list_examples() -> list[Example]:
         ("mlp", "MLP with a DataLoader", "mlp.py", []),
         ("interpolation-slow", "Slow interpolation", "interpolation.py", []),
         ("interpolation-fixed", "Fixed interpolation", "interpolation.py", ["--fixed"]),
+        ("two-ranks", "Two ranks, one of them late", "two_ranks.py", []),
     ]
     folder = bundled("examples")
     scripts = [Example(name, title, file, args, (folder / file).read_text("utf-8")) for name, title, file, args in rows]

@@ -55,33 +55,20 @@ def demo(
     data_dir: DataDir = None,
     browser: Annotated[bool, typer.Option(help="Open the dashboard, when run from a terminal.")] = True,
 ) -> None:
-    """Start the dashboard and profile the bundled examples as real jobs."""
+    """Start the dashboard, profile the bundled examples as real jobs, and watch a longer one."""
     if importlib.util.find_spec("torch") is None:
         raise InputError(
             "The demo profiles real training scripts, and PyTorch is not installed. "
             f"Install it with: {sys.executable} -m pip install torch"
         )
     from backspan.cli.browser import open_privately
+    from backspan.cli.demo_tour import give_tour
     from backspan.cli.embedded import run_service
-    from backspan.cli.remote import follow_job
-    from backspan.packaged.examples import list_examples
     from backspan.remote.client import Client
 
-    def submit_examples(client: Client, link: str) -> None:
-        common = {"project": "demo", "tags": ["example"]}
-        jobs = [
-            client.post(
-                "/jobs", {**common, "name": one.name, "target": one.file, "script": one.script, "args": one.args}
-            )
-            for one in list_examples()
-            if not one.bench
-        ]
-        print(f"Profiling {len(jobs)} examples. Their runs appear in the dashboard as they finish.", flush=True)
+    def when_ready(client: Client, link: str) -> None:
         if browser and sys.stdout.isatty():
             open_privately(link)
-        for queued in jobs:
-            job = follow_job(client, queued["id"], show_log=False)
-            result = f"{client.url}/runs/{job['run_id']}" if job["status"] == "succeeded" else job["error"]
-            print(f"  {job['name']}: {result}", flush=True)
+        give_tour(client)
 
-    run_service(host, port, {"data_dir": data_dir} if data_dir else {}, with_worker=True, when_ready=submit_examples)
+    run_service(host, port, {"data_dir": data_dir} if data_dir else {}, with_worker=True, when_ready=when_ready)
