@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
@@ -125,6 +126,30 @@ def test_the_owners_token_is_not_sent_to_another_accounts_port():
             Client(f"127.0.0.1:{other.stdout.readline().strip()}").get("/runs")
         seen = other.stdout.read()
     assert ("GET /api/v1/runs" in seen, token in seen) == (True, False)
+
+
+def test_a_port_that_another_account_takes_over_gets_no_token_over_any_connection(monkeypatch):
+    token, seen, checks = ensure_owner_token(), [], iter([False, True, True])
+    monkeypatch.setattr("backspan.remote.client.is_another_accounts_port", lambda _: next(checks))
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            seen.append(self.headers["Authorization"])
+            self.send_response(204)
+            if len(seen) == 2:
+                self.send_header("Connection", "close")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        client = Client(f"127.0.0.1:{server.server_port}")
+        for _ in range(4):
+            client.request("GET", "/runs")
+        client.close()
+        server.shutdown()
+    assert seen == [f"Bearer {token}"] * 2 + [None] * 2
 
 
 def test_samples_are_private_in_a_spool_that_is_not(spool):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
 import time
@@ -34,6 +35,10 @@ class ServerError(InputError):
     def may_pass(self) -> bool:
         """Whether the same request may succeed later."""
         return self.status is None or self.status == 429 or self.status >= 500
+
+
+class _AnothersPortError(Exception):
+    """Another account listens on the port, and would receive the owner's token."""
 
 
 class Client:
@@ -82,14 +87,30 @@ class Client:
         )
         return retrying(self._request_once, method, path, **options)
 
-    def _request_once(self, method: str, path: str, into: Path | None = None, **options: Any) -> httpx.Response:
+    def _request_once(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Add the owner's token where that applies, checking the port for each new connection.
+
+        The token is read each time, since a training job may start before the service and outlive it.
+        """
+        if (port := self._owners_port) is None:
+            return self._send(method, path, **options)
+
+        def check_port(event: str, _: object) -> None:
+            if event.endswith("connect_tcp.started") and is_another_accounts_port(port):
+                raise _AnothersPortError
+
+        headers = options.pop("headers", None) or {}
+        owners = {"Authorization": f"Bearer {token}"} if (token := read_owner_token()) else {}
+        with contextlib.suppress(_AnothersPortError):
+            return self._send(method, path, headers=headers | owners, extensions={"trace": check_port}, **options)
+        # This connection must not be kept, or the next request would send the token over it unchecked.
+        return self._send(method, path, headers=headers | {"Connection": "close"}, is_anothers=True, **options)
+
+    def _send(
+        self, method: str, path: str, *, into: Path | None = None, is_anothers: bool = False, **options: Any
+    ) -> httpx.Response:
         if file := options.get("content"):
             file.seek(0)
-        # Check the port and read the token for each request, since a training job may start before the service and
-        # outlive it.
-        is_anothers = self._owners_port is not None and is_another_accounts_port(self._owners_port)
-        if self._owners_port and not is_anothers and (token := read_owner_token()):
-            options["headers"] = {**options.get("headers", {}), "Authorization": f"Bearer {token}"}
         try:
             with self._http.stream(method, path, **options) as reply:
                 if into and reply.is_success:
