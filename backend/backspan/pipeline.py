@@ -1,5 +1,6 @@
 """Turns files into reports. The CLI, the server and the Python API all take this one path."""
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -61,23 +62,25 @@ class Profiler(Protocol):
     def export_chrome_trace(self, path: str, /) -> object: ...
 
 
-def report(
-    *sources: str | os.PathLike[str] | Profiler, rank: int | None = None, peaks: str | None = None
-) -> NotebookReport:
-    """Return the report of one run: a run file, a stopped torch profiler, or traces, folders and archives of its ranks.
-
-    The tables are those of `rank`, or by default of the lowest rank. torch can export a profiler only once.
-    `peaks` is what the option `--peaks` takes.
-    """
+@contextlib.contextmanager
+def exported(sources: Sequence[str | os.PathLike[str] | Profiler]) -> Iterator[list[str | os.PathLike[str]]]:
+    """Put a trace, which lasts until the block ends, in the place of each stopped torch profiler."""
     with tempfile.TemporaryDirectory(prefix="backspan-") as scratch:
-        paths = []
+        named: list[str | os.PathLike[str]] = []
         for source in sources:
             if isinstance(source, str | os.PathLike):
-                paths.append(Path(source))
+                named.append(source)
+            elif hasattr(source, "export_chrome_trace"):
+                named.append(Path(scratch, f"profiler-{len(named)}.json"))
+                source.export_chrome_trace(str(named[-1]))
             else:
-                paths.append(Path(scratch, f"{len(paths)}.json"))
-                source.export_chrome_trace(str(paths[-1]))
-        return NotebookReport(**vars(of_rank(read_reports(paths, peaks=peaks), rank)))
+                raise InputError(f"A run is a path, an id, a link or a torch profiler, not a {type(source).__name__}.")
+        yield named
+
+
+def report(*files: str | os.PathLike[str], rank: int | None = None, peaks: str | None = None) -> NotebookReport:
+    """Return the report of one rank of the run in these files, by default the lowest."""
+    return NotebookReport(**vars(of_rank(read_reports(list(map(Path, files)), peaks=peaks), rank)))
 
 
 def read_reports(
@@ -101,11 +104,13 @@ def read_run(
     peaks: str | None = None,
     spread: Spread | None = None,
     decoded: Recording | None = None,
+    on_repeat: OnRank | None = None,
 ) -> AnalysedRun:
     """Read the files as one run, a rank at a time unless `spread` takes them.
 
     `peaks` gives the hardware's peak rates, and defaults to the variable BACKSPAN_PEAKS. `decoded` is the recording
-    of a single trace, if the caller has it already.
+    of a single trace, if the caller has it already. `on_repeat` is to each further repeat what `on_rank` is to the
+    first.
     """
     with open_run(paths) as run:
         if decoded:
@@ -114,11 +119,17 @@ def read_run(
             _given_peaks(peaks)
             if outcomes := spread(run, partial(read_rank_files, keep_source=keep_source, peaks=peaks), progress):
                 return join_outcomes(outcomes, len(run.ranks), run.warnings, run.has_unread_files)
-        return read_opened(run, progress, on_rank, keep_source=keep_source, peaks=peaks)
+        return read_opened(run, progress, on_rank, keep_source=keep_source, peaks=peaks, on_repeat=on_repeat)
 
 
 def read_opened(
-    run: RunInput, progress: Progress, on_rank: OnRank | None, *, keep_source: bool = True, peaks: str | None = None
+    run: RunInput,
+    progress: Progress,
+    on_rank: OnRank | None,
+    *,
+    keep_source: bool = True,
+    peaks: str | None = None,
+    on_repeat: OnRank | None = None,
 ) -> AnalysedRun:
     """Read all ranks of an open run in this process."""
     read_rank = partial(_read_rank, keep_source=keep_source, peaks=_given_peaks(peaks))
@@ -127,7 +138,7 @@ def read_opened(
 
         processes, width = [*run.ranks, *run.repeats], 1 / (1 + len(run.repeats))
         read = [
-            read_rank(one, part_of(progress, index * width, width), None if index else on_rank)
+            read_rank(one, part_of(progress, index * width, width), on_repeat if index else on_rank)
             for index, one in enumerate(processes)
         ]
         pooled = pool([one.report for one in read], [one.numbered_backward_us for one in read])

@@ -15,6 +15,7 @@ _COMMAND_FILES = {
     "report": "report",
     "compare": "compare",
     "what-if": "what_if",
+    "sql": "sql",
     "bisect": "bisect",
     "bench": "bench",
     "recorder": "recorder",

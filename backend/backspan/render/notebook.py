@@ -41,30 +41,30 @@ class NotebookReport(Report):
 
 
 def as_html(report: Report, choice: TableChoice) -> str:
-    blocks = [_paragraph(report.diagnosis.summary)] if report.diagnosis else []
-    blocks += [_paragraph(f"Warning: {one.text}") for one in report.notices if one.code == "disturbed"]
-    blocks.append(_paragraph(_headline(report)))
+    blocks = [paragraph(report.diagnosis.summary)] if report.diagnosis else []
+    blocks += [paragraph(f"Warning: {one.text}") for one in report.notices if one.code == "disturbed"]
+    blocks.append(paragraph(_headline(report)))
     blocks += [_finding(finding) for finding in report.findings]
     if missing := why_missing(report, choice.by):
-        blocks.append(_paragraph(missing))
+        blocks.append(paragraph(missing))
     if choice.by is By.memory or not report.steps.count:
         blocks.append(_memory_table(report, choice.top))
     elif choice.by is By.path:
-        blocks += [_path_table(report, choice.top), *map(_paragraph, report.critical_notes)]
+        blocks += [_path_table(report, choice.top), *map(paragraph, report.critical_notes)]
     else:
         blocks += [_table(report, breakdown) for breakdown in breakdowns(report, choice)]
-    blocks += [_paragraph(f"{heading}: {text}.") for heading, text in hardware_lines(report)]
-    blocks += [_paragraph(f"Warning: {one.text}") for one in report.notices if one.code != "disturbed"]
+    blocks += [paragraph(f"{heading}: {text}.") for heading, text in hardware_lines(report)]
+    blocks += [paragraph(f"Warning: {one.text}") for one in report.notices if one.code != "disturbed"]
     return "<div>\n" + "\n".join(blocks) + "\n</div>"
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     # MathJax would read what lies between two dollar signs as a formula.
     return escape(text).replace("$", "<span>$</span>")
 
 
-def _paragraph(text: str) -> str:
-    return f"<p>{_text(text)}</p>"
+def paragraph(text: str) -> str:
+    return f"<p>{escaped(text)}</p>"
 
 
 def _headline(report: Report) -> str:
@@ -80,31 +80,31 @@ def _headline(report: Report) -> str:
 def _finding(finding: Finding) -> str:
     place = f", at {finding.file}:{finding.line}" if finding.line else ""
     gain = f" About {duration(finding.recoverable_us)} a step." if finding.recoverable_us else ""
-    return f"<p><b>{_text(finding.title)}</b> {_text(f'({finding.severity}{place}).{gain} {finding.advice}')}</p>"
+    return f"<p><b>{escaped(finding.title)}</b> {escaped(f'({finding.severity}{place}).{gain} {finding.advice}')}</p>"
 
 
 def _memory_table(report: Report, top: int) -> str:
     if not report.memory:
-        return _paragraph("This run has no memory figures.")
+        return paragraph("This run has no memory figures.")
     pool = report.memory[0]
     held = (pool.at_peak.lines or pool.at_peak.functions or pool.at_peak.ops or []) if pool.at_peak else []
     rows = [
         (size(row.bytes), f"{row.file}:{row.line}" if row.file else row.name, kinds_text(row.kinds))
         for row in held[:top]
     ]
-    return _plain_table(peak_sentence(pool), ("alive", "held for", "kinds"), rows)
+    return plain_table(peak_sentence(pool), ("alive", "held for", "kinds"), rows)
 
 
 def _path_table(report: Report, top: int) -> str:
     rows = [(duration(row.us), share_of_step(report, row.us), row_name(row)) for row in path_rows_of(report)[:top]]
     caption = f"Critical path: {causes_text(report.critical_path) or 'unknown'}"
-    return _plain_table(caption, ("time", "step", "on the critical path"), rows) if rows else _paragraph(caption)
+    return plain_table(caption, ("time", "step", "on the critical path"), rows) if rows else paragraph(caption)
 
 
-def _plain_table(caption: str, headings: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> str:
-    body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>" for row in rows)
+def plain_table(caption: str, headings: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> str:
+    body = "".join(f"<tr>{''.join(f'<td>{escaped(cell)}</td>' for cell in row)}</tr>" for row in rows)
     head = "".join(f"<th>{heading}</th>" for heading in headings)
-    return f"<table><caption>{_text(caption)}</caption><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return f"<table><caption>{escaped(caption)}</caption><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def _table(report: Report, breakdown: Breakdown) -> str:
@@ -131,7 +131,7 @@ def _rows(report: Report, breakdown: Breakdown) -> Iterator[dict[str, str]]:
     for entry in (*breakdown.entries, *filter(None, [breakdown.others])):
         yield _cells(report, entry)
     for name, us in breakdown.rest:
-        yield {"total": duration(us), "step": share_of_step(report, us), "name": _text(name)}
+        yield {"total": duration(us), "step": share_of_step(report, us), "name": escaped(name)}
 
 
 def _cells(report: Report, entry: Entry) -> dict[str, str]:
@@ -148,6 +148,6 @@ def _cells(report: Report, entry: Entry) -> dict[str, str]:
         **{key: duration(us) for key, us in times_us.items() if us is not None},
         "step": share_of_step(report, entry.total_us),
         "headroom": headroom(entry),
-        "name": "\N{EM SPACE}" * entry.depth + _text(entry.name),
-        "detail": "<br/>".join([*detail, *map(_text, entry.notes)]),
+        "name": "\N{EM SPACE}" * entry.depth + escaped(entry.name),
+        "detail": "<br/>".join([*detail, *map(escaped, entry.notes)]),
     }

@@ -1,0 +1,87 @@
+"""Runs SQL over a run's tables, on DuckDB in this process."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from backspan.errors import InputError
+from backspan.lookup.runs import FoundRun, Read
+from backspan.tabular.events import SCHEMAS
+from backspan.tabular.run_tables import TABLE_NAMES, Tables, empty_table
+
+try:
+    import duckdb
+except ModuleNotFoundError as missing:
+    raise InputError("SQL needs DuckDB. Install it with `pip install duckdb`, or Backspan's extra `sql`.") from missing
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+# Beyond this DuckDB spills to disk. Each thread needs a share of it, so their number is limited too.
+_MEMORY_LIMIT, _MOST_THREADS = "1GB", 4
+
+
+@contextlib.contextmanager
+def answering(
+    query: str, run: FoundRun, read: Read, warn: Callable[[list[str]], None]
+) -> Iterator["DuckDBPyRelation | None"]:
+    """Yield the result of the query's last statement, or None if that gives no rows, as COPY does.
+
+    The result is computed as it is fetched, and DuckDB's errors within the block become InputError too.
+    """
+    with tempfile.TemporaryDirectory(prefix="backspan-") as scratch, _connected(scratch) as connection:
+        for name in TABLE_NAMES:
+            connection.register(name, empty_table(name))
+        _check(connection, query)
+        # Only the functions `query` and `query_table` can reach a table that the text does not name.
+        named = [name for name in TABLE_NAMES if re.search(f"{name}|query", query, re.IGNORECASE)]
+        tables = Tables(run, read, with_events=any(name in SCHEMAS for name in named))
+        warn(tables.warnings)
+        for name in named:
+            connection.unregister(name)
+            if name in SCHEMAS:
+                connection.read_parquet(list(map(str, tables.files_of(name)))).create_view(name)
+            else:
+                connection.register(name, tables[name])
+        yield connection.sql(query)
+
+
+@contextlib.contextmanager
+def _connected(scratch: str) -> Iterator["DuckDBPyConnection"]:
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "memory_limit": _MEMORY_LIMIT,
+        "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+        "temp_directory": scratch,
+        # A query downloads nothing unless it says INSTALL, and does not take our variables for tables.
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+    }
+    try:
+        with duckdb.connect(config=settings) as connection:
+            # It would be drawn on standard output.
+            connection.execute("set enable_progress_bar = false")
+            yield connection
+    except duckdb.OutOfMemoryException as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{cause} To allow more, begin the query with: set memory_limit = '8GB';") from error
+    except (duckdb.Error, pa.ArrowException) as error:
+        raise InputError(f"The query failed. {error}") from error
+
+
+def _check(connection: "DuckDBPyConnection", query: str) -> None:
+    """Refuse a mistake before the run is read, which may take minutes."""
+    try:
+        query.encode()
+    except UnicodeEncodeError as error:
+        raise InputError("The query is not valid UTF-8.") from error
+    statements = connection.extract_statements(query)
+    if not statements:
+        raise InputError("The query is empty. `show tables` lists the tables, and `describe events` one's columns.")
+    if statements[0].type == duckdb.StatementType.SELECT:
+        # This looks up the names, and runs nothing.
+        connection.sql(statements[0].query)
