@@ -41,7 +41,8 @@ def make():
 def test_a_file_that_raises_fails_with_its_own_traceback(tmp_path):
     (tmp_path / "broken.py").write_text("size = 1 / 0")
     done = backspan("bench", "--json", "broken.py:make", cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (1, "")
+    error = json.loads(done.stdout)["error"]
+    assert (done.returncode, error["file"], error["line"]) == (1, "broken.py", 1)
     assert "size = 1 / 0" in done.stderr
     assert "backspan/bench" not in done.stderr
 

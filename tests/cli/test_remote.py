@@ -46,7 +46,8 @@ def test_a_folder_is_submitted_with_arguments_and_variables(service, tmp_path):
 def test_a_failed_job_exits_1_with_its_traceback(service, tmp_path):
     write(tmp_path, {"bad.py": "raise ValueError('no such layer')"})
     done = backspan("submit", "--server", service.url, "--wait", "--json", tmp_path / "bad.py")
-    assert (done.returncode, done.stdout) == (1, "")
+    error = json.loads(done.stdout)["error"]
+    assert (done.returncode, error["kind"], error["file"], error["line"]) == (1, "script", "bad.py", 1)
     assert 'bad.py", line 1' in done.stderr
     assert done.stderr.endswith("The script raised ValueError: no such layer\n")
 

@@ -111,8 +111,10 @@ def test_a_failing_script_shows_its_own_traceback_and_keeps_its_steps(tmp_path):
 def test_a_run_that_cannot_be_made_says_why(tmp_path, text, target, status, cause):
     (tmp_path / "s.py").write_text(text)
     done = backspan("run", "--json", *target.split(), cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (status, "")
+    error = json.loads(done.stdout)["error"]
+    assert (done.returncode, error["exit_status"], error["kind"]) == (status, status, ["script", "input"][status - 1])
     assert cause in done.stderr
+    assert cause in error["message"]
     assert status == 1 or "Traceback" not in done.stderr
 
 

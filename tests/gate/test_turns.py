@@ -73,7 +73,8 @@ def test_variants_that_cannot_run_at_once_run_one_after_the_other(tmp_path):
 
 def test_a_variant_that_fails_frees_the_other_and_is_named(tmp_path):
     _, done, _ = run_pair(tmp_path, extra="assert sys.argv[1] != 'x' or step < 6, 'stops'", sides="xn")
-    assert (done.returncode, done.stdout) == (1, "")
+    error = json.loads(done.stdout)["error"]
+    assert (done.returncode, error["kind"], error["file"], error["runs"]) == (1, "script", "train.py", [])
     assert re.search("backspan: BASE: .*AssertionError: stops", done.stderr)
     assert not list(tmp_path.glob("*.backspan"))
 
@@ -91,5 +92,6 @@ def test_ctrl_c_prints_no_report_and_decides_nothing(tmp_path):
             stdout, stderr = process.communicate(timeout=120)
         finally:
             process.terminate()
-    assert (process.returncode, stdout, "nothing is decided" in stderr) == (130, "", True), stderr
+    kind = json.loads(stdout)["error"]["kind"]
+    assert (process.returncode, kind, "nothing is decided" in stderr) == (130, "interrupted", True), stderr
     assert not list(tmp_path.glob("*.backspan"))

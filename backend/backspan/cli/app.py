@@ -1,6 +1,8 @@
 """Builds the argument parser from the table of commands."""
 
 import importlib
+import itertools
+import os
 from typing import Annotated
 
 import typer
@@ -48,6 +50,22 @@ def build_app(first_word: str) -> typer.Typer:
             settings = {"allow_interspersed_args": name not in _RUNS_A_SCRIPT}
             app.command(name, context_settings=settings)(getattr(module, name.replace("-", "_")))
     return app
+
+
+def own_words(arguments: list[str]) -> list[str]:
+    """Return the words that are not the script's, also of a command line that the parser refuses."""
+    command, *words = list(itertools.takewhile(lambda word: word != "--", arguments)) or [""]
+    if command not in _RUNS_A_SCRIPT:
+        return [command, *words]
+    parameters = typer.main.get_group(build_app(command)).commands[command].params
+    is_flag = {name: getattr(one, "is_flag", False) for one in parameters for name in (*one.opts, *one.secondary_opts)}
+    for index, (before, word) in enumerate(zip(["=", *words], words, strict=False)):
+        # An unknown option is taken to have a value, unless a file follows it.
+        follows_option = before.startswith("-") and "=" not in before
+        is_value = follows_option and not is_flag.get(before, os.path.exists(word.partition(":")[0]))  # noqa: PTH110
+        if not (word.startswith("-") or is_value):
+            return words[:index]
+    return words
 
 
 def _show_version(asked: bool) -> None:

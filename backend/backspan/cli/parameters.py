@@ -16,6 +16,9 @@ OneRun = Annotated[
     typer.Argument(metavar="RUN...", help="A run file, the traces or folder of one run, or a stored run's id or link."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document; all else goes to standard error.")]
+Brief = Annotated[
+    bool, typer.Option("--brief", help="Print under 4 kB: the verdict, findings, top lines, and what is unknown.")
+]
 TableBy = Annotated[
     By | None,
     typer.Option(

@@ -37,6 +37,8 @@ class Pusher:
     # The service's record of each uploaded run.
     runs: list[Any] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    # Whether a problem was that the service refused an upload or could not be reached.
+    met_server_error: bool = False
 
     def push_spool(self, folder: Path, *, include_other_servers: bool) -> None:
         """Upload a spool's entries. All are sent before any is awaited, so that a run is read with all its ranks."""
@@ -58,6 +60,7 @@ class Pusher:
                 run_id = upload(self.client, sent, params, _idempotency_key(sent, params), _warn)
             self._await_run(run_id, filename, path)
         except (InputError, OSError) as error:
+            self.met_server_error |= isinstance(error, ServerError)
             self.problems.append(f"{path}: {error}")
 
     def _await_run(self, run_id: str, filename: str, path: Path) -> None:
@@ -91,6 +94,7 @@ class Pusher:
                         sent.setdefault(run_id, plain(str(metadata.params.get("filename", entry.key))))
                     entry.remove()
             except (InputError, OSError) as error:
+                self.met_server_error |= isinstance(error, ServerError)
                 if isinstance(error, ServerError) and error.status in (None, 401):
                     self.problems.append(
                         f"{error} {len(entries) - index} of the samples in {spool.folder} were not sent."

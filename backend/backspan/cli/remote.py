@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 from backspan.cli.job_status import StatusLine
+from backspan.errors import CommandError, FailureKind
 from backspan.remote.client import Client, ServerError
 from backspan.render.table_choice import DEFAULT_TABLE, TableChoice
 
@@ -50,33 +51,39 @@ def wait_and_print_result(
     from backspan.render.terminal.report import print_reports
 
     failed = 1
+    kind: FailureKind = "job"
     try:
         job = follow_job(client, job_id, show_log=True)
     except KeyboardInterrupt:
         client.post(f"/jobs/{job_id}/cancel")
         job = follow_job(client, job_id, show_log=False)
-        failed = _INTERRUPTED if job["gate"] else failed
+        failed, kind = _INTERRUPTED if job["gate"] else failed, "interrupted"
     result = job["decision"] and job["decision"]["result"]
     exit_status = 0 if job["status"] == "succeeded" else _EXIT_STATUSES.get(result, failed)
     if exit_status and result in (None, "refused"):
-        kept = f"\nWhat it ran until then is at {client.url}/runs/{job['run_id']}" if job["run_id"] else ""
-        print(f"backspan: {job['error']}{kept}", file=sys.stderr)
-    elif job["bench"]:
+        runs = [f"{client.url}/runs/{job['run_id']}"] if job["run_id"] else []
+        kept = f"\nWhat it ran until then is at {runs[0]}" if runs else ""
+        kind = "input" if result else "script" if job["traceback"] else kind
+        raise CommandError(kind, f"{job['error']}{kept}", exit_status, traceback=job["traceback"] or "", runs=runs)
+    if job["bench"]:
         from backspan.render.terminal.bench import print_bench
 
         print_bench(client.get(f"/jobs/{job_id}/bench"), as_json)
         print(f"Strategies: {client.url}/jobs/{job_id}/strategies", file=sys.stderr)
     elif job["base_run_id"]:
-        _print_comparison(client, job, exit_status, as_json=as_json, markdown=markdown)
+        _print_comparison(client, job, exit_status, as_json=as_json, markdown=markdown, brief=table.is_brief)
     else:
         client.wait_for_run(job["run_id"])
-        print_reports([(job["name"], open_report(client.get(f"/runs/{job['run_id']}/report")))], as_json, table)
-        print(f"Run: {client.url}/runs/{job['run_id']}", file=sys.stderr)
+        link, report = f"{client.url}/runs/{job['run_id']}", open_report(client.get(f"/runs/{job['run_id']}/report"))
+        print_reports([(link if table.is_brief else job["name"], report)], as_json, table)
+        print(f"Run: {link}", file=sys.stderr)
     if exit_status:
         raise typer.Exit(exit_status)
 
 
-def _print_comparison(client: Client, job: Any, exit_status: int, *, as_json: bool, markdown: bool) -> None:
+def _print_comparison(
+    client: Client, job: Any, exit_status: int, *, as_json: bool, markdown: bool, brief: bool
+) -> None:
     import msgspec
 
     from backspan.cli.gating import show_gated
@@ -87,4 +94,4 @@ def _print_comparison(client: Client, job: Any, exit_status: int, *, as_json: bo
     comparison = msgspec.convert(client.get("/compare", base=base, new=new), Comparison)
     decided = job["decision"] and GateResult(job["decision"]["result"], job["decision"]["message"], exit_status)
     print(f"Comparison: {client.url}/compare?runs={base},{new}", file=sys.stderr)
-    show_gated(comparison, decided, as_json=as_json, markdown=markdown)
+    show_gated(comparison, decided, as_json=as_json, markdown=markdown, brief=brief)

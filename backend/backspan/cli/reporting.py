@@ -67,8 +67,9 @@ def show_reports(
     else:
         decoded = decoding() if decoding else None
         reports = read_run_with_progress(files, keep_source=keep_source, peaks=peaks, decoded=decoded).reports
-    # In JSON, several files give a list of reports, unless the user asked for one run or one rank.
-    shown_ranks = ranks if ranks and len(files) > 1 and as_json and rank is None else [rank]
+    # In JSON, several files give a list of reports, unless the user asked for one run, one rank or brevity.
+    lists_ranks = len(files) > 1 and as_json and rank is None and not table.is_brief
+    shown_ranks = ranks if ranks and lists_ranks else [rank]
     print_reports([(title_of(files), of_rank(reports, one)) for one in shown_ranks], as_json, table)
     if html:
         print(f"HTML file: {html}", file=sys.stderr)

@@ -1,12 +1,11 @@
 """`backspan run` of two variants: their pairs of processes, their run files and their comparison."""
 
 import contextlib
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-
-import typer
 
 from backspan.capture.options import Target
 from backspan.cli.capture_parameters import require_source
@@ -14,7 +13,7 @@ from backspan.cli.capture_status import say
 from backspan.cli.run_output import check_replaceable, save_run_file
 from backspan.comparison.gate import Gate
 from backspan.comparison.schema import Comparison
-from backspan.errors import InputError
+from backspan.errors import CommandError, InputError
 from backspan.gate.pairs import SIDES, Pairs, PairSettings, Stop, gate_is_decided
 from backspan.launch.groups import RunGroup
 from backspan.launch.repeats import target_of
@@ -29,8 +28,17 @@ def open_variants(target: Target, against: str | None, revision: str | None) -> 
         yield variants_of_commands(require_source(target_of(against)), target, Path.cwd())
         return
     repository = repository_of(target, Path.cwd())
-    with variants_of_revisions(repository, repository.resolve(revision or ""), None, target, Path.cwd()) as variants:
-        yield variants
+    base = repository.resolve(revision or "")
+    # SIGTERM must not leave a checkout behind, also while that is being made or removed.
+    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with variants_of_revisions(repository, base, None, target, Path.cwd()) as variants:
+            try:
+                yield variants
+            finally:
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def compare_variants(
@@ -69,10 +77,9 @@ def save_pairs(pairs: Pairs, outs: list[Path], *, keep_source: bool) -> list[Pat
 def _leave(stop: Stop, count: int, saved: list[Path]) -> None:
     kept = f"The {count} whole pair{'s are' if count > 1 else ' is'} in {' and '.join(map(str, saved))}." * bool(saved)
     if stop.is_interrupt:
-        say(f"interrupted, so nothing is decided. {kept or 'No pair was whole, and no run file is written.'}")
-        raise typer.Exit(_INTERRUPTED)
+        message = f"Interrupted, so nothing is decided. {kept or 'No pair was whole, and no run file is written.'}"
+        raise CommandError("interrupted", message, _INTERRUPTED, runs=saved)
     message = f"{SIDES[stop.side]}: {stop.outcome.message}\n{kept}".strip()
     if stop.outcome.status != "failed":
         raise InputError(message)
-    print(f"backspan: {message}", file=sys.stderr)
-    raise typer.Exit(1)
+    raise CommandError("script", message, traceback=stop.outcome.traceback, runs=saved)

@@ -1,18 +1,15 @@
 """`backspan run` of one variant: its processes, its run file and its report."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-
-import typer
 
 from backspan.capture.request import Outcome, Request
 from backspan.cli.capture_status import say
 from backspan.cli.run_output import save_run_file
 from backspan.cli.startup import fast_imports
-from backspan.errors import InputError
+from backspan.errors import CommandError, InputError
 from backspan.launch.groups import Launch, RunGroup
 from backspan.launch.repeats import Repeats
 
@@ -52,10 +49,10 @@ def capture_alone(
         return saved, outcome.message
     if outcome.status == "failed":
         where = f"\nWhat it ran until then is in {saved}." if saved else ""
-        print(f"backspan: {outcome.message}{where}", file=sys.stderr)
-        raise typer.Exit(1)
+        raise CommandError("script", outcome.message + where, traceback=outcome.traceback, runs=[saved] * bool(saved))
     if outcome.status == "refused" or saved is None:
-        raise InputError(outcome.message)
+        is_interrupt = outcome.ending == "was interrupted"
+        raise CommandError("interrupted", outcome.message, 2) if is_interrupt else InputError(outcome.message)
     return saved, None
 
 

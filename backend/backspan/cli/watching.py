@@ -10,6 +10,7 @@ import msgspec
 import psutil
 
 from backspan.capture.options import Target
+from backspan.cli.failures import Failure
 from backspan.comparison.schema import Comparison
 from backspan.errors import InputError
 from backspan.model.watch import JobSummary, StepRange
@@ -72,7 +73,7 @@ class Watching:
         for capture in summary.captures:
             capture.file = capture.file if self.out else None
         if self.as_json:
-            print_json({**vars(summary), "comparison": comparison, "url": link})
+            print_json({**vars(summary), "comparison": comparison, "url": link, "error": _failure(summary)})
             return
         # Under srun each task has an agent. Those of later ranks speak only of what no page shows.
         has_news = link is None and any(not one.may_be_waiting for one in summary.findings)
@@ -86,6 +87,19 @@ class Watching:
             os.dup2(2, 1)
             print_comparison(comparison, False)
             sys.stdout.flush()
+
+
+def _failure(summary: JobSummary) -> Failure | None:
+    if summary.state == "interrupted":
+        return Failure("interrupted", "The script was interrupted.", None)
+    if summary.state == "killed":
+        return Failure("script", "The script was killed, or left with no exit handlers.", None)
+    if summary.state != "failed":
+        return None
+    stack = next((rank.stack for rank in summary.ranks if rank.state == "failed"), [])
+    own = next((place for place in reversed(stack) if not place.is_library), None)
+    place = (own.file, own.line) if own else (None, None)
+    return Failure("script", "The script failed. Standard error has its error.", None, *place)
 
 
 def _compare_latest_slowdown(summary: JobSummary) -> Comparison | None:

@@ -26,6 +26,8 @@ _LONGEST_WAIT_S = 3600
 class ServerError(InputError):
     """The server refused a request, or could not be reached, in which case `status` is None."""
 
+    kind = "server"
+
     def __init__(self, message: str, status: int | None = None, retry_after_s: float | None = None) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s

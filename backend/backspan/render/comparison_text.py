@@ -1,6 +1,6 @@
 """The phrases and table rows of a comparison, which the terminal and Markdown views share."""
 
-from backspan.comparison.schema import Change, Comparison, CountChange, Delta, LineChange, MemoryChange, Side
+from backspan.comparison.schema import Change, Comparison, CountChange, Delta, LineChange, MemoryChange, Side, Verdict
 from backspan.model.memory import KIND_TITLES
 from backspan.model.units import duration, flops, size
 
@@ -15,9 +15,13 @@ def verdict(comparison: Comparison) -> str:
 
 
 def step_ratio(comparison: Comparison) -> str:
-    ratio, (low, high) = comparison.ratio, comparison.interval
+    return ratio_text(comparison.verdict, comparison.ratio, comparison.interval)
+
+
+def ratio_text(found: Verdict, ratio: float, interval: list[float]) -> str:
+    low, high = interval
     # A large gain is inverted, because "107× as fast" is easier to read than "0.00931× as long".
-    if comparison.verdict == "faster" and ratio < 0.5 and low > 0:
+    if found == "faster" and ratio < 0.5 and low > 0:
         return f"the step is {_times(1 / ratio)}× as fast (95% interval {_times(1 / high)} to {_times(1 / low)})"
     return f"the step takes {_times(ratio)}× as long (95% interval {_times(low)} to {_times(high)})"
 

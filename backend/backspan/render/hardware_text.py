@@ -12,12 +12,12 @@ _SOURCES = {"data sheet": "from the data sheet", "measured": "measured", "given"
 def hardware_lines(report: Report) -> Iterator[tuple[str, str]]:
     """Yield headings with their text. A report without an account or a roofline has none."""
     if report.account and report.steps.mean_us:
-        yield "Spent on", _account(report.account, report.steps.mean_us)
+        yield "Spent on", account_text(report.account, report.steps.mean_us)
     if report.roofline:
         yield "Hardware", _roofline(report.roofline)
 
 
-def _account(account: Account, step_us: float) -> str:
+def account_text(account: Account, step_us: float) -> str:
     parts_us = {
         "arithmetic": account.arithmetic_us,
         "passes over memory": account.memory_us,

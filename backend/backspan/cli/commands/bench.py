@@ -1,6 +1,5 @@
 """The `backspan bench` command."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from backspan.capture.options import Target
 from backspan.cli import capture_parameters as capture
 from backspan.cli import parameters as p
 from backspan.cli.bench_parameters import Budget, Memory, Skip, Sweep
-from backspan.errors import InputError
+from backspan.errors import CommandError, InputError
 from backspan.render.terminal.text import plain
 
 
@@ -37,6 +36,5 @@ def bench(
     if outcome.status == "refused":
         raise InputError(outcome.message)
     if outcome.status == "failed":
-        print(f"backspan: {plain(outcome.message)}", file=sys.stderr)
-        raise typer.Exit(1)
+        raise CommandError("script", plain(outcome.message), traceback=outcome.traceback)
     print_bench(result, as_json)

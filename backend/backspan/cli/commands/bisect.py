@@ -11,6 +11,7 @@ from backspan.capture.options import Options, Target
 from backspan.cli import capture_parameters as capture
 from backspan.cli import gate_parameters as gating
 from backspan.cli import parameters as p
+from backspan.errors import CommandError
 from backspan.launch.repeats import DEFAULT_BUDGET_S
 
 
@@ -22,6 +23,7 @@ def bisect(
     is_module: capture.IsModule = False,
     python: capture.LocalPython = None,
     as_json: p.AsJson = False,
+    brief: p.Brief = False,
     out: Annotated[Path | None, typer.Option(help="Keep the run files of the last comparison.")] = None,
     restart: Annotated[bool, typer.Option("--restart", help="Forget an interrupted search.")] = False,
     time_budget: gating.TimeBudget = DEFAULT_BUDGET_S,
@@ -69,7 +71,7 @@ def bisect(
         saved.forget()
     if (search := saved.load()).trials:
         say(f"going on after {len(search.trials)} commits that were tried before (--restart forgets them)")
-    run_group = ForkingGroups(python, stdout_to_stderr=as_json, watcher=CaptureStatus())
+    run_group = ForkingGroups(python, stdout_to_stderr=as_json or brief, watcher=CaptureStatus())
     with run_group, tempfile.TemporaryDirectory(prefix="backspan-") as scratch:
         bisection = Bisection(history, target, Path.cwd(), settings, run_group, Path(scratch), say, saved.save, search)
         try:
@@ -78,13 +80,12 @@ def bisect(
             say("interrupted. The same command goes on from here.")
             raise
         except CommitError as error:
-            print(f"backspan: {error}", file=sys.stderr)
-            raise typer.Exit(1) from error
+            raise CommandError("script", str(error), traceback=error.outcome.traceback) from error
         saved.forget()
         if outs and bisection.compared:
             files = save_pairs(bisection.compared, outs, keep_source=True)
             print(f"Run files: {files[0]} and {files[1]}", file=sys.stderr)
-    from backspan.cli.bisect_output import print_bisection
+    from backspan.cli.bisect_output import print_bisection, print_brief_bisection
 
-    print_bisection(result, as_json)
+    (print_brief_bisection if brief else print_bisection)(result, as_json)
     raise typer.Exit(3 if result.status == "undecided" else 0)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from backspan.cli import parameters as p
-from backspan.errors import InputError
+from backspan.errors import CommandError, InputError
 
 if TYPE_CHECKING:
     from backspan.remote.client import Client
@@ -73,8 +73,5 @@ def _await(client: "Client", watch_id: str, step: int | None, known: set[int]) -
         problem = ours["problem"] if ours and ours["ranks"] == 0 and not ours["is_running"] else None
         # A job that has just ended may still be uploading.
         if problem or (ended_s and time.monotonic() - ended_s > 15):
-            print(
-                f"backspan: No capture was taken. {plain(problem or 'The job is no longer running.')}", file=sys.stderr
-            )
-            raise typer.Exit(1)
+            raise CommandError("job", f"No capture was taken. {plain(problem or 'The job is no longer running.')}")
         time.sleep(0.5)

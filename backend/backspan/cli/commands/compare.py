@@ -6,7 +6,6 @@ import typer
 
 from backspan.cli import gate_parameters as gating
 from backspan.cli import parameters as p
-from backspan.errors import InputError
 
 
 def compare(
@@ -15,6 +14,7 @@ def compare(
     ],
     new: Annotated[str, typer.Argument(help="A file or folder, or a stored run's id or link.")],
     as_json: p.AsJson = False,
+    brief: p.Brief = False,
     markdown: gating.Markdown = False,
     fail_slower: gating.FailSlower = None,
     fail_gradients: gating.FailGradients = False,
@@ -29,15 +29,14 @@ def compare(
     name: Annotated[str | None, typer.Option(help="The name of their series.", show_default="NEW's")] = None,
 ) -> None:
     """Tell whether NEW is faster or slower than BASE, where, and whether the gradients still agree."""
-    from backspan.cli.gating import show_and_gate
+    from backspan.cli.gating import check_one_form, show_and_gate
     from backspan.cli.reading import read_run_with_progress
     from backspan.comparison.gate import Gate
     from backspan.lookup.comparing import compare_runs
     from backspan.lookup.service import Service
 
-    if as_json and markdown:
-        raise InputError("Give either --json or --markdown.")
+    check_one_form(as_json=as_json, markdown=markdown, brief=brief)
     gate = Gate(fail_slower, fail_gradients, allow_undecided, fail_memory)
     service = Service(server, token)
     comparison = compare_runs(base, new, service, read_run_with_progress, rank=rank, project=project, name=name)
-    show_and_gate(comparison, gate, as_json=as_json, markdown=markdown)
+    show_and_gate(comparison, gate, as_json=as_json, markdown=markdown, brief=brief)

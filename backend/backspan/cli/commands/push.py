@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from backspan.cli import parameters as p
-from backspan.errors import InputError
+from backspan.errors import CommandError, InputError
 
 
 def push(
@@ -66,10 +66,10 @@ def push(
         pusher.push_spool(folder, include_other_servers=is_server_explicit)
     for paths in [files] if one_run else [[path] for path in files]:
         pusher.push_files(paths, group_params, keep_source=not no_source)
-    if as_json:
+    if as_json and (pusher.runs or not pusher.problems):
         print(json.dumps(pusher.runs))
     if pusher.problems:
-        raise InputError("\n".join(pusher.problems))
+        raise CommandError("server" if pusher.met_server_error else "input", "\n".join(pusher.problems), 2)
 
 
 def _group_params(group: str | None, rank: int | None, world_size: int | None, uploads: int) -> dict[str, Any]:

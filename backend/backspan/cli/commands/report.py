@@ -21,6 +21,7 @@ def report(
         ),
     ],
     as_json: p.AsJson = False,
+    brief: p.Brief = False,
     by: p.TableBy = None,
     top: p.Top = TableChoice.top,
     one_run: Annotated[
@@ -45,9 +46,11 @@ def report(
     """Print the report of a run file, the traces of one or several ranks, or a stored run. Needs no torch."""
     service, keep_source = Service(server, token), not no_source
     if fit is not None:
+        if brief:
+            raise InputError("Give either --brief or --fit.")
         if html:
             raise InputError("Give either --fit or --html. The page has the plans under Memory.")
         show_fit(runs, fit, as_json, rank, keep_source=keep_source, peaks=peaks, service=service)
         return
-    table = TableChoice(by, top)
+    table = TableChoice(by, top, brief)
     show_reports(runs, as_json, one_run, rank, html, keep_source=keep_source, peaks=peaks, table=table, service=service)

@@ -24,6 +24,7 @@ def run(
     out: Annotated[Path | None, typer.Option(help="The run file.", show_default="NAME-TIME.backspan")] = None,
     python: capture.LocalPython = None,
     as_json: p.AsJson = False,
+    brief: p.Brief = False,
     by: p.TableBy = None,
     top: p.Top = TableChoice.top,
     seed: capture.Seed = 0,
@@ -60,7 +61,9 @@ def run(
     from backspan.launch.forking import ForkingGroups
 
     target = capture.existing_target(script, args, is_module)
-    out = choose_out(out, target)
+    out, table = choose_out(out, target), TableChoice(by, top, brief)
+    if brief and fit is not None:
+        raise InputError("Give either --brief or --fit.")
     options = Options(
         *(warmup, baseline, steps, detail, step_on.value if step_on else None, packages or None, run_exit_handlers),
         recording=recording.value,
@@ -68,7 +71,9 @@ def run(
         checkpoint=capture.module_names(checkpoint),
     )
     first_seed, keep_source = None if no_seed else seed, not no_source
-    run_group = ForkingGroups(python, stdout_to_stderr=as_json or markdown, watcher=CaptureStatus(import_analysis))
+    run_group = ForkingGroups(
+        python, stdout_to_stderr=as_json or markdown or brief, watcher=CaptureStatus(import_analysis)
+    )
     run_group.environment |= COMPILED_LINES_VARIABLES if compiled_lines else {}
     if against is None and against_rev is None:
         if fail_slower is not None or fail_memory is not None or fail_gradients or markdown:
@@ -87,7 +92,7 @@ def run(
 
         report = read_with_progress([saved], peaks=peaks)[0]
         if fit is None or failure:
-            print_reports([(target.default_name, report)], as_json, TableChoice(by, top))
+            print_reports([(str(saved) if brief else target.default_name, report)], as_json, table)
         print(f"Run file: {saved}", file=sys.stderr)
         if failure:
             print(f"backspan: {failure}", file=sys.stderr)
@@ -103,16 +108,15 @@ def run(
         raise InputError("--fit plans for one run. Give it without --against and --against-rev.")
     if against is not None and against_rev is not None:
         raise InputError("Give either --against or --against-rev.")
-    if as_json and markdown:
-        raise InputError("Give either --json or --markdown.")
     import_analysis()
-    from backspan.cli.gating import show_and_gate
+    from backspan.cli.gating import check_one_form, show_and_gate
     from backspan.cli.run_against import compare_variants, open_variants
     from backspan.comparison.gate import Gate
     from backspan.gate.pairs import PairSettings
 
+    check_one_form(as_json=as_json, markdown=markdown, brief=brief)
     gate = Gate(fail_slower, fail_gradients, allow_undecided, fail_memory)
     settings = PairSettings(options, first_seed, time_budget, repeats, together, keep_source)
     with run_group, open_variants(target, against, against_rev) as variants:
         comparison = compare_variants(variants, settings, gate, run_group, out)
-    show_and_gate(comparison, gate, as_json=as_json, markdown=markdown)
+    show_and_gate(comparison, gate, as_json=as_json, markdown=markdown, brief=brief)

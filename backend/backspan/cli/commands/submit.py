@@ -41,6 +41,7 @@ def submit(
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Show the log, then the report. Ctrl-C cancels.")] = False,
     as_json: p.AsJson = False,
+    brief: p.Brief = False,
     by: p.TableBy = None,
     top: p.Top = TableChoice.top,
     server: p.Server = p.DEFAULT_SERVER,
@@ -114,6 +115,9 @@ def submit(
         raise InputError("Give either --against or --against-rev.")
     if markdown and (as_json or not wait or (against is None and against_rev is None)):
         raise InputError("--markdown prints a comparison in place of --json. It needs --wait and a base.")
+    if brief and (markdown or bench or not wait):
+        raise InputError("--brief prints a report or a comparison. It needs --wait, and no --markdown or --bench.")
+    table = TableChoice(by, top, brief)
     gate = gate_fields(
         against_rev, Gate(fail_slower, fail_gradients, allow_undecided, fail_memory), time_budget, together
     )
@@ -154,7 +158,7 @@ def submit(
     )
     print(f"Job: {client.url}/jobs/{job['id']}", file=sys.stderr if as_json or wait else sys.stdout)
     if wait:
-        wait_and_print_result(client, job["id"], as_json, TableChoice(by, top), markdown=markdown)
+        wait_and_print_result(client, job["id"], as_json, table, markdown=markdown)
     elif as_json:
         print(json.dumps(job))
     if not wait and (fail_slower is not None or fail_gradients or fail_memory is not None):

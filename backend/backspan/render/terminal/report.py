@@ -22,6 +22,9 @@ _COLOURS = {"data": "yellow", "forward": "blue", "backward": "red", "optimizer":
 
 def print_reports(reports: list[tuple[str, Report]], as_json: bool, choice: TableChoice = DEFAULT_TABLE) -> None:
     """Print each report under its title. In JSON, one report is an object and several are a list."""
+    if choice.is_brief:
+        _print_briefs(reports, as_json, choice.top)
+        return
     if as_json:
         documents = [report for _, report in reports]
         print_json(documents[0] if len(documents) == 1 else documents)
@@ -39,6 +42,17 @@ def print_reports(reports: list[tuple[str, Report]], as_json: bool, choice: Tabl
             console.print()
         _print_written_files(console, report.provenance.written_files)
         print_warnings(console, [one.text for one in report.notices if one.code != "disturbed"])
+
+
+def _print_briefs(reports: list[tuple[str, Report]], as_json: bool, top: int) -> None:
+    from backspan.render.brief.report import brief_report, report_text
+    from backspan.render.brief.room import print_text
+
+    briefs = [brief_report(title, report, top) for title, report in reports]
+    if as_json:
+        print_json(briefs[0] if len(briefs) == 1 else briefs)
+    else:
+        print_text("\n\n".join(map(report_text, briefs)))
 
 
 def _figures(report: Report, choice: TableChoice, width: int) -> list[Text | Table]:
