@@ -20,6 +20,7 @@ _COMMAND_FILES = {
     "sql": "sql",
     "bisect": "bisect",
     "bench": "bench",
+    "mcp": "mcp",
     "recorder": "recorder",
     "demo": "serve",
     "serve": "serve",

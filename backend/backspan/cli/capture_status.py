@@ -15,6 +15,9 @@ _FIRST_LINE_S = 5.0
 _MOST_PAUSE_S = 60.0
 _SAVE_CURSOR, _RESTORE_CURSOR, _ERASE_LINE = "\x1b7", "\x1b8", "\x1b[2K"
 
+# Each gets every status, apart from the script's output, with which standard error mixes it.
+listeners: list[Callable[[str], None]] = []
+
 
 def say(text: str) -> None:
     from backspan.render.terminal.text import plain
@@ -40,13 +43,15 @@ class CaptureStatus:
         self._while_starting()
 
     def running(self, launches: list[Launch]) -> None:
+        for listener in listeners:
+            listener(_status(launches))
         size = self._size()
         if size and size.lines > 2:
-            self._draw(_status(launches), size)
+            self._draw(f"backspan: {_status(launches)}", size)
         elif time.monotonic() >= self._next_line_s:
             self._pause_s = min(2 * self._pause_s, _MOST_PAUSE_S)
             self._next_line_s = time.monotonic() + self._pause_s
-            _write(f"{_status(launches)}\n")
+            _write(f"backspan: {_status(launches)}\n")
 
     def ended(self) -> None:
         if self._rows:
@@ -71,7 +76,7 @@ class CaptureStatus:
 def _status(launches: list[Launch]) -> str:
     # A process that takes turns cannot know how long the other will need.
     phrases = [(one.title, describe(Progress.read(one.folder), with_time=not one.request.baton)) for one in launches]
-    return "backspan: " + "; ".join(f"{title}: {phrase}" if title else phrase for title, phrase in sorted(phrases))
+    return "; ".join(f"{title}: {phrase}" if title else phrase for title, phrase in sorted(phrases))
 
 
 def _write(text: str) -> None:

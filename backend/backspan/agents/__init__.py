@@ -1,0 +1,1 @@
+"""`backspan mcp`: the tools that a coding agent calls, over the Model Context Protocol."""
