@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.multiprocessing.spawn import spawn
 
 
 def train(rank: int, rendezvous: str) -> None:
@@ -29,4 +30,4 @@ if __name__ == "__main__":
     # The ranks talk over loopback only.
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.start_processes(train, (Path(folder, "store").as_uri(),), nprocs=2)
+        spawn(train, (Path(folder, "store").as_uri(),), nprocs=2)

@@ -41,10 +41,11 @@ def distinct(values: Ints) -> Ints:
     return ordered[is_first[: len(ordered)]]
 
 
-def among(values: Ints, wanted: Ints) -> Mask:
+def among(values: Ints, wanted: Ints | list[int]) -> Mask:
     """Return which values are wanted. For values that lie far apart, `np.isin` imports all of `numpy.ma`."""
     ordered: Ints = np.sort(wanted)
-    return np.searchsorted(ordered, values) != np.searchsorted(ordered, values, "right")
+    found: Mask = np.searchsorted(ordered, values) != np.searchsorted(ordered, values, "right")
+    return found
 
 
 def pick(values: NDArray[Any], index: Ints, missing: Any = NONE) -> NDArray[Any]:
