@@ -1,6 +1,7 @@
 """The `backspan sql` command, and the queries and columns in its page of the manual."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 import backspan as api
 from backspan.tabular.events import SCHEMAS
 from backspan.tabular.run_tables import TABLE_NAMES, empty_table
-from support.commands import backspan
+from support.commands import BACKSPAN, backspan, until
 from support.manual import examples, page
 from support.ranks import JOB
 
@@ -144,3 +145,16 @@ def test_without_duckdb_the_command_says_how_to_install_it():
     program = "import sys; sys.modules['duckdb'] = None; from backspan.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "sql", "select 1", TINY], capture_output=True, text=True)
     assert (done.returncode, "pip install duckdb" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_query_that_would_run_for_hours(tmp_path):
+    query = f"copy (select 1) to '{tmp_path}/began.csv'; select sum(hash(range)) from range(10000000000000)"
+    with subprocess.Popen([BACKSPAN, "sql", query, TINY], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            until((tmp_path / "began.csv").exists, "the query to begin")
+            process.send_signal(signal.SIGINT)
+            _, errors = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    assert (process.returncode, "Traceback" in errors) == (130, False)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from backspan.errors import InputError
-from backspan.model.text import shortened
 from backspan.render.terminal.text import plain
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ def print_as_text(result: "DuckDBPyRelation | None") -> None:
     columns = []
     for index, name in enumerate(result.columns):
         values = [row[index] for row in rows[:_MOST_TEXT_ROWS]]
-        cells = [shortened(plain(text), _MOST_CELL_CHARS) for text in (name, *map(_text, values))]
+        cells = [_shortened(plain(text)) for text in (name, *map(_text, values))]
         width, is_number = max(map(cell_len, cells)), any(type(value) in (int, float, Decimal) for value in values)
         gaps = [" " * (width - cell_len(cell)) for cell in cells]
         columns.append([gap + cell if is_number else cell + gap for cell, gap in zip(cells, gaps, strict=True)])
@@ -86,6 +85,10 @@ def _text(value: Any) -> str:
         # Further digits are mostly the rounding errors of a sum.
         return f"{value:.12g}"
     return value if isinstance(value, str) else _encoded(value).decode()
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MOST_CELL_CHARS else text[: _MOST_CELL_CHARS - 1] + "…"
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -114,14 +114,14 @@ def sql(query: str, *sources: Reference | Profiler, server: str | None = None, t
     """Run DuckDB's SQL over a run's `tables` in this process, without holding its events in memory."""
     import pyarrow as pa
 
-    from backspan.tabular.sql import answering
+    from backspan.tabular.sql import answer
 
     lacks: list[str] = []
-    with (
-        exported(sources) as references,
-        answering(query, find_run(references, Service(server, token)), read_quietly, lacks.extend) as result,
-    ):
-        table = pa.table({}) if result is None else result.to_arrow_table()
+    with exported(sources) as references:
+        run = find_run(references, Service(server, token))
+        table = answer(
+            query, run, read_quietly, lacks.extend, lambda rows: pa.table({}) if rows is None else rows.to_arrow_table()
+        )
     for warning in lacks:
         warnings.warn(warning, stacklevel=2)
     return table

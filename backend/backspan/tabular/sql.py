@@ -5,7 +5,8 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 
@@ -24,15 +25,19 @@ if TYPE_CHECKING:
 
 # Beyond this DuckDB spills to disk. Each thread needs a share of it, so their number is limited too.
 _MEMORY_LIMIT, _MOST_THREADS = "1GB", 4
+_Fetched = TypeVar("_Fetched")
 
 
-@contextlib.contextmanager
-def answering(
-    query: str, run: FoundRun, read: Read, warn: Callable[[list[str]], None]
-) -> Iterator["DuckDBPyRelation | None"]:
-    """Yield the result of the query's last statement, or None if that gives no rows, as COPY does.
+def answer(
+    query: str,
+    run: FoundRun,
+    read: Read,
+    warn: Callable[[list[str]], None],
+    fetch: Callable[["DuckDBPyRelation | None"], _Fetched],
+) -> _Fetched:
+    """Pass the result of the query's last statement to `fetch`, or None if that has none.
 
-    The result is computed as it is fetched, and DuckDB's errors within the block become InputError too.
+    The result is computed as it is fetched. DuckDB's errors become InputError.
     """
     with tempfile.TemporaryDirectory(prefix="backspan-") as scratch, _connected(scratch) as connection:
         for name in TABLE_NAMES:
@@ -48,7 +53,19 @@ def answering(
                 connection.read_parquet(list(map(str, tables.files_of(name)))).create_view(name)
             else:
                 connection.register(name, tables[name])
-        yield connection.sql(query)
+        return _interruptible(connection, lambda: fetch(connection.sql(query)))
+
+
+def _interruptible(connection: "DuckDBPyConnection", work: Callable[[], _Fetched]) -> _Fetched:
+    """Work in a thread. By itself, DuckDB heeds Ctrl-C only once its running tasks have ended."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work)
+        try:
+            return future.result()
+        finally:
+            while not future.done():
+                connection.interrupt()
+                wait([future], timeout=0.1)
 
 
 @contextlib.contextmanager
@@ -68,7 +85,7 @@ def _connected(scratch: str) -> Iterator["DuckDBPyConnection"]:
             yield connection
     except duckdb.OutOfMemoryException as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"{cause} To allow more, begin the query with: set memory_limit = '8GB';") from error
+        raise InputError(f"{cause.rstrip('.')}. To allow more, begin the query with: set memory_limit = '8GB';") from error
     except (duckdb.Error, pa.ArrowException) as error:
         raise InputError(f"The query failed. {error}") from error
 

@@ -20,10 +20,9 @@ def sql(
     from backspan.cli.sql_output import print_as_json, print_as_text
     from backspan.lookup.runs import find_run
     from backspan.lookup.service import Service
-    from backspan.tabular.sql import answering
+    from backspan.tabular.sql import answer
 
-    with answering(query, find_run(run, Service(server, token), read), read, _warn) as result:
-        (print_as_json if as_json else print_as_text)(result)
+    answer(query, find_run(run, Service(server, token), read), read, _warn, print_as_json if as_json else print_as_text)
 
 
 def _warn(warnings: list[str]) -> None:
