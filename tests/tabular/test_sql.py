@@ -150,7 +150,9 @@ def test_without_duckdb_the_command_says_how_to_install_it():
 @pytest.mark.slow
 def test_ctrl_c_ends_a_query_that_would_run_for_hours(tmp_path):
     query = f"copy (select 1) to '{tmp_path}/began.csv'; select sum(hash(range)) from range(10000000000000)"
-    with subprocess.Popen([BACKSPAN, "sql", query, TINY], stderr=subprocess.PIPE, text=True) as process:
+    # A test run in the background may have inherited an ignored SIGINT.
+    command = ["env", "--default-signal=INT", BACKSPAN, "sql", query, TINY]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             until((tmp_path / "began.csv").exists, "the query to begin")
             process.send_signal(signal.SIGINT)

@@ -85,7 +85,9 @@ def _connected(scratch: str) -> Iterator["DuckDBPyConnection"]:
             yield connection
     except duckdb.OutOfMemoryException as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"{cause.rstrip('.')}. To allow more, begin the query with: set memory_limit = '8GB';") from error
+        raise InputError(
+            f"{cause.rstrip('.')}. To allow more, begin the query with: set memory_limit = '8GB';"
+        ) from error
     except (duckdb.Error, pa.ArrowException) as error:
         raise InputError(f"The query failed. {error}") from error
 
