@@ -19,6 +19,7 @@ from backspan.timeline.model import BUCKETS_PER_TILE
 from backspan.timeline.relations import described, relate
 from backspan.timeline.summary import summarise
 from backspan.timeline.tiles import cut_tile
+from support.flames import frames_of
 from support.jumbles import recordings, small
 from support.pictures import recording_of
 from support.recordings import load
@@ -156,6 +157,8 @@ def test_a_node_from_before_the_recording_is_not_paired_with_the_op_whose_labels
     [
         ("op:aten::mul", ["aten::mul", "first", "second", "Mul", "third"]),
         ("op:aten::mul & name:third", ["third"]),
+        ("name:Mul", ["Mul"]),
+        ("sum", ["aten::sum", "Sum"]),
         ("op:aten::mu", []),
         ("SEC_OND", ["second"]),
         (".*", []),
@@ -165,6 +168,19 @@ def test_a_search_finds_an_op_with_its_node_and_kernels_but_not_what_runs_inside
     blocks, spans = stored(recording_of(PICTURE))
     is_found = search.Query(blocks, text)(blocks.by_id(range(len(spans))))
     assert [span.name for span, found in zip(spans, is_found, strict=True) if found] == names
+
+
+def test_a_search_for_a_function_finds_the_call_of_one_that_only_calls_others():
+    frames = frames_of("main  [outer......................]\nmain   [inner....................]")
+    blocks, spans = stored(recording_of(PICTURE, frames))
+
+    def found(text):
+        is_found = search.Query(blocks, text)(blocks.by_id(range(len(spans))))
+        return [span.name for span, found in zip(spans, is_found, strict=True) if found]
+
+    assert found("function:outer") == ["model.py(1): outer"]
+    assert {"model.py(1): inner", "aten::mul", "Mul"} <= set(found("function:inner"))
+    assert found("function:first") == []
 
 
 @pytest.mark.slow

@@ -23,31 +23,39 @@ class Query:
     The prefixes `name:`, `op:`, `function:`, `module:`, `shape:` and `line:` ask for an exact match, and ` & ` joins
     several terms. Any other text is looked for in names and labels, ignoring case and underscores. Events inside an op
     carry the op's labels too, but a label matches only the op, its node and its device work.
+
+    A span directly inside one of the same name is the same call, as a node is in the engine's wrapper, and is skipped.
     """
 
     def __init__(self, blocks: Blocks, text: str) -> None:
-        self._terms = [_Term(blocks.texts, term) for term in _AND.split(text, _MOST_TERMS)]
+        self._terms = [_Term(blocks, term) for term in _AND.split(text, _MOST_TERMS)]
         self._is_nested = blocks.layout.rows_of("ops")
         # The path repeats the names of the events that it passes through.
         self._is_skipped = blocks.layout.rows_of("memory", "path")
-        self.columns = {"line", "unit", *(column for term in self._terms for column in term.passing)}
+        self.columns = {"line", "unit", "name", "parent_name"}.union(*(term.passing for term in self._terms))
 
     def __call__(self, entries: Entries) -> Mask:
         # Timelines stored by earlier releases have no `unit` column.
         has_labels = ~self._is_nested[entries.row] | (entries.unit == entries.id) | (entries.unit == NONE)
         found: Mask = ~self._is_skipped[entries.row]
+        is_inner = self._is_nested[entries.row] & (entries.unit != entries.id)
+        found &= ~(is_inner & (entries.name == entries.parent_name))
         for term in self._terms:
             found &= term(entries, has_labels)
         return found
 
 
 class _Term:
-    def __init__(self, texts: list[str], text: str) -> None:
+    def __init__(self, blocks: Blocks, text: str) -> None:
         key, _, value = text.partition(":")
         tests: dict[str, _Test]
         place = _PLACE.fullmatch(value if key == "line" else text.strip())
         self._line = NONE
-        if key in ("name", "op", "function", "shape") and value:
+        # An op is labelled with its innermost function only, so an outer caller is found by its calls in the stack.
+        self._name_rows = blocks.layout.rows_of("python") if key == "function" and value else None
+        if self._name_rows is not None:
+            tests = {key: value.__eq__, "name": lambda frame: frame == value or frame.endswith(f"): {value}")}
+        elif key in ("name", "op", "shape") and value:
             tests = {key: (value.removeprefix(NODE_WRAPPER_PREFIX) if key == "name" else value).__eq__}
         elif key == "module" and value:
             tests = {key: lambda path: f"{path}.".startswith(f"{value}.")}
@@ -59,7 +67,7 @@ class _Term:
             words = _loose(text.strip()) or text
             tests = dict.fromkeys(("name", "op", "function", "module", "file"), lambda one: words in _loose(one))
         # The extra last entry is what the index -1 selects.
-        found = {test: np.array([*map(test, texts), False]) for test in set(tests.values())}
+        found = {test: np.array([*map(test, blocks.texts), False]) for test in set(tests.values())}
         self.passing = {column: found[test] for column, test in tests.items() if found[test].any()}
 
     def __call__(self, entries: Entries, has_labels: Mask) -> Mask:
@@ -68,6 +76,8 @@ class _Term:
             passes = passing[getattr(entries, column)]
             if column == "file" and self._line != NONE:
                 passes &= entries.line == self._line
+            if column == "name" and self._name_rows is not None:
+                passes &= self._name_rows[entries.row]
             found |= passes if column == "name" else passes & has_labels
         return found
 
