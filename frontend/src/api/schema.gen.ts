@@ -107,6 +107,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/runs/{run_id}/report/short": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Short Report
+         * @description Return the report with only the first rows of its long tables, which takes little time for a run of any size.
+         */
+        get: operations["get_short_report"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/runs/{run_id}/tables/{table}": {
         parameters: {
             query?: never;
@@ -139,6 +159,26 @@ export interface paths {
          * @description Return a file that the report's lines point to, as it was when the run was captured.
          */
         get: operations["get_source"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/runs/{run_id}/job": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Job Of Run
+         * @description Return the id of the job that recorded the run, or null if it was uploaded or its job is deleted.
+         */
+        get: operations["get_job_of_run"];
         put?: never;
         post?: never;
         delete?: never;
@@ -293,6 +333,26 @@ export interface paths {
          * @description Compare the run `new` against the run `base`. Single runs are judged by the noise of the base's series.
          */
         get: operations["compare_runs"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/compare/short": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Compare Runs Shortly
+         * @description Compare the runs without the cheapest rows of their long tables, which takes little time for runs of any size.
+         */
+        get: operations["compare_runs_shortly"];
         put?: never;
         post?: never;
         delete?: never;
@@ -4203,6 +4263,26 @@ export interface components {
             /** After */
             after: number;
         };
+        /**
+         * ShortComparison
+         * @description Unless it `is_whole`, the rows of long tables that cost under 0.05% of the step may be among the remainders.
+         */
+        ShortComparison: {
+            comparison: components["schemas"]["Comparison"];
+            /** Is Whole */
+            is_whole: boolean;
+        };
+        /**
+         * ShortReport
+         * @description A report whose `shortened` tables have only their first rows, and so do not add up to the step.
+         *
+         *     If `flame` is among them the report has none, and if `memory` is, its lists of what is alive are cut.
+         */
+        ShortReport: {
+            report: components["schemas"]["Report"];
+            /** Shortened */
+            shortened: ("phases" | "lines" | "rest" | "modules" | "module_rest" | "ops" | "op_rest" | "shapes" | "ranges" | "range_rest" | "functions" | "function_rest" | "submodules" | "phase_lines" | "roles" | "kernels" | "self_times" | "flop_ops" | "collectives" | "work" | "critical_path" | "critical_lines" | "critical_modules" | "critical_ops" | "synchronisations" | "flame" | "memory")[];
+        };
         /** Side */
         Side: {
             /** Name */
@@ -5231,6 +5311,42 @@ export interface operations {
             };
         };
     };
+    get_short_report: {
+        parameters: {
+            query?: {
+                /** @description Selects one of a run's ranks. By default the lowest. */
+                rank?: number | null;
+                /** @description Parts not to shorten. */
+                whole?: ("phases" | "lines" | "rest" | "modules" | "module_rest" | "ops" | "op_rest" | "shapes" | "ranges" | "range_rest" | "functions" | "function_rest" | "submodules" | "phase_lines" | "roles" | "kernels" | "self_times" | "flop_ops" | "collectives" | "work" | "critical_path" | "critical_lines" | "critical_modules" | "critical_ops" | "synchronisations" | "flame" | "memory")[] | null;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ShortReport"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     export_table: {
         parameters: {
             query?: {
@@ -5285,6 +5401,37 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["SourceFile"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    get_job_of_run: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": string | null;
                 };
             };
             /** @description Validation Error */
@@ -5585,6 +5732,40 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Comparison"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    compare_runs_shortly: {
+        parameters: {
+            query: {
+                base: string;
+                new: string;
+                /** @description Selects one of a run's ranks. By default the lowest. */
+                rank?: number | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ShortComparison"];
                 };
             };
             /** @description Validation Error */

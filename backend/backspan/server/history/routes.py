@@ -9,7 +9,7 @@ from backspan.comparison.estimate import Noise
 from backspan.comparison.schema import Comparison
 from backspan.server.auth.access import CallerDep, check_owned, needs, router_for
 from backspan.server.history import schemas, series
-from backspan.server.history.comparing import compare_stored
+from backspan.server.history.comparing import ShortComparison, compare_costly_rows, compare_stored
 from backspan.server.history.series import DEFAULT_RUNS, SeriesKey, latest_runs, series_noise
 from backspan.server.history.summaries import describe_project, describe_series
 from backspan.server.runs.large_reports import with_reports
@@ -30,6 +30,16 @@ async def compare_runs(
         await run_in_threadpool(check_owned, services, caller, RunRecord, run_id, "read")
     content = await with_reports(services, [base, new], rank, lambda: compare_stored(services, base, new, rank))
     return Response(content, media_type="application/json")
+
+
+@router.get("/compare/short", response_model=ShortComparison, openapi_extra=needs("read"))
+def compare_runs_shortly(
+    services: ServicesDep, caller: CallerDep, base: str, new: str, rank: RankQuery = None
+) -> Response:
+    """Compare the runs without the cheapest rows of their long tables, which takes little time for runs of any size."""
+    for run_id in (base, new):
+        check_owned(services, caller, RunRecord, run_id, "read")
+    return Response(compare_costly_rows(services, base, new, rank), media_type="application/json")
 
 
 @router.get("/runs/{run_id}/noise", openapi_extra=needs("read"))

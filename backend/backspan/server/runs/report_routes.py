@@ -1,16 +1,20 @@
-"""Routes for a run's report, its tables and its source files."""
+"""Routes for a run's report, its tables, its source files and its job."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from fastapi import Response
+from fastapi import Query, Response
+from fastapi.concurrency import run_in_threadpool
+from sqlalchemy import or_, select
 
 from backspan.model.report import Report
 from backspan.server.auth.access import needs, router_for
+from backspan.server.jobs.tables import JobRecord
 from backspan.server.runs import export, schemas
 from backspan.server.runs.large_reports import with_reports
-from backspan.server.runs.lookup import find_rank, find_ready_run, find_source
+from backspan.server.runs.lookup import find_rank, find_ready_run, find_run, find_source
 from backspan.server.runs.report_store import load_report
+from backspan.server.runs.short_reports import PARTS, PartName, ShortReport, load_short_report
 from backspan.server.services import Services
 from backspan.server.web.dependencies import ServicesDep
 from backspan.server.web.fields import RankQuery
@@ -27,6 +31,24 @@ def _report(services: Services, run_id: str, rank: int | None) -> Report:
 @router.get("/runs/{run_id}/report", response_model=Report, openapi_extra=needs("read"))
 async def get_report(services: ServicesDep, run_id: str, rank: RankQuery = None) -> Response:
     content = await with_reports(services, [run_id], rank, lambda: msgspec.json.encode(_report(services, run_id, rank)))
+    return Response(content, media_type="application/json")
+
+
+@router.get("/runs/{run_id}/report/short", response_model=ShortReport, openapi_extra=needs("read"))
+async def get_short_report(
+    services: ServicesDep,
+    run_id: str,
+    rank: RankQuery = None,
+    whole: Annotated[list[PartName] | None, Query(max_length=len(PARTS), description="Parts not to shorten.")] = None,
+) -> Response:
+    """Return the report with only the first rows of its long tables, which takes little time for a run of any size."""
+
+    def load() -> bytes:
+        with services.database.read() as session:
+            run = find_ready_run(session, run_id)
+            return msgspec.json.encode(load_short_report(session, run, find_rank(session, run, rank), whole or ()))
+
+    content = await (with_reports(services, [run_id], rank, load) if whole else run_in_threadpool(load))
     return Response(content, media_type="application/json")
 
 
@@ -50,3 +72,14 @@ def get_source(services: ServicesDep, run_id: str, path: str) -> schemas.SourceF
     """Return a file that the report's lines point to, as it was when the run was captured."""
     with services.database.read() as session:
         return schemas.SourceFile(path=path, text=find_source(session, find_ready_run(session, run_id), path))
+
+
+@router.get("/runs/{run_id}/job", openapi_extra=needs("read"))
+def get_job_of_run(services: ServicesDep, run_id: str) -> str | None:
+    """Return the id of the job that recorded the run, or null if it was uploaded or its job is deleted."""
+    with services.database.read() as session:
+        run = find_run(session, run_id)
+        is_its_job = or_(JobRecord.run_id == run.id, JobRecord.base_run_id == run.id)
+        # Only a job in the run's own project is sure to be open to the caller.
+        jobs = select(JobRecord.id).where(is_its_job, JobRecord.project_id == run.project_id)
+        return session.scalar(jobs.order_by(JobRecord.created_at).limit(1))

@@ -1,13 +1,13 @@
 """Stores a run's reports, one for each rank, as SQL rows, and reassembles them."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import msgspec
-from sqlalchemy import Text, cast, delete, insert, select
+from sqlalchemy import ColumnElement, Text, cast, delete, insert, select, true
 from sqlalchemy.orm import Session
 
 from backspan.masking.runs import mask_report
@@ -24,13 +24,13 @@ ANALYSIS_VERSION = 11
 TO_REBUILD = 0
 _BATCH_ROWS = 2000
 # The tables that are stored as rows of `timings`. All else in a report goes into its rank's or its run's `summary`.
-_GROUPINGS = [name for name, table in TABLES.items() if not table.is_shared_by_ranks]
+GROUPINGS = [name for name, table in TABLES.items() if not table.is_shared_by_ranks]
 _COLUMNS = ("name", "file", "line", "root", "path", "op", "shape", "calls", "forward_us", "backward_us", "us")
 _STEP_LISTS = {True: "each_us", False: "unprofiled_us"}
 # These fields are equal in the reports of all ranks, so they are stored once, with the run.
-_OF_ALL_RANKS = ("straggler", "totals", "world_size", *(name for name in TABLES if name not in _GROUPINGS))
+_OF_ALL_RANKS = ("straggler", "totals", "world_size", *(name for name in TABLES if name not in GROUPINGS))
 
-_ALL_ROWS = (*_GROUPINGS, STEPS)
+_ALL_ROWS = (*GROUPINGS, STEPS)
 
 _Batch = tuple[type[Base], list[dict[str, Any]]]
 # Opens a transaction in which nobody else writes the rank, and yields it with the row that it locked.
@@ -148,7 +148,7 @@ def delete_ranks(session: Session, run_id: str, ranks: list[int]) -> None:
 
 
 def _summary(report: Report) -> dict[str, Any]:
-    own = {key: value for key, value in vars(report).items() if key not in {*_OF_ALL_RANKS, *_GROUPINGS}}
+    own = {key: value for key, value in vars(report).items() if key not in {*_OF_ALL_RANKS, *GROUPINGS}}
     summary: dict[str, Any] = msgspec.to_builtins(own)
     for key in _STEP_LISTS.values():
         del summary["steps"][key]
@@ -162,7 +162,7 @@ def _batches(run_id: str, changes: list[RankChange]) -> Iterator[_Batch]:
         | {column: row.pop(column, None) for column in _COLUMNS}
         | {"details": row}
         for one in changes
-        for grouping in _GROUPINGS
+        for grouping in GROUPINGS
         if grouping in one.changed
         for position, row in enumerate(map(msgspec.to_builtins, getattr(one.report, grouping)))
     )
@@ -185,9 +185,14 @@ def rank_numbers(session: Session, run: RunRecord) -> list[int]:
 def load_report(session: Session, run: RunRecord, rank: int | None = None) -> Report:
     """Reassemble one rank's report, by default the lowest rank's."""
     rank = rank_numbers(session, run)[0] if rank is None else rank
+    return report_of(load_document(session, run, rank, [true()]), run)
+
+
+def load_document(session: Session, run: RunRecord, rank: int, wanted: Iterable[ColumnElement[bool]]) -> dict[str, Any]:
+    """Return a rank's report as decoded JSON, with the rows that each of the `wanted` conditions selects in turn."""
     own = session.get_one(RankRecord, (run.id, rank)).summary
     # An earlier release may have kept in the summary what is now a table.
-    document = {**own, **(run.summary or {}), **{grouping: list(own.get(grouping, ())) for grouping in _GROUPINGS}}
+    document = {**own, **(run.summary or {}), **{grouping: list(own.get(grouping, ())) for grouping in GROUPINGS}}
     document["steps"] = {**document["steps"], **{key: [] for key in _STEP_LISTS.values()}}
     for step in session.scalars(
         select(StepRecord).where(StepRecord.run_id == run.id, StepRecord.rank == rank).order_by(StepRecord.position)
@@ -200,8 +205,13 @@ def load_report(session: Session, run: RunRecord, rank: int | None = None) -> Re
     query = query.where(TimingRecord.run_id == run.id, TimingRecord.rank == rank).order_by(
         TimingRecord.grouping, TimingRecord.position
     )
-    for grouping, details, *values in session.connection().execute(query):
-        document[grouping].append(dict(zip(_COLUMNS, values, strict=True), **msgspec.json.decode(details)))
+    for condition in wanted:
+        for grouping, details, *values in session.connection().execute(query.where(condition)):
+            document[grouping].append(dict(zip(_COLUMNS, values, strict=True), **msgspec.json.decode(details)))
+    return document
+
+
+def report_of(document: dict[str, Any], run: RunRecord) -> Report:
     report = open_report(document)
     if not run.is_masked:
         mask_report(report)
