@@ -9,6 +9,8 @@ import "./styles/base.css";
 import "./styles/controls.css";
 import "./styles/tables.css";
 import "./styles/pages.css";
+import "./styles/run.css";
+import "./styles/overview.css";
 import "./styles/findings.css";
 import "./styles/code.css";
 import "./styles/compare.css";

@@ -38,3 +38,11 @@ def upload_to(page, project):
 def stored_text(page):
     """All that the page has written to the browser's storage."""
     return page.evaluate("JSON.stringify([{ ...sessionStorage }, { ...localStorage }])")
+
+
+def open_view(page, *titles):
+    """Click a run's place, and then the views and groupings inside it."""
+    for title in titles:
+        link = page.get_by_role("main").get_by_role("navigation").get_by_role("link", name=title, exact=True)
+        link.click()
+        expect(link).to_have_attribute("aria-current", "page")

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from support.ranks import JOB
 from support.simulated import trace_of
 
+from .steps import open_view
+
 pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.usefixtures("signed_in")]
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -26,13 +28,13 @@ def test_the_files_of_a_job_become_one_run_whose_rank_stays_chosen(page, service
     expect(ranks.get_by_role("link")).to_have_text(["Rank 0", "Rank 1", "Rank 2"])
     ranks.get_by_role("link", name="Rank 2").click()
 
-    page.get_by_role("link", name="Kernels").click()
+    open_view(page, "Code", "Kernels")
     expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("39.0 µs")
     page.get_by_label("Search kernels").fill("compute")
     page.get_by_label("Rank", exact=True).select_option("1")
     page.reload()
     expect(page.locator("tbody tr:not([aria-hidden])")).to_have_text([re.compile("onerror.*6.00 µs")])
-    page.get_by_role("link", name="Device").click()
+    open_view(page, "Hardware", "Device time")
     expect(page.get_by_role("row", name="exposed communication")).to_contain_text("18.0 µs")
     page.get_by_role("link", name="Memory").click()
     expect(page.get_by_role("main")).to_contain_text("This needs profile_memory=True")
@@ -63,7 +65,7 @@ def test_memory_and_flops_lead_to_their_lines(page, run_url):
     page.get_by_role("button", name="modules").click()
     page.reload()
     expect(page.get_by_role("table", name="Alive at the peak")).to_contain_text("model.blocks.0")
-    page.get_by_role("link", name="FLOPs").click()
+    open_view(page, "Hardware", "FLOPs")
     expect(page.get_by_role("region", name="Backward", exact=True)).to_contain_text(re.compile(r"MFLOP.*FLOP/s"))
     page.get_by_role("table").get_by_role("link").first.click()
     expect(page.get_by_role("region", name="Selected line")).to_contain_text("aten::addmm")

@@ -29,7 +29,7 @@ def test_two_ticked_runs_lead_to_a_verdict_the_line_and_its_source(page, service
     expect(page.get_by_role("region", name="Gradients")).to_contain_text("differ")
     expect(page.get_by_role("main")).to_contain_text("model.0.weight")
     place = f"train.py:{script.line('<img src=x onerror=alert(1)>')}"
-    expect(page.get_by_role("img", name="Waterfall")).to_contain_text(place)
+    expect(page.get_by_role("table", name="Waterfall")).to_contain_text(place)
     expect(page.get_by_role("table", name="Changed work")).to_contain_text(re.compile(f"{place}.*1 → 3"))
     page.get_by_role("table", name="Changes").get_by_role("link").first.click()
     page.reload()
@@ -57,7 +57,9 @@ def test_a_regression_leads_to_its_series_and_a_change_point_to_its_comparison(p
     expect(page.get_by_role("region", name="Verdict")).to_contain_text("Slower1.30× as long")
 
     page.get_by_label("Add a run").select_option(ids[0])
-    verdicts = page.get_by_role("table", name="Runs side by side").get_by_role("link")
+    verdicts = (
+        page.get_by_role("table", name="Runs side by side").get_by_role("row", name="Verdict").get_by_role("link")
+    )
     expect(verdicts).to_have_text(["Slower", "No change"])
     page.goto(f"{service.url}/runs/{ids[9]}")
     page.get_by_role("button", name="Pin as baseline").click()

@@ -13,16 +13,18 @@ pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.usefixtures("si
 
 def test_the_disturbance_comes_first_with_each_steps_load_in_a_closed_detail(page, run_url, run_file):
     report = disturbed_report(*stalled(with_modelled_times(load(run_file)), baseline_factor=4))
-    body = msgspec.json.encode(report)
-    page.route("**/api/v1/runs/*/report*", lambda route: route.fulfill(body=body, content_type="application/json"))
+    body = msgspec.json.encode({"report": report, "shortened": []})
+    page.route(
+        "**/api/v1/runs/*/report/short*", lambda route: route.fulfill(body=body, content_type="application/json")
+    )
     page.goto(run_url)
-    findings = page.get_by_role("region", name="Findings")
-    expect(findings.get_by_role("heading", level=2)).to_contain_text("Other load on the machine disturbed this run")
-    expect(findings.get_by_role("note", name="Disturbance")).to_contain_text(report.warnings[0])
+    top = page.get_by_role("region", name="What limits the step")
+    expect(top.locator(".diagnosis")).to_contain_text("Other load on the machine disturbed this run")
+    expect(top.get_by_role("note", name="Disturbance")).to_contain_text(report.warnings[0])
     expect(page.get_by_text(report.warnings[0])).to_have_count(1)
-    expect(findings.get_by_role("table")).to_be_hidden()
-    findings.get_by_text("The load in each step").click()
-    expect(findings.get_by_role("row")).to_have_count(1 + len(report.steps.load))
-    expect(findings.get_by_role("columnheader")).to_have_text(
+    expect(top.get_by_role("table")).to_be_hidden()
+    top.get_by_text("The load in each step").click()
+    expect(top.get_by_role("row")).to_have_count(1 + len(report.steps.load))
+    expect(top.get_by_role("columnheader")).to_have_text(
         ["Stage", "Time", "On a core", "Waiting for a core", "Outcome"]
     )

@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 from support.flames import frames_of
 from support.pictures import TRAINING, events_of, trace_of
 
+from .steps import open_view
+
 pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.usefixtures("signed_in")]
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -43,13 +45,13 @@ def test_widths_are_times_with_forward_above_and_names_stay_text(page, service):
     assert tip.bounding_box()["height"] < 200
     assert page.evaluate("document.querySelector('main').scrollWidth") <= 1280
     expect(page.get_by_role("region", name="The whole step")).to_contain_text("Data loading8.00 µs")
-    page.get_by_role("button", name="By module").click()
+    open_view(page, "Modules")
     expect(page.get_by_role("main")).to_contain_text("This needs with_stack=True")
 
 
 def test_a_zoom_is_in_the_url_and_leads_to_the_timeline_and_the_source(page, run_url):
     page.goto(run_url)
-    page.get_by_role("link", name="Flame graph").click()
+    open_view(page, "Code", "Flame graph")
     for name in ("model", "blocks", "1"):
         page.get_by_role("table", name="One level down").get_by_role("button", name=name, exact=True).click()
         expect(trail(page).last).to_have_text(name)
@@ -61,7 +63,7 @@ def test_a_zoom_is_in_the_url_and_leads_to_the_timeline_and_the_source(page, run
     trail(page).first.click()
     expect(trail(page)).to_have_count(1)
 
-    page.get_by_role("button", name="By call stack").click()
+    open_view(page, "Call stack")
     expect(page.get_by_role("main")).to_contain_text("not their callers")
     page.get_by_role("group", name="Backward").get_by_role("button", name="mlp.py:17,").click()
     expect(trail(page).last).to_have_text("line 17")

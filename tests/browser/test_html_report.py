@@ -14,6 +14,8 @@ from support.ranks import rank_trace
 from support.recordings import load
 from support.simulated import trace_of as simulated_trace
 
+from .steps import open_view
+
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 MARKUP = "</script><!--<img src=x onerror=alert(1)> é"
 
@@ -50,7 +52,7 @@ def test_a_run_shows_its_overview_source_and_tables_in_both_themes(opened, run_f
     # The chart leaves out an unprofiled step that other tests disturbed.
     mark = "step 5" if build_report(load(run_file)).steps.disturbed else "no profiler"
     expect(page.get_by_role("img", name="Each step by phase")).to_contain_text(mark)
-    page.get_by_role("link", name="Hardware").click()
+    open_view(page, "Hardware")
     page.get_by_role("group", name="Roofline plot").get_by_role("link", name="mlp.py:17 ").press("Enter")
     expect(page.get_by_role("table", name="Against the hardware")).to_contain_text("MFLOP")
     page.get_by_role("link", name="Overview").click()
@@ -62,8 +64,8 @@ def test_a_run_shows_its_overview_source_and_tables_in_both_themes(opened, run_f
     expect(page.locator(".line.selected")).to_have_attribute("data-line", "18")
 
     tabs = page.get_by_role("navigation", name="Views of the run")
-    for tab, text in (("Lines", MARKUP), ("Modules", "blocks.*"), ("Flame graph", "All ops"), ("Memory", "peak")):
-        tabs.get_by_role("link", name=tab).click()
+    for view, text in (("Table", MARKUP), ("Modules", "blocks.*"), ("Flame graph", "All ops"), ("Memory", "peak")):
+        open_view(page, view)
         expect(page.get_by_role("main")).to_contain_text(text)
     expect(tabs.get_by_role("link", name="Timeline")).to_have_count(0)
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
@@ -75,7 +77,7 @@ def test_a_run_with_no_source_says_so_and_links_to_none(opened, sourceless_file)
     page = opened(sourceless_file)
     expect(page.get_by_role("region", name="Findings")).to_contain_text("This run holds no source")
     expect(page.locator("a[href*='/source?']")).to_have_count(0)
-    page.get_by_role("link", name="Source", exact=True).click()
+    open_view(page, "Code")
     expect(page.get_by_role("heading", name="This run holds no source")).to_be_visible()
 
 
@@ -85,8 +87,8 @@ def test_a_stock_trace_shows_its_warnings_and_what_it_lacks(opened, tmp_path):
     expect(page.get_by_role("heading", level=1)).to_have_text("<b>.json")
     expect(page.get_by_role("list", name="Warnings")).to_contain_text("This trace has no stacks")
     expect(page.get_by_role("region", name="Costliest backward")).to_contain_text(MARKUP)
+    open_view(page, "Code", "Flame graph")
     expect(page.get_by_role("link", name="Source")).to_have_count(0)
-    page.get_by_role("link", name="Flame graph").click()
     expect(page.get_by_role("main")).to_contain_text("This needs with_stack=True")
 
 
@@ -97,7 +99,7 @@ def test_what_if_shows_the_path_and_gives_the_command_that_replays_it(opened, tm
 
     (trace := tmp_path / "gpu.json").write_bytes(simulated_trace(step))
     page = opened(trace)
-    page.get_by_role("region", name="Critical path").get_by_role("link", name="What if: Op aten::mm").click()
+    page.get_by_role("table", name="critical path").get_by_role("link", name="What if: Op aten::mm").click()
     expect(page.get_by_role("table", name="Critical path by cause")).to_contain_text("3.00 ms")
     command = page.get_by_role("region", name="Command").locator("pre")
     expect(command).to_have_text("backspan what-if RUN --scale op:aten::mm=0.5")
@@ -116,7 +118,7 @@ def test_of_many_ranks_it_holds_the_chosen_one_the_straggler_and_the_lowest(open
     choice = page.get_by_label("Rank", exact=True)
     expect(choice).to_have_value(str(chosen))
     expect(page.get_by_role("note", name="Straggler")).to_contain_text(f"Rank {straggler} is the straggler")
-    page.get_by_role("link", name="Kernels").click()
+    open_view(page, "Code", "Kernels")
     for rank, time in ((straggler, "39.0 µs"), (0, "6.00 µs")):
         choice.select_option(str(rank))
         expect(page.get_by_role("row").filter(has_text="aten::mul")).to_contain_text(time)

@@ -14,6 +14,8 @@ from support.servers import ROOT
 from support.simulated import tensors, trace_of
 from support.warm import warm_python
 
+from .steps import open_view
+
 pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.usefixtures("signed_in")]
 BODY = """
     import sys, time
@@ -48,7 +50,7 @@ def test_python_time_ranks_a_line_and_is_counted_once(page, captured):
     page.get_by_role("button", name=f"Rows inside train.py:{sleep}").click()
     expect(page.get_by_role("row").filter(has_text="sleeping, 1 call")).to_contain_text("time.sleep")
     for table in ("Lines", "Functions", "Modules"):
-        page.get_by_role("link", name=table, exact=True).click()
+        open_view(page, table)
         whole = page.get_by_role("table", name=table).get_by_role("row", name="Whole step")
         expect(whole).to_contain_text("100.0%")
 
@@ -112,13 +114,16 @@ def test_an_unknown_device_has_points_no_roof_and_a_way_to_supply_peaks(page, se
 
 def test_a_report_of_an_earlier_release_shows_none_of_this(page, captured):
     stored = open_report(json.loads((ROOT / "tests/fixtures/format-3/report.json").read_bytes()))
-    body = msgspec.json.encode(stored)
-    page.route("**/api/v1/runs/*/report*", lambda route: route.fulfill(body=body, content_type="application/json"))
+    body = msgspec.json.encode({"report": stored, "shortened": []})
+    page.route(
+        "**/api/v1/runs/*/report/short*", lambda route: route.fulfill(body=body, content_type="application/json")
+    )
     page.goto(f"{captured[1]}/lines")
     expect(page.get_by_role("columnheader")).to_have_text(["Line", "Ops", "Forward", "Backward", "Total", "Of step"])
     expect(page.get_by_role("row", name="Whole step")).to_contain_text("100.0%")
-    expect(page.get_by_role("link", name="Hardware")).to_have_count(0)
     for tab in ("Modules", "Flame graph"):
-        page.get_by_role("link", name=tab).click()
+        open_view(page, tab)
         expect(page.get_by_role("row", name="Whole step")).to_contain_text("100.0%")
         expect(page.get_by_text("Python", exact=True)).to_have_count(0)
+    open_view(page, "Hardware")
+    expect(page.get_by_role("link", name="Roofline")).to_have_count(0)

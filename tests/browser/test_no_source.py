@@ -3,6 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from .steps import open_view
+
 pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.usefixtures("signed_in")]
 TO_SOURCE = "a[href*='/source?']"
 
@@ -18,7 +20,7 @@ def test_its_findings_source_view_and_rerun_say_that_it_holds_none(page, service
     expect(page.locator(TO_SOURCE)).to_have_count(0)
     page.get_by_role("link", name="Edit and rerun").click()
     expect(page.get_by_text("This run holds no source, so there is no code to edit.")).to_be_visible()
-    page.get_by_role("link", name="Source", exact=True).click()
+    open_view(page, "Code")
     expect(page.get_by_role("heading", name="This run holds no source")).to_be_visible()
     page.locator(".empty").get_by_role("link", name="Lines").click()
     expect(page.get_by_role("row").nth(1)).to_contain_text("interpolation.py:")

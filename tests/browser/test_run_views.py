@@ -48,7 +48,7 @@ def test_the_ops_table_sorts_searches_and_exports(page, run_url):
     expect(page.get_by_role("row").last).to_contain_text("256×512")
     for kind, read in (("CSV", str), ("JSON", lambda text: str(json.loads(text)["rows"]))):
         with page.expect_download() as download:
-            page.get_by_role("button", name=f"Export {kind}").click()
+            page.get_by_role("button", name=f"Export all rows as {kind}").click()
         assert download.value.suggested_filename == f"mlp-ops.{kind.lower()}"
         assert "aten::addmm" in read(download.value.path().read_text())
 
@@ -66,9 +66,12 @@ def test_the_module_tree_folds_and_a_search_keeps_the_way_to_a_match(page, run_u
     )
     expect(folded.locator("td .strong")).to_have_text(blocks.locator("td .strong").inner_text())
     expect(norms).to_contain_text("3 × LayerNorm")
+    for query in ("1.norm", "model.blocks.1 LayerNorm"):
+        page.get_by_label("Search modules").fill(query)
+        expect(names).to_have_text(["model", "blocks", "blocks.1", "blocks.1.norm"])
+    page.get_by_label("Search modules").fill("norm")
     page.get_by_label("Fold repeated layers").click()
-    page.get_by_label("Search modules").fill("1.norm")
-    expect(names).to_have_text(["model", "blocks", "blocks.1", "blocks.1.norm"])
+    expect(names.filter(has_text="norm")).to_have_text([f"blocks.{at}.norm" for at in range(3)])
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page, run_url):

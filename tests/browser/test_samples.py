@@ -3,6 +3,8 @@ from playwright.sync_api import expect
 
 from support import zygote
 
+from .steps import open_view
+
 pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.usefixtures("signed_in")]
 
 
@@ -11,13 +13,14 @@ def test_a_zygote_run_shows_its_finding_source_and_columns(page, service, tmp_pa
     page.goto(f"{service.url}/runs/{run['id']}")
     expect(page.get_by_role("region", name="Kinds of work")).to_contain_text("Dispatch")
     tabs = page.get_by_role("navigation", name="Views of the run")
-    expect(tabs.get_by_role("link")).to_have_text(
-        ["Overview", "Source", "Lines", "Functions", "Rules", "Flame graph", "Timeline", "Edit and rerun"]
-    )
+    expect(tabs.get_by_role("link")).to_have_text(["Overview", "Code", "Timeline", "Edit and rerun"])
     page.get_by_role("link", name="Show in source").click()
     expect(page.get_by_role("region", name="Selected line")).to_contain_text("closure at line 11")
     expect(page.locator(".syntax-keyword", has_text="function").first).to_be_visible()
-    tabs.get_by_role("link", name="Lines").click()
+    open_view(page, "Table")
+    expect(page.get_by_role("navigation", name="Group by").get_by_role("link")).to_have_text(
+        ["Lines", "Functions", "Rules"]
+    )
     page.get_by_role("button", name="GC").click()
     expect(page.locator("tbody tr", has_text="interp.jl").first).to_contain_text("interp.jl:21")
     expect(page.locator("tbody tr", has_text="interp.jl:15")).to_contain_text("±")

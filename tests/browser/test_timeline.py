@@ -7,6 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from support.flames import frames_of
 from support.pictures import TRAINING, stretched, trace_of
 from support.ranks import rank_trace
 
@@ -226,7 +227,7 @@ def test_the_other_ranks_open_under_the_first(page, service):
     page.get_by_role("button", name="Rank 2").click()
     expect(page.locator(".track", has_text="GPU")).to_have_count(1)
     expect(page.get_by_role("img", name="Timeline")).to_have_attribute("aria-busy", "false")
-    label = page.locator(".track").last.bounding_box()
+    label = page.locator(".track", has_text="GPU").bounding_box()
     page.mouse.click(in_track(page, "Phases", 0.5)[0], label["y"] + 11)
     expect(selected(page)).to_contain_text(re.compile(r"^kRank 2.*Duration39\.0 µs.*Launched by"))
     page.wait_for_url(re.compile("span=rank2"))
@@ -279,3 +280,43 @@ def test_a_tile_that_failed_is_reported_and_asked_for_again(page, drawn):
     page.unroute_all()
     expect(page.get_by_role("img", name="Timeline")).to_have_attribute("aria-busy", "false")
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_node_is_found_once_and_after_enter_the_keys_act_on_the_match(page, drawn):
+    opened(page, drawn)
+    box = page.get_by_label("Search spans")
+    box.fill("name:Mul")
+    box.press("Enter")
+    expect(page.get_by_label("Matches")).to_have_text("1 of 1")
+    expect(selected(page)).to_contain_text(re.compile("^Mul"))
+    page.keyboard.press("j")
+    expect(selected(page)).to_contain_text(re.compile("^aten::mul"))
+    expect(box).to_have_value("name:Mul")
+    box.fill("no such thing")
+    box.press("Enter")
+    expect(page.get_by_label("Matches")).to_have_text("no match")
+    expect(box).to_be_focused()
+
+
+def test_the_step_box_can_be_emptied_and_typed_into(page, run_url):
+    opened(page, f"{run_url}/timeline")
+    box = page.get_by_role("spinbutton", name="Step")
+    box.press("Backspace")
+    expect(box).to_have_value("")
+    box.press("3")
+    page.wait_for_url(re.compile("align=3"))
+    box.fill("99")
+    box.blur()
+    expect(box).to_have_value("3")
+
+
+def test_a_devices_streams_are_in_sight_above_deep_threads_and_an_outer_caller_is_found(page, service):
+    picture = ["main  [step......................]", *["main   [mul................]"] * 40, "main     [launch @1]"]
+    frames = frames_of("main  [outer...................]\nmain   [inner................]")
+    trace = trace_of("\n".join([*picture, "gpu                [kernel @1]"]), frames)
+    url = f"{service.url}/runs/{service.upload(trace, project='streams')['id']}"
+    opened(page, f"{url}/timeline")
+    expect(page.locator(".track", has_text="GPU")).to_be_in_viewport(ratio=1)
+    page.goto(f"{url}/flame")
+    page.get_by_role("row", name="outer").get_by_role("link", name="Show in timeline").click()
+    expect(selected(page)).to_contain_text("outer")

@@ -12,6 +12,8 @@ from support.ranks import JOB
 from support.servers import ROOT
 from support.simulated import trace_of
 
+from .steps import open_view
+
 pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.usefixtures("signed_in")]
 HTML = "<img src=x onerror=alert(1)>"
 
@@ -52,7 +54,7 @@ def test_the_overview_shows_the_path_and_a_row_leads_to_its_prediction(page, wai
     path = figure(page, "Critical path")
     expect(path).to_contain_text(re.compile(r"Kernels 4\.00 ms.*Host 2\.0\d ms"))
     expect(rows(page, "Top of the critical path").first).to_contain_text("aten::mm3.0")
-    path.get_by_role("link", name="What if: Op aten::mm halved").click()
+    rows(page, "Top of the critical path").get_by_role("link", name="What if: Op aten::mm halved").click()
     expect(figure(page, "Predicted step")).to_contain_text(re.compile(r"4\.5\d ms2\d\.\d% shorter.*6\.0\d ms now"))
     expect(figure(page, "With half the change")).to_contain_text(re.compile(r"5\.2\d ms"))
 
@@ -141,7 +143,7 @@ def test_on_a_cpu_every_line_is_on_the_path(page, run_url):
     page.goto(f"{run_url}/lines")
     expect(page.get_by_role("columnheader", name="Total")).to_be_visible()
     expect(page.get_by_role("columnheader", name="On path")).to_have_count(0)
-    page.get_by_role("link", name="Source", exact=True).click()
+    open_view(page, "Code")
     figure(page, "Selected line").get_by_role("link", name="What if").click()
     expect(figure(page, "Predicted step")).to_contain_text(re.compile("shorter.*with no profiler"))
     expect(figure(page, "Critical path as recorded")).to_contain_text("Nothing ran beside the host")
@@ -160,11 +162,12 @@ def test_a_sampled_run_says_why_it_has_no_path(page, service):
 
 def test_findings_say_what_they_gain_together_and_that_a_hidden_one_gains_nothing(page, waiting):
     def with_estimates(route):
-        report = route.fetch().json()
+        short = route.fetch().json()
+        report = short["report"]
         first = report["findings"][0] | {"recoverable_us": 2000, "share": 0.33}
         report["findings"] = [first, first | {"recoverable_us": 0, "share": 0}]
         report["diagnosis"]["together_us"] = 2010
-        route.fulfill(json=report)
+        route.fulfill(json=short)
 
     page.route(re.compile("/report"), with_estimates)
     page.goto(waiting)
@@ -201,3 +204,11 @@ def test_the_timeline_goes_through_every_step_where_the_device_lags(page, servic
     for key, number in zip("]]][[[", "234321", strict=True):
         page.keyboard.press(key)
         expect(step).to_have_value(number)
+
+
+def test_a_range_can_be_scaled(page, run_url):
+    page.goto(f"{run_url}/what-if")
+    page.get_by_role("searchbox").fill("range:loss")
+    page.get_by_role("group", name="Matches").get_by_role("button", name="Range loss").click()
+    expect(page.get_by_role("group", name="Range loss")).to_contain_text("takes")
+    expect(figure(page, "Predicted step")).to_be_visible()

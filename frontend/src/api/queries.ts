@@ -109,14 +109,6 @@ export const sourceQuery = (run_id: string, path: string) =>
     staleTime: Infinity,
   });
 
-export const comparisonQuery = (base: string, next: string) =>
-  queryOptions({
-    queryKey: ["comparison", base, next],
-    queryFn: () => dataOf(api.GET("/api/v1/compare", { params: { query: { base, new: next } } })),
-    // Comparing large runs takes the server many seconds.
-    refetchOnWindowFocus: false,
-  });
-
 export const seriesQuery = (query: NonNullable<QueryOf<"get_series">>) =>
   queryOptions({
     queryKey: ["runs", "series", query],

@@ -27,7 +27,7 @@ function domainOf(values: number[]): [number, number] {
   return [low, high > low ? high : low + 1];
 }
 
-/** Draw a `Plot` as plain SVG, for an offline report. */
+/** Draw a `Plot` as plain SVG, which needs no library and so is there at once. */
 export function SvgChart<T>({ label, of, plot }: ChartProps<T>) {
   useTheme();
   const { data, layout } = plot(of);

@@ -3,6 +3,7 @@ import type { Schemas } from "../api/schemas";
 import { type Column, textColumn } from "../table/columns";
 import { Table } from "../table/Table";
 import { Panel } from "../ui/Panel";
+import { Place, placeText } from "../ui/Place";
 import { countChange } from "./format";
 
 type Line = Schemas["LineChange"];
@@ -25,10 +26,12 @@ function countColumn(name: Schemas["CountChange"]["name"], heading: string, widt
 }
 
 const COLUMNS = [
-  textColumn<Line>("line", "Line", (row) => `${row.file}:${row.line}`, {
+  textColumn<Line>("line", "Line", placeText, {
     show: (row) => (
       <>
-        <code>{`${row.file}:${row.line}`}</code>
+        <code>
+          <Place place={row} />
+        </code>
         <code className="muted aside">{row.source}</code>
       </>
     ),

@@ -1,23 +1,19 @@
 import { useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
 import { runQuery, runsQuery } from "../api/queries";
-import type { Schemas } from "../api/schemas";
 import { EditNewLink } from "../rerun/EditNewLink";
-import { commaList, dateTime } from "../ui/format";
+import { commaList } from "../ui/format";
 import { Empty, Title } from "../ui/states";
+import { MAX_COMPARED_RUNS } from "./limit";
 import { ManyRuns } from "./ManyRuns";
+import { runDetails, runLabel } from "./runLabels";
 import { TwoRuns } from "./TwoRuns";
 
 const route = getRouteApi("/compare");
-const MAX_RUNS = 8;
-
-const runLabel = (run: Schemas["Run"]) =>
-  [run.name, run.git_commit?.slice(0, 8), dateTime(run.created_at), run.is_baseline && "baseline"]
-    .filter(Boolean)
-    .join(" · ");
 
 export function ComparePage() {
-  const ids = commaList(route.useSearch().runs ?? "").slice(0, MAX_RUNS);
+  const asked = commaList(route.useSearch().runs ?? "");
+  const ids = asked.slice(0, MAX_COMPARED_RUNS);
   const navigate = route.useNavigate();
   const show = (runs: string[]) => void navigate({ search: { runs: runs.join(",") || undefined } });
   const project = useQuery({ ...runQuery(ids[0] ?? ""), enabled: ids.length > 0 }).data?.project;
@@ -27,18 +23,19 @@ export function ComparePage() {
       <Title>Compare</Title>
       <div className="toolbar">
         <h1>Compare</h1>
-        {ids.map((id, index) => (
-          <RunChip
-            key={index}
-            id={id}
-            role={ids.length < 2 ? "" : index ? "new" : "base"}
-            onRemove={() => show(ids.toSpliced(index, 1))}
-          />
-        ))}
+        {ids.length <= 2 &&
+          ids.map((id, index) => (
+            <RunChip
+              key={index}
+              id={id}
+              role={ids.length < 2 ? "" : index ? "new" : "base"}
+              onRemove={() => show(ids.toSpliced(index, 1))}
+            />
+          ))}
         <span className="grow" />
         {ids.length === 2 && <EditNewLink runId={ids[1]!} />}
         {ids.length === 2 && <button onClick={() => show(ids.toReversed())}>Swap</button>}
-        {ids.length < MAX_RUNS && (
+        {ids.length < MAX_COMPARED_RUNS && (
           <select
             aria-label="Add a run"
             className="narrow"
@@ -59,8 +56,13 @@ export function ComparePage() {
           </select>
         )}
       </div>
+      {asked.length > ids.length && (
+        <p className="notice" role="status">
+          At most {MAX_COMPARED_RUNS} runs can be compared, so these are the first {ids.length} of the {asked.length}.
+        </p>
+      )}
       {ids.length > 2 ? (
-        <ManyRuns ids={ids} />
+        <ManyRuns ids={ids} onRemove={(index) => show(asked.toSpliced(index, 1))} />
       ) : ids.length === 2 ? (
         <TwoRuns key={ids.join()} ids={ids} />
       ) : (
@@ -79,10 +81,15 @@ function RunChip({ id, role, onRemove }: { id: string; role: string; onRemove: (
   return (
     <span className="chip">
       <span className="muted">{role}</span>
-      <Link to="/runs/$runId" params={{ runId: id }} className="clip">
-        {run ? runLabel(run) : id}
+      <Link to="/runs/$runId" params={{ runId: id }} className="clip" title={run?.name}>
+        {run?.name ?? id}
       </Link>
-      <button className="quiet" aria-label={`Remove ${run?.name ?? id}`} onClick={onRemove}>
+      <span className="muted details">{run && runDetails(run).join(" · ")}</span>
+      <button
+        className="quiet"
+        aria-label={`Remove ${run?.name ?? id}`}
+        onClick={({ detail }) => detail <= 1 && onRemove()}
+      >
         ×
       </button>
     </span>

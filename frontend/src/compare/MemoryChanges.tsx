@@ -5,6 +5,7 @@ import { Table } from "../table/Table";
 import { bytes } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { Swatch } from "../ui/phases";
+import { Place } from "../ui/Place";
 import { type Comparison, signedBytes } from "./format";
 
 type Row = Schemas["MemoryChange"];
@@ -28,9 +29,11 @@ const BY_KIND = [
 const BY_LINE = [
   textColumn<Row>("line", "Line", ({ name, file, line }) => (file ? `${file}:${line}` : name), {
     show: ({ name, file, line, source }) =>
-      file ? (
+      file && line !== null ? (
         <>
-          <code>{`${file}:${line}`}</code>
+          <code>
+            <Place place={{ file, line }} />
+          </code>
           <code className="muted aside">{source}</code>
         </>
       ) : (

@@ -1,8 +1,7 @@
-import { useQuery } from "@tanstack/react-query";
+import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
 import { useMemo } from "react";
-import { comparisonQuery } from "../api/queries";
-import { Chart } from "../charts/Chart";
+import { comparisonQuery } from "../api/runQueries";
 import { SearchBox, Switch } from "../ui/filters";
 import { Panel } from "../ui/Panel";
 import { Loaded } from "../ui/states";
@@ -12,26 +11,45 @@ import { MemoryChanges } from "./MemoryChanges";
 import { SourceDiff } from "./SourceDiff";
 import { Summary } from "./Summary";
 import { VIEWS } from "./views";
-import { waterfall } from "./waterfall";
+import { Waterfall } from "./Waterfall";
 import type { Comparison } from "./format";
 
 const route = getRouteApi("/compare");
 
 export function TwoRuns({ ids }: { ids: string[] }) {
+  const withAllRows = route.useSearch().rows === "all";
+  const query = useQuery({ ...comparisonQuery(ids[0]!, ids[1]!, withAllRows), placeholderData: keepPreviousData });
   return (
-    <Loaded query={useQuery(comparisonQuery(ids[0]!, ids[1]!))}>
-      {(comparison) => (
+    <Loaded query={query}>
+      {({ comparison, is_whole }) => (
         <>
           <Summary comparison={comparison} />
           <Panel title="From base to new" aside="Mean profiled step. Grey changes are within noise">
-            <Chart label="Waterfall" of={comparison} plot={waterfall} />
+            <Waterfall comparison={comparison} />
           </Panel>
+          {!is_whole && <LeftOut isLoading={query.isPlaceholderData} />}
           <Changes comparison={comparison} ids={ids} />
           <ChangedWork lines={comparison.lines} />
           <MemoryChanges comparison={comparison} />
         </>
       )}
     </Loaded>
+  );
+}
+
+function LeftOut({ isLoading }: { isLoading: boolean }) {
+  return (
+    <p className="notice" role="status">
+      These runs have long tables, so rows under 0.05% of the step can be left out. Such a row is missing below, or has
+      0 in the run where it is that cheap.{" "}
+      {isLoading ? (
+        <b>Comparing all rows…</b>
+      ) : (
+        <Link from="/compare" search={(search) => ({ ...search, rows: "all" })} resetScroll={false}>
+          Compare all rows
+        </Link>
+      )}
+    </p>
   );
 }
 

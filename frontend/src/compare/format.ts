@@ -1,9 +1,12 @@
 // Formats the changes in a comparison.
 import type { Schemas } from "../api/schemas";
 import { bytes, count, duration, flops } from "../ui/format";
+import { placeText, type SourceLocation } from "../ui/Place";
 
 export type Comparison = Schemas["Comparison"];
 export type Change = Omit<Schemas["OpChange"], "name">;
+
+export type NamedDelta = Schemas["Delta"] & { name: string; place?: SourceLocation };
 
 export const VERDICTS: Record<Comparison["verdict"], string> = {
   faster: "Faster",
@@ -40,9 +43,8 @@ export function changeReason(row: Change): string {
 /**
  * Return the changes by line if both runs have lines, else by op. Remainders are included, so they add up to the step.
  */
-export function breakdown({ lines, rest, ops, op_rest, phases }: Comparison): (Schemas["Delta"] & { name: string })[] {
-  if (lines.length)
-    return [...lines.map((row) => ({ ...row, name: `${row.file.split("/").at(-1)}:${row.line}` })), ...rest];
+export function breakdown({ lines, rest, ops, op_rest, phases }: Comparison): NamedDelta[] {
+  if (lines.length) return [...lines.map((row) => ({ ...row, name: placeText(row), place: row })), ...rest];
   return ops.length || op_rest.length ? [...ops, ...op_rest] : phases;
 }
 

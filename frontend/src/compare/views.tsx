@@ -4,6 +4,7 @@ import { group } from "d3-array";
 import type { ReactNode } from "react";
 import type { Schemas } from "../api/schemas";
 import { lineSearchTerm, opSearchTerm } from "../timeline/searchTerms";
+import { Place, placeText } from "../ui/Place";
 import type { Row } from "./ChangeTable";
 import { type Comparison, significantFirst } from "./format";
 
@@ -26,13 +27,13 @@ function detailed(name: ReactNode, detail: string | null) {
 
 function lineRows({ lines, rest, files }: Comparison): Row[] {
   const rows = lines.map((row) => {
-    const place = `${row.file}:${row.line}`;
+    const place = <Place place={row} />;
     const side = row.change === "removed" ? "base" : "new";
     const file = files.findIndex((pair) => pair[side] === row.file);
     const link = (
       <Link
         from="/compare"
-        search={({ runs }) => ({ runs, view: "source", pair: file, at: `${side}${row.line}` })}
+        search={({ runs, rows }) => ({ runs, rows, view: "source", pair: file, at: `${side}${row.line}` })}
         resetScroll={false}
       >
         {place}
@@ -42,7 +43,7 @@ function lineRows({ lines, rest, files }: Comparison): Row[] {
       ...row,
       find: lineSearchTerm(row),
       hasMoved: side === "base" || row.base_file !== row.file || row.base_line !== row.line,
-      name: `${place} ${row.source ?? ""}`,
+      name: `${placeText(row)} ${row.source ?? ""}`,
       label: detailed(file < 0 ? place : link, row.source),
     };
   });

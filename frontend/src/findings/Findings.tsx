@@ -6,7 +6,7 @@ import { EditLink } from "../rerun/EditLink";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
 import { duration } from "../ui/format";
 import { Sentence } from "../ui/Panel";
-import { Disturbance } from "./Disturbance";
+import { Place } from "../ui/Place";
 import { Rewrite } from "./Rewrite";
 
 type Finding = Schemas["Finding"];
@@ -16,17 +16,15 @@ const NO_GAIN = 0.005;
 
 export function Findings() {
   const { findings, diagnosis, rank } = useRun().report;
-  if (!diagnosis) return null;
+  if (!diagnosis || !findings.length) return null;
   return (
     <section className="panel findings" aria-label="Findings">
       <header className="toolbar">
-        <h2 className={`diagnosis ${diagnosis.verdict}`}>
-          <Sentence>{diagnosis.summary}</Sentence>
+        <h2 className="grow">
+          {findings.every(({ severity }) => severity === "info") ? "Worth knowing" : "What to change"}
         </h2>
-        <span className="grow" />
         {findings.length > 1 && <Together diagnosis={diagnosis} />}
       </header>
-      <Disturbance />
       {findings.map((finding, index) => (
         <details key={`${rank}.${index}`} open={index === 0 && finding.severity !== "info"}>
           <summary>
@@ -34,7 +32,7 @@ export function Findings() {
             <b>
               <Sentence>{finding.title}</Sentence>
             </b>
-            <code className="muted clip grow">{placeOf(finding)}</code>
+            <Where finding={finding} />
             <Gain finding={finding} />
           </summary>
           <Details finding={finding} index={index} />
@@ -56,8 +54,12 @@ function Together({ diagnosis: { verdict, together_us: us } }: { diagnosis: Sche
   return <span className="muted">All the findings together would recover {gain}</span>;
 }
 
-function placeOf({ file, line, function: name }: Finding): string {
-  return file === null ? "" : line === null ? `${name} in ${file}` : `${file}:${line}`;
+function Where({ finding: { file, line, function: name } }: { finding: Finding }) {
+  return (
+    <code className="muted clip where">
+      {file !== null && (line === null ? `${name} in ${file}` : <Place place={{ file, line }} />)}
+    </code>
+  );
 }
 
 function Gain({ finding: { kind, recoverable_us, share } }: { finding: Finding }) {

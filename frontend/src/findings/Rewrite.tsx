@@ -5,7 +5,7 @@ export function Rewrite({ finding: { advice, before, after, caveats } }: { findi
   return (
     <div className="stack rewrite">
       <div>
-        <h3>What to change</h3>
+        <h3>The change</h3>
         <p>
           <Sentence>{advice}</Sentence>
         </p>

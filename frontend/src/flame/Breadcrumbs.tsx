@@ -1,7 +1,8 @@
-import { LineLink, type SourceLocation } from "../report/LineLink";
+import { LineLink } from "../report/LineLink";
 import { useRun } from "../report/RunContext";
 import { holdsSource } from "../report/source";
 import { ShowInTimeline } from "../timeline/ShowInTimeline";
+import type { SourceLocation } from "../ui/Place";
 import { nodeSearchTerm, type Node, pathTo } from "./tree";
 
 /** Return the source line of a node. For a function this is its costliest line. */

@@ -4,6 +4,7 @@ import { type Column, numberColumn, textColumn } from "../table/columns";
 import { Table } from "../table/Table";
 import { share } from "../ui/format";
 import { Panel } from "../ui/Panel";
+import { NameAndPlace } from "../ui/Place";
 import { timeText } from "./format";
 import { timeOf, type Pass } from "./layout";
 import { nodeSearchTerm, type Node } from "./tree";
@@ -19,14 +20,22 @@ export function ChildrenTable({ top, onZoom }: { top: Node; onZoom: (node: Node)
       <span className={timeOf(node, pass) ? "" : "muted"}>{timeText(timeOf(node, pass), pass, report)}</span>
     ),
   });
-  const name = (node: Node) => (
-    <>
+  const name = (node: Node) => {
+    const { kind, file, line } = node;
+    const button = (
       <button className="flame-link" onClick={() => onZoom(node)}>
         <code>{node.label}</code>
       </button>
-      <code className="muted aside">{node.detail}</code>
-    </>
-  );
+    );
+    if (kind === "function" && file !== null && line !== null)
+      return <NameAndPlace name={button} place={{ file, line }} />;
+    return (
+      <>
+        {button}
+        <code className="muted aside">{node.detail}</code>
+      </>
+    );
+  };
   const rows = top.children.length ? top.children : (top.parent?.children ?? []);
   const title = top.children.length ? "One level down" : "On this level";
   return (

@@ -5,23 +5,21 @@ import { UNLINKED_BACKWARD } from "../report/captions";
 import { ClockNote } from "../report/ClockNote";
 import { NotRecorded } from "../report/NotRecorded";
 import { useRun } from "../report/RunContext";
-import { Switch } from "../ui/filters";
 import { duration } from "../ui/format";
 import { Empty } from "../ui/states";
 import { FlameGraph } from "./FlameGraph";
 import { ChildrenTable } from "./ChildrenTable";
 import { Breadcrumbs } from "./Breadcrumbs";
+import { flameMode, type Mode } from "./mode";
 import { buildTree, type Node } from "./tree";
 import { WholeStep } from "./WholeStep";
 
 const route = getRouteApi("/runs/$runId/flame");
-const MODES = { module: "By module", stack: "By call stack" };
-type Mode = keyof typeof MODES;
 
 export function FlamePage() {
-  const { flame, levels, sampling } = useRun().report;
+  const { report } = useRun();
+  const { flame, levels, sampling } = report;
   const { by } = route.useSearch();
-  const navigate = route.useNavigate();
   if (!flame) {
     return (
       <Empty title="This run has no flame graph yet">
@@ -36,20 +34,11 @@ export function FlamePage() {
     const otherwise = "No op in a module or in your own code took time on this clock.";
     return <NotRecorded title="No modules or call stacks in this run" level={level} otherwise={otherwise} />;
   }
-  const hasModules = flame.modules.some(({ kind }) => kind === "module");
-  const mode: Mode = by === "module" || by === "stack" ? by : hasModules || !flame.stacks.length ? "module" : "stack";
+  const mode = flameMode(report, by);
   const nodes = mode === "module" ? flame.modules : flame.stacks;
   return (
     <>
       <div className="toolbar">
-        {!sampling && (
-          <Switch
-            label="Group"
-            options={Object.values(MODES)}
-            value={MODES[mode]}
-            onChange={(title) => void navigate({ search: { by: title === MODES.module ? "module" : "stack" } })}
-          />
-        )}
         <ClockNote />
         {mode === "stack" && nodes.length > 0 && (
           <span className="muted">
@@ -77,7 +66,8 @@ function Zoomable({ nodes, mode }: { nodes: Schemas["FlameNode"][]; mode: Mode }
   const { root, byId } = useMemo(() => buildTree(nodes, report), [nodes, report]);
   const top = byId.get(at) ?? root;
   const zoom = useCallback(
-    (node: Node) => void navigate({ search: { by: mode, at: node.id || undefined }, resetScroll: false }),
+    (node: Node) =>
+      void navigate({ search: ({ rank }) => ({ rank, by: mode, at: node.id || undefined }), resetScroll: false }),
     [navigate, mode],
   );
   useEffect(() => {

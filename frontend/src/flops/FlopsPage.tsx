@@ -26,12 +26,12 @@ const COLUMNS = [
   textColumn<Row>("op", "Op and input shapes", (row) => described(row).filter(Boolean).join(" "), {
     show: ({ role, op, shape, file, line }) => (
       <>
-        <Role role={role} />
         {file !== null && line !== null && (
           <code>
             <LineLink place={{ file, line }} short />{" "}
           </code>
         )}
+        <Role role={role} />
         <code>{op.replace(/^aten::/, "")}</code>
         <code className="muted aside">{shape}</code>
       </>

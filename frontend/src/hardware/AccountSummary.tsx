@@ -1,32 +1,16 @@
-import { Link } from "@tanstack/react-router";
 import { useRun } from "../report/RunContext";
+import { Split } from "../report/Split";
+import { ViewLink } from "../report/ViewLink";
 import { share } from "../ui/format";
-import { Bar, Swatch } from "../ui/phases";
-import { accountParts, barOfParts } from "./account";
-
-const LEAST_NAMED_SHARE = 0.02;
+import { accountParts } from "./account";
 
 export function AccountSummary() {
-  const { run, report } = useRun();
-  if (!report.account) return null;
-  const [parts, stepUs, mfu] = [accountParts(report.account), report.steps.mean_us, report.roofline?.mfu ?? null];
-  const named = parts.filter(({ us }) => us >= LEAST_NAMED_SHARE * stepUs);
+  const { account, roofline } = useRun().report;
+  if (!account) return null;
+  const mfu = roofline?.mfu ?? null;
   return (
-    <section className="panel padded stack device" aria-label="Spent on">
-      <div className="toolbar">
-        <h2>Spent on</h2>
-        {named.map(({ name, colour, meaning, us }) => (
-          <span key={name} title={meaning}>
-            <Swatch phase={colour} />
-            {name} <span className="muted">{share(us, stepUs)}</span>
-          </span>
-        ))}
-        <span className="grow" />
-        <Link to="/runs/$runId/hardware" params={{ runId: run.id }}>
-          {mfu === null ? "Least times" : `MFU ${share(mfu, 1)}`}
-        </Link>
-      </div>
-      <Bar parts={barOfParts(parts)} fullUs={stepUs} />
-    </section>
+    <Split title="Spent on" parts={accountParts(account)}>
+      <ViewLink view="hardware">{mfu === null ? "Least times" : `MFU ${share(mfu, 1)}`}</ViewLink>
+    </Split>
   );
 }

@@ -10,6 +10,7 @@ import { Switch } from "../ui/filters";
 import { bytes, duration, flops, flopsRate } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { Swatch } from "../ui/phases";
+import { Place } from "../ui/Place";
 import { Empty } from "../ui/states";
 import { AccountBar } from "./AccountBar";
 import { bytesOf, flopsOf, type Roof, ROOF_MEANINGS } from "./bounds";
@@ -22,12 +23,14 @@ import { ROOF_COLOURS, RooflinePlot } from "./RooflinePlot";
 
 const route = getRouteApi("/runs/$runId/hardware");
 
-const columnsOf = (heading: string) => [
+const columnsOf = (heading: string, areLines = false) => [
   textColumn<Point>("name", heading, ({ name, detail }) => `${name} ${detail}`, {
     show: (point) => (
       <>
         <code>
-          <PointLink point={point}>{point.name}</PointLink>
+          <PointLink point={point}>
+            {areLines && point.place ? <Place place={point.place} short /> : point.name}
+          </PointLink>
         </code>
         <code className="muted aside">{point.detail}</code>
       </>
@@ -40,7 +43,7 @@ const columnsOf = (heading: string) => [
   numberColumn<Point>("least", "Least time", (point) => point.least_us, duration),
   headroomColumn<Point>(),
 ];
-const COLUMNS = { lines: columnsOf("Line"), ops: columnsOf("Op and input shapes") };
+const COLUMNS = { lines: columnsOf("Line", true), ops: columnsOf("Op and input shapes") };
 
 export function HardwarePage() {
   const { account, roofline } = useRun().report;

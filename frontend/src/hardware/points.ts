@@ -1,6 +1,6 @@
 // Chooses the rows that the Hardware view plots and lists.
 import type { Schemas } from "../api/schemas";
-import type { SourceLocation } from "../report/LineLink";
+import { fileName, type SourceLocation } from "../ui/Place";
 import { type Bound, bytesOf, flopsOf } from "./bounds";
 
 type Report = Schemas["Report"];
@@ -25,7 +25,7 @@ export const levelsOf = ({ lines }: Report): Level[] => (lines.some(({ bound }) 
 export function pointsOf({ lines, shapes }: Report, level: Level): Point[] {
   const rows =
     level === "lines"
-      ? lines.map((row) => ({ row, name: `${row.file.split("/").at(-1)}:${row.line}`, detail: row.source }))
+      ? lines.map((row) => ({ row, name: `${fileName(row.file)}:${row.line}`, detail: row.source }))
       : shapes.map((row) => ({ row, name: row.op, detail: row.shape }));
   return rows
     .flatMap(({ row: { bound, least_us, file, line }, name, detail }) =>

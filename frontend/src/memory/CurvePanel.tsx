@@ -11,15 +11,15 @@ import { curve } from "./curve";
 import { KIND_TITLES, kindsIn, PARTIAL_PEAK } from "./kinds";
 
 export function CurvePanel({ pool }: { pool: Schemas["MemoryPool"] }) {
-  const { run, report } = useRun();
+  const { run, report, rank } = useRun();
   const navigate = useNavigate();
   const leadsToSource = holdsSource(report) && !OFFLINE_REPORT && pool.places.length > 0;
   const open = useCallback(
     (index: string) => {
       const place = pool.places[Number(index)];
-      if (place) void navigate({ to: "/runs/$runId/source", params: { runId: run.id }, search: { ...place } });
+      if (place) void navigate({ to: "/runs/$runId/source", params: { runId: run.id }, search: { ...place, rank } });
     },
-    [navigate, pool, run.id],
+    [navigate, pool, run.id, rank],
   );
   const hints = [
     pool.step_start_us.length > 0 && `Dotted lines start a ${isOwnCapture(report) ? "detail " : ""}step`,

@@ -49,17 +49,15 @@ export function OfflineRunPage() {
   const held = rank === undefined ? reports[0] : reports.find((report) => (report.rank ?? 0) === rank);
   const shown = useMemo(() => {
     const report = { ...(held ?? reports[0]!), ranks };
-    return { run: runOf(name, report), report };
-  }, [held, name, reports, ranks]);
+    return { run: runOf(name, report), report, rank: held && rank, shortened: [] };
+  }, [held, rank, name, reports, ranks]);
   const isTimeline = useLocation().pathname.endsWith("/timeline");
   return (
     <RunContext value={shown}>
       <Title>{name}</Title>
-      <div className="toolbar">
-        <h1 className="clip" title={name}>
-          {name}
-        </h1>
-        <span className="grow muted">{shown.run.hardware}</span>
+      <div className="run-title">
+        <h1 title={name}>{name}</h1>
+        <p className="muted">{shown.run.hardware}</p>
       </div>
       <RunTabs />
       {!held && (

@@ -1,9 +1,9 @@
-import { Link } from "@tanstack/react-router";
 import { useRun } from "../report/RunContext";
+import { ViewLink } from "../report/ViewLink";
 import { count, counted, duration } from "../ui/format";
 
 export function Verdict({ withLink = false }: { withLink?: boolean }) {
-  const { run, report } = useRun();
+  const { report } = useRun();
   const { straggler, ranks } = report;
   if (!ranks.length) return null;
   return (
@@ -23,11 +23,7 @@ export function Verdict({ withLink = false }: { withLink?: boolean }) {
       ) : (
         "The straggler is unknown, since not all ranks could be compared in their collectives."
       )}{" "}
-      {withLink && (
-        <Link to="/runs/$runId/ranks" params={{ runId: run.id }}>
-          Compare the {ranks.length} ranks
-        </Link>
-      )}
+      {withLink && <ViewLink view="ranks">Compare the {ranks.length} ranks</ViewLink>}
     </p>
   );
 }

@@ -1,16 +1,12 @@
 import { Link } from "@tanstack/react-router";
 import type { ReactNode } from "react";
+import { Place, placeText, type SourceLocation } from "../ui/Place";
 import { useRun } from "./RunContext";
 import { holdsSource } from "./source";
 
-export interface SourceLocation {
-  file: string;
-  line: number;
-}
-
 interface Props {
   place: SourceLocation;
-  /** Whether to leave out the folders, so that a long path does not push the line number out of view. */
+  /** Whether to leave out the folders. */
   short?: boolean;
   /** The rank whose times to show beside the source, if it is not the current one. */
   rank?: number | null;
@@ -21,7 +17,7 @@ interface Props {
 export function CalledFrom({ place }: { place: SourceLocation | null | undefined }) {
   return (
     place && (
-      <span className="muted aside">
+      <span className="muted aside called-from">
         from{" "}
         <code>
           <LineLink place={place} short />
@@ -31,13 +27,13 @@ export function CalledFrom({ place }: { place: SourceLocation | null | undefined
   );
 }
 
-export function LineLink({ place: { file, line }, short = false, rank, children }: Props) {
-  const { run, report } = useRun();
-  const text = children ?? `${short ? file.slice(file.lastIndexOf("/") + 1) : file}:${line}`;
-  if (!holdsSource(report)) return <span title={`${file}:${line}`}>{text}</span>;
-  const search = typeof rank === "number" ? { file, line, rank } : { file, line };
+export function LineLink({ place, short = false, rank, children }: Props) {
+  const { run, report, rank: current } = useRun();
+  const text = children ?? <Place place={place} short={short} />;
+  if (!holdsSource(report)) return text;
+  const search = { file: place.file, line: place.line, rank: rank ?? current };
   return (
-    <Link to="/runs/$runId/source" params={{ runId: run.id }} search={search} title={`${file}:${line}`}>
+    <Link to="/runs/$runId/source" params={{ runId: run.id }} search={search} title={placeText(place)}>
       {text}
     </Link>
   );

@@ -1,27 +1,23 @@
-import { Link } from "@tanstack/react-router";
 import type { ReactNode } from "react";
 import { join } from "shlex";
 import type { Schemas } from "../api/schemas";
-import { DeviceSummary } from "../device/DeviceSummary";
 import { Findings } from "../findings/Findings";
-import { GradientCost } from "../findings/GradientCost";
-import { AccountSummary } from "../hardware/AccountSummary";
 import { fatalFailure } from "../memory/kinds";
 import { PoolFigures } from "../memory/PoolFigures";
-import { Verdict } from "../ranks/Verdict";
 import { Facts } from "../ui/Facts";
 import { bytes, count, counted, duration } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { Warnings } from "../ui/Warnings";
 import { PathSummary } from "../whatif/PathSummary";
 import { Costliest } from "./Costliest";
-import { Figures } from "./Figures";
 import { Levels } from "./Levels";
 import { PhaseLines } from "./PhaseLines";
 import { Roles } from "./Roles";
 import { useRun } from "./RunContext";
 import { omitsSource } from "./source";
 import { StepChart } from "./StepChart";
+import { Diagnosis, StepLimits } from "./StepLimits";
+import { ViewLink } from "./ViewLink";
 import { WorkKinds } from "./WorkKinds";
 import { WrittenFiles } from "./WrittenFiles";
 
@@ -30,16 +26,11 @@ export function Overview() {
   if (!report.steps.count || report.memory.some(fatalFailure)) return <MemoryOverview />;
   return (
     <>
+      <StepLimits />
       <Findings />
-      <Warnings warnings={report.warnings.filter((_, index) => report.warning_codes[index] !== "disturbed")} />
-      <WrittenFiles />
-      <Verdict withLink />
-      <GradientCost />
-      {report.sampling?.is_timed !== false && <Figures />}
-      <PathSummary />
-      <DeviceSummary />
-      <AccountSummary />
+      <Caveats />
       <Costliest />
+      <PathSummary />
       <PhaseLines />
       <div className="columns">
         <div className="stack">
@@ -79,23 +70,28 @@ function MemoryOverview() {
   const pool = report.memory[0]!;
   return (
     <>
+      <section className="panel limits" aria-label="Memory">
+        <Diagnosis title="Memory" />
+        <PoolFigures pool={pool} />
+      </section>
       <Findings />
-      <Warnings warnings={report.warnings.filter((_, index) => report.warning_codes[index] !== "disturbed")} />
-      <WrittenFiles />
-      <PoolFigures pool={pool} />
-      <Panel
-        title="About this run"
-        aside={
-          <Link to="/runs/$runId/memory" params={{ runId: run.id }}>
-            What holds the memory
-          </Link>
-        }
-      >
+      <Caveats />
+      <Panel title="About this run" aside={<ViewLink view="memory">What holds the memory</ViewLink>}>
         <div className="padded stack">
           {run.notes && <p className="notes">{run.notes}</p>}
           <Facts facts={factsOf(run, report)} />
         </div>
       </Panel>
+    </>
+  );
+}
+
+function Caveats() {
+  const { warnings, warning_codes } = useRun().report;
+  return (
+    <>
+      <Warnings warnings={warnings.filter((_, index) => warning_codes[index] !== "disturbed")} />
+      <WrittenFiles />
     </>
   );
 }

@@ -16,7 +16,7 @@ export function PhaseLines() {
   );
   if (!rows.length) return null;
   return (
-    <Panel title="Top lines in data loading and the optimizer">
+    <Panel title="Costliest lines in data loading and the optimizer">
       <table className="timings">
         <tbody>
           {rows.slice(0, TOP_ROWS).map((row, index) => (
@@ -27,11 +27,11 @@ export function PhaseLines() {
                 </code>
                 <code className="aside">{row.source}</code>
               </td>
-              <td className="number">
+              <td className="phase">
                 <Swatch phase={row.name} />
                 {row.name}
               </td>
-              <td className="number">{duration(row.us)}</td>
+              <td className="number minor">{duration(row.us)}</td>
               <td className="number">{share(row.us, steps.mean_us)}</td>
             </tr>
           ))}

@@ -1,8 +1,8 @@
 import type { Data } from "plotly.js";
 import { useMemo } from "react";
 import type { Schemas } from "../api/schemas";
-import { Chart } from "../charts/Chart";
 import type { Plot } from "../charts/plot";
+import { SvgChart } from "../charts/SvgChart";
 import { duration, share, timeUnit } from "../ui/format";
 import { Swatch } from "../ui/phases";
 import { themeValue } from "../ui/theme";
@@ -24,8 +24,7 @@ function plot({ parts, unprofiledUs }: Parts): Plot {
     x: steps_us.map((_, index) => index + 1),
     y: steps_us.map((us) => us / unitUs),
     customdata: steps_us.map(duration),
-    hovertemplate: `${name}: %{customdata}<extra></extra>`,
-    marker: { color: themeValue(colourName(name)), line: { width: 0 } },
+    marker: { color: themeValue(colourName(name)) },
   }));
   const levels = unprofiledUs ? [unprofiledUs / unitUs] : [];
   const line = { color: themeValue("text"), width: 1, dash: "dash" } as const;
@@ -35,7 +34,7 @@ function plot({ parts, unprofiledUs }: Parts): Plot {
       barmode: "stack",
       bargap: count < 3 ? 0.7 : 0.35,
       margin: { r: levels.length ? 72 : 8 },
-      xaxis: { tickprefix: "step ", dtick: Math.ceil(count / 8) },
+      xaxis: { tickprefix: "step " },
       yaxis: { ticksuffix: ` ${unit}` },
       shapes: levels.map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line })),
       annotations: levels.map((y) => ({
@@ -56,7 +55,7 @@ export function StepChart({ noun, parts, unprofiledUs }: Parts & { noun: string 
   const of = useMemo(() => ({ parts, unprofiledUs }), [parts, unprofiledUs]);
   return (
     <div className="phases">
-      <Chart label={`Each step by ${noun}`} of={of} plot={plot} />
+      <SvgChart label={`Each step by ${noun}`} of={of} plot={plot} />
       <table aria-label={`Mean of each ${noun}`}>
         <tbody>
           {parts.map(({ name, us }) => (

@@ -3,9 +3,9 @@ import { useMemo } from "react";
 import { Legend } from "../ui/phases";
 import { Empty } from "../ui/states";
 import { ClockNote } from "./ClockNote";
-import { foldLayers } from "./folding";
+import { foldLayers, namesALayer } from "./folding";
 import { hasPython } from "./python";
-import { tableOf, TABLES } from "./rows";
+import { isTable, type TableName, tableOf } from "./rows";
 import { useRun } from "./RunContext";
 import { TableTools } from "./TableTools";
 import { TimingTable } from "./TimingTable";
@@ -14,19 +14,23 @@ const route = getRouteApi("/runs/$runId/$table");
 
 export function TablePage() {
   const { table: name } = route.useParams();
-  if (!Object.hasOwn(TABLES, name)) return <Empty title="There is no such page" />;
+  if (!isTable(name)) return <Empty title="There is no such page" />;
   return <OneTable key={name} name={name} />;
 }
 
-function OneTable({ name }: { name: string }) {
-  const { report } = useRun();
+function OneTable({ name }: { name: TableName }) {
+  const { report, shortened } = useRun();
   const search = route.useSearch();
   const navigate = route.useNavigate();
   const change = (changes: typeof search) => void navigate({ search: { ...search, ...changes }, replace: true });
   const table = useMemo(() => tableOf(name, report), [name, report]);
-  const isUnfolded = search.layers === "each";
+  const isLayerSought = namesALayer(search.q ?? "");
+  const isUnfolded = search.layers === "each" || isLayerSought;
   const rows = useMemo(() => table.rows(report, isUnfolded), [table, report, isUnfolded]);
-  const mayFold = name === "modules" && foldLayers(report.modules).length < report.modules.length;
+  const mayFold = useMemo(
+    () => name === "modules" && foldLayers(report.modules).length < report.modules.length,
+    [name, report],
+  );
   if (!rows.length) {
     return (
       <Empty title={`No ${name} in this run`}>
@@ -43,6 +47,7 @@ function OneTable({ name }: { name: string }) {
             <input
               type="checkbox"
               checked={!isUnfolded}
+              disabled={isLayerSought}
               onChange={({ target }) => change({ layers: target.checked ? undefined : "each" })}
             />{" "}
             Fold repeated layers
@@ -53,6 +58,7 @@ function OneTable({ name }: { name: string }) {
       <TimingTable
         table={table}
         rows={rows}
+        isWhole={!shortened.some((part) => part === name || (name === "ops" && part === "op_rest"))}
         query={search.q ?? ""}
         sort={search.sort ?? "-total"}
         onSort={(sort) => change({ sort })}

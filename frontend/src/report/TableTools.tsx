@@ -5,6 +5,7 @@ import { OFFLINE_REPORT } from "../offline/report";
 import { SearchBox } from "../ui/filters";
 import { ErrorNotice } from "../ui/states";
 import { useRun } from "./RunContext";
+import { useViewName, VIEWS } from "./views";
 
 interface Props {
   /** The table's name in the API. */
@@ -16,7 +17,8 @@ interface Props {
 }
 
 export function TableTools({ table, noun, query, onQuery, children }: Props) {
-  const { run, report } = useRun();
+  const { run, report, shortened } = useRun();
+  const isLoading = VIEWS[useViewName() ?? ""].needs.some((part) => shortened.includes(part));
   const [parameter, stem] = report.ranks.length ? [`&rank=${report.rank}`, `-rank${report.rank}`] : ["", ""];
   const save = useMutation({
     mutationFn: (format: string) =>
@@ -26,9 +28,18 @@ export function TableTools({ table, noun, query, onQuery, children }: Props) {
     <>
       <div className="toolbar">
         <SearchBox label={`Search ${noun}`} value={query} onChange={onQuery} />
+        {isLoading && (
+          <span className="strong" role="status" aria-busy>
+            These are the costliest rows. The others are loading…
+          </span>
+        )}
         {children}
-        {!OFFLINE_REPORT && <button onClick={() => save.mutate("csv")}>Export CSV</button>}
-        {!OFFLINE_REPORT && <button onClick={() => save.mutate("json")}>Export JSON</button>}
+        {!OFFLINE_REPORT &&
+          ["CSV", "JSON"].map((format) => (
+            <button key={format} disabled={save.isPending} onClick={() => save.mutate(format.toLowerCase())}>
+              {query ? `Export all rows as ${format}` : `Export ${format}`}
+            </button>
+          ))}
       </div>
       <ErrorNotice error={save.error} />
     </>

@@ -7,6 +7,7 @@ import { naturalKey } from "../table/rowModel";
 import { type Sorting, Table } from "../table/Table";
 import { count, duration, share } from "../ui/format";
 import { Role } from "../ui/phases";
+import { NameAndPlace, placeText } from "../ui/Place";
 import { onPathColumn } from "../whatif/onPathColumn";
 import { CalledFrom, LineLink } from "./LineLink";
 import { hasPython } from "./python";
@@ -18,12 +19,16 @@ interface Props extends Sorting {
   table: TableSpec;
   rows: Row[];
   query: string;
+  /** Whether all rows have loaded. Until then they do not add up to the step. */
+  isWhole: boolean;
 }
 
 const childrenOf = (row: Row) => row.children;
+const searchText = ({ name, fullName = name, detail, definedAt }: Row) =>
+  [fullName, detail, definedAt && placeText(definedAt)].filter(Boolean).join(" ");
 
 /** The forward, backward and Python time of each line, function, op, module or range. */
-export function TimingTable({ table, rows, query, sort, onSort }: Props) {
+export function TimingTable({ table, rows, query, isWhole, sort, onSort }: Props) {
   const { report } = useRun();
   const isSampled = report.sampling !== null;
   const columns = useMemo(() => columnsOf(table, rows, report), [table, rows, report]);
@@ -37,7 +42,7 @@ export function TimingTable({ table, rows, query, sort, onSort }: Props) {
       bar={barOf}
       isBarNarrow={false}
       find={(row) => row.find}
-      footer={!query && <Remainders table={table} rows={rows} columns={columns} />}
+      footer={!query && isWhole && <Remainders table={table} rows={rows} columns={columns} />}
     />
   );
 }
@@ -56,11 +61,15 @@ function columnsOf(
   });
   const hasOps = (row: Row) => !row.isPython;
   return [
-    textColumn<Row>("name", nameHeading, (row) => `${row.name} ${row.detail ?? ""}`, {
+    textColumn<Row>("name", nameHeading, searchText, {
       sortKey: (row) => naturalKey(row.name),
-      show: ({ name, place, role, detail, calledFrom }) => (
+      show: ({ name, place, role, detail, calledFrom, definedAt }) => (
         <>
-          <code>{place ? <LineLink place={place}>{name}</LineLink> : name}</code>
+          {definedAt ? (
+            <NameAndPlace name={name} place={definedAt} />
+          ) : (
+            <code>{place ? <LineLink place={place} /> : name}</code>
+          )}
           <Role role={role} />
           <CalledFrom place={calledFrom} />
           {detail && <code className="muted aside">{detail}</code>}

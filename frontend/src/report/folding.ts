@@ -57,3 +57,6 @@ export function foldLayers<T extends Layer>(modules: T[], whole: Layer[] = modul
   }
   return [...rows.values()];
 }
+
+/** Return whether a search names a layer by its number, as in `blocks.1`, which no folded row can match. */
+export const namesALayer = (query: string) => /\.\d+($|[.\s])|(^|\s)\d+\./.test(query);

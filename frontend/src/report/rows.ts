@@ -2,7 +2,7 @@
 import { group, sum } from "d3-array";
 import type { Schemas } from "../api/schemas";
 import { lineSearchTerm, opSearchTerm } from "../timeline/searchTerms";
-import { functionTarget, lineTarget, moduleName, moduleTarget, opTarget } from "../whatif/targets";
+import { functionTarget, lineTarget, moduleName, moduleTarget, opTarget, rangeTarget } from "../whatif/targets";
 import { type Folded, foldLayers } from "./folding";
 import { lessPython, type NamedTime } from "./python";
 import { isOwnCapture } from "./source";
@@ -17,8 +17,6 @@ export interface TableSpec {
   callsHeading: string;
   /** A tree starts expanded and has a self time column. In other tables, children only break a row down. */
   isTree: boolean;
-  /** Whether the run gets a tab for this table. By default every run does. */
-  isOffered?: (report: Report) => boolean;
   whenEmpty: (report: Report) => string;
   /** Build the rows. With `isUnfolded`, repeated layers are listed one by one. */
   rows: (report: Report, isUnfolded?: boolean) => Row[];
@@ -33,7 +31,7 @@ const NEEDS_CAPTURE =
 const NEEDS_STACKS = "Pass with_stack=True to torch.profiler, or profile the script with backspan run.";
 const unlessStock = (text: string, otherwise: string) => (report: Report) => (isOwnCapture(report) ? text : otherwise);
 
-function lineRows({ lines, shapes, submodules, modules, sampling }: Report): Row[] {
+function lineRows({ lines, shapes, submodules, modules, sampling }: Report, isUnfolded = false): Row[] {
   const placeOf = ({ file, line }: { file: string | null; line: number | null }) => `${file}:${line}`;
   const [ops, below] = [group(shapes, placeOf), group(submodules, placeOf)];
   const opsOf = (row: Schemas["LineRow"]): Row[] =>
@@ -53,7 +51,7 @@ function lineRows({ lines, shapes, submodules, modules, sampling }: Report): Row
       detail: row.source ?? (sampling ? row.function : undefined),
       find: isOnlyPython(row) ? undefined : lineSearchTerm(row),
       target: lineTarget(row),
-      children: inner ? submoduleRows(row, inner, modules) : [...ownOps, ...pythonRows(row)],
+      children: inner ? submoduleRows(row, inner, isUnfolded ? [] : modules) : [...ownOps, ...pythonRows(row)],
     };
   });
 }
@@ -87,7 +85,7 @@ type TreeSource = Timing & Pick<Schemas["ModuleRow"], "self_forward_us" | "self_
 function tree<T extends TreeSource>(
   items: T[],
   pathOf: (item: T) => string[],
-  label: (item: T) => Pick<Row, "name" | "detail" | "find" | "target">,
+  label: (item: T) => Pick<Row, "name" | "fullName" | "detail" | "find" | "target">,
 ): Row[] {
   const roots: Row[] = [];
   const byPath = new Map<string, Row>();
@@ -128,19 +126,22 @@ const SAMPLED: Record<string, Partial<TableSpec>> = {
   ops: { title: "Rules", nameHeading: "Rule" },
 };
 
-export const tableOf = (name: string, report: Report): TableSpec => ({
-  ...TABLES[name]!,
+export type TableName = "lines" | "functions" | "ops" | "modules" | "ranges";
+
+export const isTable = (name: string): name is TableName => Object.hasOwn(TABLES, name);
+
+export const tableOf = (name: TableName, report: Report): TableSpec => ({
+  ...TABLES[name],
   ...(report.sampling && SAMPLED[name]),
 });
 
-export const TABLES: Record<string, TableSpec> = {
+export const TABLES: Record<TableName, TableSpec> = {
   lines: {
     title: "Lines",
     nameHeading: "Line",
     callsHeading: "Ops",
     isTree: false,
     whenEmpty: unlessStock("No op ran on a line of your own code.", NEEDS_CAPTURE),
-    isOffered: ({ attribution }) => attribution === "line",
     rows: lineRows,
     rest: (report) => restOfRows(report.rest, report.lines, report),
   },
@@ -156,7 +157,7 @@ export const TABLES: Record<string, TableSpec> = {
         name: row.function,
         find: isOnlyPython(row) ? undefined : `function:${row.function}`,
         target: functionTarget(row),
-        detail: row.line === null ? row.file : `${row.file}:${row.line}`,
+        ...(row.line === null ? { detail: row.file } : { definedAt: { file: row.file, line: row.line } }),
         children: pythonRows(row),
       })),
     rest: (report) => restOfRows(report.function_rest, report.functions, report),
@@ -176,13 +177,13 @@ export const TABLES: Record<string, TableSpec> = {
     callsHeading: "Ops",
     isTree: true,
     whenEmpty: unlessStock("No nn.Module ran in these steps.", NEEDS_STACKS),
-    isOffered: ({ sampling }) => !sampling,
     rows: (report, isUnfolded) =>
       tree<Folded<Schemas["ModuleRow"]>>(
         isUnfolded ? report.modules : foldLayers(report.modules),
         ({ root, path }) => [root, ...(path ? path.split(".") : [])],
         ({ root, path, type, layers }) => ({
           name: (isOwnCapture(report) ? path : path.split(".").at(-1)) || root,
+          fullName: moduleName({ root, path }),
           detail: layers ? `${layers} × ${type}` : type,
           find: layers ? undefined : `module:${moduleName({ root, path })}`,
           target: layers ? undefined : moduleTarget({ root, path }),
@@ -195,13 +196,12 @@ export const TABLES: Record<string, TableSpec> = {
     nameHeading: "Range",
     callsHeading: "Calls",
     isTree: true,
-    isOffered: ({ sampling }) => !sampling,
     whenEmpty: () => "Wrap code in torch.profiler.record_function(name) to see its forward and backward time here.",
     rows: ({ ranges }) =>
       tree(
         ranges.map(withPythonApart),
         ({ within, name }) => [...within, name],
-        ({ name }) => ({ name, find: `name:${name}` }),
+        ({ name }) => ({ name, find: `name:${name}`, target: rangeTarget({ name }) }),
       ),
     rest: (report) => restOfTree(report.range_rest, report.ranges, report),
   },

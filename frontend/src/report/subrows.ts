@@ -17,7 +17,7 @@ export function pythonRows({ python_causes, python_us }: Schemas["LineRow"] | Sc
   }));
 }
 
-/** Return a line's submodules, costliest first, and then the rest of its time. Repeated layers share a row. */
+/** Return a line's submodules, costliest first, and then the rest of its time. Layers that repeat in `modules` share a row. */
 export function submoduleRows(
   line: Schemas["LineRow"],
   submodules: Schemas["SubmoduleRow"][],

@@ -26,6 +26,10 @@ type Times = Pick<Timing, "forward_us" | "backward_us"> & { python_us?: number |
 
 export interface Row extends Timing {
   name: string;
+  /** A longer name, by which a search finds the row too. */
+  fullName?: string;
+  /** Where a function is defined. */
+  definedAt?: Place;
   /** The source line that `name` links to. */
   place?: Place;
   /** For a library's line, the user's own line that led to it. */

@@ -1,5 +1,5 @@
 // The pages of one run, and the comparison of runs.
-import { createRoute, lazyRouteComponent, retainSearchParams } from "@tanstack/react-router";
+import { createRoute, lazyRouteComponent } from "@tanstack/react-router";
 import { OfflineRunPage } from "../offline/OfflineRunPage";
 import { OFFLINE_REPORT } from "../offline/report";
 import { Overview } from "../report/Overview";
@@ -15,7 +15,6 @@ const run = createRoute({
   path: "/runs/$runId",
   component: OFFLINE_REPORT ? OfflineRunPage : RunPage,
   validateSearch: search([], ["rank"]),
-  search: { middlewares: [retainSearchParams(["rank"])] },
 });
 const overview = createRoute({ getParentRoute: () => run, path: "/", component: Overview });
 const source = createRoute({
@@ -99,7 +98,7 @@ const compare = createRoute({
   getParentRoute: () => root,
   path: "/compare",
   component: lazyRouteComponent(() => import("../compare/ComparePage"), "ComparePage"),
-  validateSearch: search(["runs", "view", "q", "sort", "at"], ["pair"]),
+  validateSearch: search(["runs", "view", "q", "sort", "at", "rows"], ["pair"]),
 });
 
 export const runRoutes = [run.addChildren([overview, source, edit, timeline, ...analyses, table]), compare] as const;

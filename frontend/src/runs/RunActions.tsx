@@ -1,6 +1,6 @@
 import { useMutation } from "@tanstack/react-query";
 import { Link, useNavigate } from "@tanstack/react-router";
-import { useState } from "react";
+import { type MouseEvent, useState } from "react";
 import { api, download } from "../api/client";
 import { queryClient, runQuery } from "../api/queries";
 import type { Schemas } from "../api/schemas";
@@ -16,6 +16,9 @@ interface DialogProps {
   run: Schemas["Run"];
   onClose: () => void;
 }
+
+/** Ignore the second click of a double click, which would undo or repeat the first if that was answered quickly. */
+const once = (act: () => void) => (event: MouseEvent) => event.detail <= 1 && act();
 
 export function RunActions({ run }: { run: Schemas["Run"] }) {
   const [open, setOpen] = useState<"edit" | "delete">();
@@ -33,25 +36,30 @@ export function RunActions({ run }: { run: Schemas["Run"] }) {
   const dialog = { run, onClose: () => setOpen(undefined) };
   return (
     <>
-      <ErrorNotice error={save.error ?? pin.error} />
-      {run.has_report && run.status !== "failed" && (
-        <>
-          <Link to="/compare" search={{ runs: run.id }} className="button">
-            Compare
-          </Link>
-          <SeriesLink project={run.project} name={run.name} hardware={run.hardware} className="button">
-            History
-          </SeriesLink>
-          {mayEdit && (
-            <button onClick={() => pin.mutate()}>{run.is_baseline ? "Unpin baseline" : "Pin as baseline"}</button>
-          )}
-        </>
-      )}
-      {mayEdit && <button onClick={() => setOpen("edit")}>Edit details</button>}
-      <button onClick={() => save.mutate()} disabled={save.isPending || run.is_pruned}>
-        Download
-      </button>
-      {mayEdit && <button onClick={() => setOpen("delete")}>Delete</button>}
+      <div className="toolbar run-actions">
+        {run.has_report && run.status !== "failed" && (
+          <>
+            <Link to="/compare" search={{ runs: run.id }} className="button">
+              Compare
+            </Link>
+            <SeriesLink project={run.project} name={run.name} hardware={run.hardware} className="button">
+              History
+            </SeriesLink>
+            {mayEdit && (
+              <button disabled={pin.isPending} onClick={once(() => pin.mutate())}>
+                {run.is_baseline ? "Unpin baseline" : "Pin as baseline"}
+              </button>
+            )}
+          </>
+        )}
+        {mayEdit && <button onClick={() => setOpen("edit")}>Edit details</button>}
+        <button onClick={once(() => save.mutate())} disabled={save.isPending || run.is_pruned}>
+          Download
+        </button>
+        {mayEdit && <button onClick={() => setOpen("delete")}>Delete</button>}
+      </div>
+      <ErrorNotice error={pin.error && `The baseline was not changed. ${pin.error.message}`} />
+      <ErrorNotice error={save.error && `The run was not downloaded. ${save.error.message}`} />
       {open === "edit" && <EditDialog {...dialog} />}
       {open === "delete" && <DeleteDialog {...dialog} />}
     </>
@@ -81,7 +89,11 @@ function EditDialog({ run, onClose }: DialogProps) {
       title="Edit run"
       onClose={onClose}
       onSubmit={edit.mutate}
-      action={<button className="primary">Save</button>}
+      action={
+        <button className="primary" disabled={edit.isPending}>
+          Save
+        </button>
+      }
     >
       <Field label="Name" name="name" defaultValue={run.name} required />
       <Field label="Project" name="project" defaultValue={run.project} required />
@@ -111,7 +123,11 @@ function DeleteDialog({ run, onClose }: DialogProps) {
       queryClient.removeQueries({ queryKey: ["run", run.id] });
     },
   });
-  const action = <button className="danger">Delete run</button>;
+  const action = (
+    <button className="danger" disabled={remove.isPending}>
+      Delete run
+    </button>
+  );
   return (
     <Dialog title="Delete this run?" onClose={onClose} onSubmit={() => remove.mutate()} action={action}>
       <p>

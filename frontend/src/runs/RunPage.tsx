@@ -1,43 +1,28 @@
 import { useQuery } from "@tanstack/react-query";
-import { getRouteApi, Link, Outlet, useMatch } from "@tanstack/react-router";
-import { errorOf } from "../api/retry";
-import { lacksRanks, reportQuery, runQuery } from "../api/queries";
-import { type ReadyRun, RunContext } from "../report/RunContext";
+import { getRouteApi, Link } from "@tanstack/react-router";
+import { Fragment } from "react";
+import { lacksRanks, runQuery } from "../api/queries";
+import { jobOfRunQuery } from "../api/runQueries";
+import type { Schemas } from "../api/schemas";
 import { dateTime } from "../ui/format";
-import { Loaded, ErrorNotice, Title, Waiting } from "../ui/states";
+import { Loaded, ErrorNotice, Title } from "../ui/states";
 import { RunActions } from "./RunActions";
-import { RunTabs } from "./RunTabs";
+import { RunViews } from "./RunViews";
 import { RunWaiting } from "./RunWaiting";
 import { Tags } from "./Tags";
 
 const route = getRouteApi("/runs/$runId");
-
-const aboutOf = (run: ReadyRun["run"]) =>
-  [run.is_baseline && "baseline", run.is_pruned && "trace dropped by retention", dateTime(run.created_at), run.hardware]
-    .filter(Boolean)
-    .join(" · ");
 
 export function RunPage() {
   const query = useQuery(runQuery(route.useParams().runId));
   return (
     <Loaded query={query}>
       {(run) => (
-        <>
+        // The key keeps one run's dialogs, errors and report from showing in the next.
+        <Fragment key={run.id}>
           <Title>{run.name}</Title>
-          <div className="toolbar">
-            <h1 className="clip" title={run.name}>
-              <Link to="/project" search={{ name: run.project }} className="muted">
-                {run.project}
-              </Link>
-              <span className="muted"> / </span>
-              {run.name}
-            </h1>
-            <span className="grow muted about">
-              <span className="clip" title={aboutOf(run)}>
-                {aboutOf(run)}
-              </span>
-              <Tags tags={run.tags} />
-            </span>
+          <div className="run-head">
+            <Heading run={run} />
             <RunActions run={run} />
           </div>
           {lacksRanks(run) && (
@@ -47,21 +32,43 @@ export function RunPage() {
           )}
           <RunWaiting run={run} />
           <ErrorNotice error={run.error === run.waiting ? null : run.error} />
-          {run.has_report && run.status !== "failed" && <Views key={run.id} run={run} />}
-        </>
+          {run.has_report && run.status !== "failed" && <RunViews run={run} />}
+        </Fragment>
       )}
     </Loaded>
   );
 }
 
-function Views({ run }: { run: ReadyRun["run"] }) {
-  const query = useQuery(reportQuery(run.id, route.useSearch().rank, run.edition));
-  const isTimeline = useMatch({ from: "/runs/$runId/timeline", shouldThrow: false, select: () => true });
+function Heading({ run }: { run: Schemas["Run"] }) {
+  const jobId = useQuery(jobOfRunQuery(run.id)).data;
+  const about = [
+    run.is_baseline && "baseline",
+    run.is_pruned && "trace dropped by retention",
+    [run.git_branch, run.git_commit?.slice(0, 8)].filter(Boolean).join(" at "),
+    dateTime(run.created_at),
+    run.hardware,
+  ];
   return (
-    <RunContext value={query.data ? { run, report: query.data } : null}>
-      <ErrorNotice error={errorOf(query)} />
-      {query.data ? <RunTabs /> : isTimeline ? <div className="tabs ruled pending" /> : !errorOf(query) && <Waiting />}
-      {(query.data || isTimeline) && <Outlet />}
-    </RunContext>
+    <div className="run-title">
+      <h1 title={run.name}>
+        <Link to="/project" search={{ name: run.project }} className="muted">
+          {run.project}
+        </Link>
+        <span className="muted"> / </span>
+        {run.name}
+      </h1>
+      <p className="muted">
+        {about.filter(Boolean).join(" · ")}
+        {jobId && (
+          <>
+            {" · "}
+            <Link to="/jobs/$jobId" params={{ jobId }}>
+              Job and log
+            </Link>
+          </>
+        )}
+        <Tags tags={run.tags} />
+      </p>
+    </div>
   );
 }

@@ -46,7 +46,11 @@ export function Code({ text, file, rows, selectable, fullUs, hasPython, held, se
         <span>Forward</span>
         <span>Backward</span>
         {hasPython && <span>Python</span>}
-        {held && <span title="The memory that the line holds at the peak">At peak</span>}
+        {held && (
+          <span className="held" title="The memory that the line holds at the peak">
+            At peak
+          </span>
+        )}
       </div>
       {lines.map((tokens, index) => (
         <Line

@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import { getRouteApi, Link } from "@tanstack/react-router";
+import { getRouteApi } from "@tanstack/react-router";
 import { useCallback, useMemo } from "react";
 import { sourceQuery } from "../api/queries";
 import { ClockNote } from "../report/ClockNote";
@@ -8,6 +8,7 @@ import { TABLES } from "../report/rows";
 import { useRun } from "../report/RunContext";
 import { holdsSource, omitsSource } from "../report/source";
 import { totalUs } from "../report/timing";
+import { ViewLink } from "../report/ViewLink";
 import { share } from "../ui/format";
 import { Empty, Loaded } from "../ui/states";
 import { Code } from "./Code";
@@ -17,23 +18,20 @@ import { RankedLines, rankingOf } from "./RankedLines";
 const route = getRouteApi("/runs/$runId/source");
 
 export function SourcePage() {
-  const { run, report } = useRun();
+  const { report } = useRun();
   if (holdsSource(report)) return <Source />;
   if (omitsSource(report))
     return (
       <Empty title="This run holds no source">
         <p className="muted">
           It was recorded without the text of its files. The time of each line is under{" "}
-          <Link to="/runs/$runId/$table" params={{ runId: run.id, table: "lines" }}>
-            Lines
-          </Link>
-          .
+          <ViewLink view="lines">Lines</ViewLink>.
         </p>
       </Empty>
     );
   return (
     <Empty title="No source lines in this run">
-      <p className="muted">{TABLES.lines!.whenEmpty(report)}</p>
+      <p className="muted">{TABLES.lines.whenEmpty(report)}</p>
     </Empty>
   );
 }
@@ -55,7 +53,7 @@ function Source() {
   const selectable = new Set(places.flatMap((place) => (place.file === file ? (place.line ?? []) : [])));
   const line = search.line ?? rows[0]?.line;
   const select = useCallback(
-    (line: number) => void navigate({ search: { file, line }, replace: true }),
+    (line: number) => void navigate({ search: ({ rank }) => ({ file, line, rank }), replace: true }),
     [navigate, file],
   );
   const source = useQuery(sourceQuery(run.id, file));
@@ -71,7 +69,7 @@ function Source() {
           <select
             aria-label="File"
             value={file}
-            onChange={({ target }) => void navigate({ search: { file: target.value } })}
+            onChange={({ target }) => void navigate({ search: ({ rank }) => ({ file: target.value, rank }) })}
           >
             {[...files].map(([name, us]) => (
               <option key={name} value={name}>

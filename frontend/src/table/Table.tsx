@@ -1,5 +1,5 @@
 import { max, sum } from "d3-array";
-import { type ReactNode, useMemo, useState } from "react";
+import { type CSSProperties, type ReactNode, useMemo, useState } from "react";
 import { type Runs, ShowInTimeline } from "../timeline/ShowInTimeline";
 import { Bar } from "../ui/phases";
 import type { Column } from "./columns";
@@ -69,7 +69,7 @@ export function Table<T>(props: Props<T>) {
           </td>
         ))}
         {bar && (
-          <td>
+          <td className="bars">
             <Bar parts={bar(row)} fullUs={fullBar} />
           </td>
         )}
@@ -83,7 +83,7 @@ export function Table<T>(props: Props<T>) {
   };
   return (
     <div ref={setScroller} className={className}>
-      <table className="timings" aria-label={label}>
+      <table className="timings sized" aria-label={label} style={leastWidth(columns)}>
         <thead>
           <tr>
             {columns.map((column) => (
@@ -106,6 +106,16 @@ export function Table<T>(props: Props<T>) {
       </table>
     </div>
   );
+}
+
+/** Count what the columns need, from which tables.css sets the width at which the table starts to scroll sideways. */
+function leastWidth<T>(columns: Column<T>[]): CSSProperties {
+  const unsized = columns.filter(({ width }) => typeof width !== "number");
+  return {
+    "--sized-columns": `${sum(columns, ({ width }) => (typeof width === "number" ? width : 0))}px`,
+    "--text-columns": unsized.filter(({ isText }) => isText).length,
+    "--number-columns": unsized.filter(({ isText }) => !isText).length,
+  } as CSSProperties;
 }
 
 /** Return the rows to show, and a function that expands or collapses one. A new search resets what is expanded. */

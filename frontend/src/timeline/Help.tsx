@@ -10,7 +10,7 @@ const KEYS = [
   ["← → ↑ ↓", "Select a neighbouring span, once the tracks have the focus"],
   ["Shift+drag", "Select a range. So does a drag on the time axis"],
   ["/", "Search. name:, op:, module:, function: and line: ask for an exact value"],
-  ["N Shift+N", "The next and the previous match. In the search box, Enter"],
+  ["N Shift+N", "The next and the previous match. After a search, Enter too"],
   ["Esc", "Clear the selection, then the search"],
 ] as const;
 

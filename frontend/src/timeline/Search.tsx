@@ -1,5 +1,5 @@
 import { useMutation } from "@tanstack/react-query";
-import { useEffect, useEffectEvent, useRef } from "react";
+import { type KeyboardEvent, useEffect, useEffectEvent, useRef } from "react";
 import { api, dataOf } from "../api/client";
 import { RETRY_WHILE_PREPARING, errorOf } from "../api/retry";
 import { queryClient } from "../api/queries";
@@ -21,6 +21,7 @@ interface Props {
 
 export function Search({ section, view, change, window, onFound }: Props) {
   const input = useRef<HTMLInputElement>(null);
+  const box = useRef<HTMLSpanElement>(null);
   const typing = useRef<ReturnType<typeof setTimeout>>(undefined);
   const within = JSON.stringify(section.source);
   const search = useMutation({
@@ -44,7 +45,22 @@ export function Search({ section, view, change, window, onFound }: Props) {
   function go(direction?: "next" | "previous", q = input.current?.value) {
     clearTimeout(typing.current);
     change({ q: q?.trim() ? q : undefined });
-    if (q?.trim()) search.mutate({ q, within, direction }, { onSuccess: ({ span }) => span && onFound(section, span) });
+    if (!q?.trim()) return;
+    search.mutate(
+      { q, within, direction },
+      {
+        onSuccess: ({ span }) => {
+          if (span) onFound(section, span);
+          else if (document.activeElement === box.current) input.current?.focus();
+        },
+      },
+    );
+  }
+  /** Enter takes the focus out of the text, so that J and the other keys act on the match. It stays in the search. */
+  function onKeyDown({ key, shiftKey, target }: KeyboardEvent) {
+    if (key !== "Enter" || target instanceof HTMLButtonElement || !input.current?.value.trim()) return;
+    box.current?.focus();
+    go(shiftKey ? "previous" : "next");
   }
   const isCurrent = view.q === search.variables?.q && within === search.variables?.within;
   const follow = useEffectEvent((q = "") => {
@@ -59,7 +75,7 @@ export function Search({ section, view, change, window, onFound }: Props) {
   const place = found?.span && found.span.id === view.span?.id ? `${count(found.position! + 1)} of ` : "";
   const tally = found ? (found.count ? `${place}${count(found.count)}${place ? "" : " found"}` : "no match") : "…";
   return (
-    <span className="search" role="search">
+    <span ref={box} className="search" role="search" tabIndex={-1} onKeyDown={onKeyDown}>
       <input
         ref={input}
         type="search"
@@ -70,10 +86,7 @@ export function Search({ section, view, change, window, onFound }: Props) {
           clearTimeout(typing.current);
           typing.current = setTimeout(go, TYPING_MS);
         }}
-        onKeyDown={({ key, shiftKey, currentTarget }) => {
-          if (key === "Enter") go(shiftKey ? "previous" : "next");
-          if (key === "Escape") currentTarget.blur();
-        }}
+        onKeyDown={({ key, currentTarget }) => key === "Escape" && currentTarget.blur()}
       />
       {view.q && (
         <>

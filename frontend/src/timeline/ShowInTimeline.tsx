@@ -17,7 +17,7 @@ interface Props {
 
 /** Link to a search in the timeline. Without children the link is an icon, for a table's row. */
 export function ShowInTimeline({ q, runs, children }: Props) {
-  const run = use(RunContext)?.run;
+  const { run, rank } = use(RunContext) ?? {};
   const runId = runs?.runId ?? run?.id;
   if (!q || !runId || run?.is_pruned) return children;
   const icon = { className: "to-timeline", "aria-label": "Show in timeline" };
@@ -25,7 +25,7 @@ export function ShowInTimeline({ q, runs, children }: Props) {
     <Link
       to="/runs/$runId/timeline"
       params={{ runId }}
-      search={{ q, with: runs?.other && `run-${runs.other}` }}
+      search={{ q, rank: runs ? undefined : rank, with: runs?.other && `run-${runs.other}` }}
       title="Show in timeline"
       {...(children ? {} : icon)}
     >

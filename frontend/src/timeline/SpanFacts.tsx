@@ -2,6 +2,7 @@ import { Link } from "@tanstack/react-router";
 import type { ReactNode } from "react";
 import { Facts } from "../ui/Facts";
 import { bytes, count, duration } from "../ui/format";
+import { Place } from "../ui/Place";
 import { CAUSES, causeTitle } from "../whatif/causes";
 import type { Hit } from "./geometry";
 import type { Point } from "./gestures";
@@ -23,7 +24,7 @@ export const titleOf = (section: LoadedSection, span: Span) =>
 export function SpanFacts({ section, span, more }: { section: LoadedSection; span: Span; more: Fact[] }) {
   const { layout, source } = section;
   const { file, line } = span;
-  const place = file !== null && line !== null && `${file}:${line}`;
+  const place = file !== null && line !== null && <Place place={{ file, line }} />;
   const kind = layout.tracks.findLast(({ first_row }) => first_row <= span.row)?.kind ?? "";
   const facts: Fact[] = [
     ["Critical path", isCause(section, span) && CAUSES.get(span.name)?.meaning],
@@ -36,7 +37,11 @@ export function SpanFacts({ section, span, more }: { section: LoadedSection; spa
     [
       "Line",
       place && layout.has_source ? (
-        <Link to="/runs/$runId/source" params={{ runId: source.runId }} search={{ file, line, rank: source.rank }}>
+        <Link
+          to="/runs/$runId/source"
+          params={{ runId: source.runId }}
+          search={{ file: file!, line: line!, rank: source.rank }}
+        >
           {place}
         </Link>
       ) : (
@@ -52,7 +57,7 @@ export function SpanFacts({ section, span, more }: { section: LoadedSection; spa
 }
 
 export function Tooltip({ hit, at }: { hit: Hit; at: Point }) {
-  const left = Math.min(at.xPx + 14, innerWidth - TOOLTIP_PX);
+  const left = Math.max(Math.min(at.xPx + 14, innerWidth - TOOLTIP_PX), 0);
   const upright = at.yPx < innerHeight / 2 ? { top: at.yPx + 16 } : { bottom: innerHeight - at.yPx + 12 };
   const others: Fact = ["Also here", hit.count > 1 && `${count(hit.count - 1)} more; zoom in to see them`];
   return (

@@ -31,7 +31,7 @@ import { around, clamped, revealing } from "./window";
 
 const route = getRouteApi("/runs/$runId/timeline");
 
-/** The timeline renders without waiting for the report, which is slow to load for a large run. */
+/** The timeline renders without waiting for the report. */
 export function TimelinePage() {
   const { runId } = route.useParams();
   const { rank } = route.useSearch();

@@ -13,6 +13,7 @@ import type { Move } from "./gestures";
 import { Help } from "./Help";
 import { useShortcuts } from "./keys";
 import type { LoadedSection } from "./sections";
+import { StepBox } from "./StepBox";
 import { stepInView } from "./steps";
 import { type Change, type View, withOtherRun } from "./view";
 import { lengthNs, shifted, type TimeWindow, zoomed } from "./window";
@@ -56,18 +57,7 @@ export function Toolbar({ run, main, view, change, window, whole, shown, onMove,
   return (
     <>
       <div className="toolbar">
-        <label className="step">
-          Step
-          <input
-            type="number"
-            min={1}
-            max={step_start_ns.length}
-            value={step + 1}
-            onFocus={({ target }) => target.select()}
-            onChange={({ target }) => goTo(target.valueAsNumber - 1)}
-          />
-          <span className="muted">of {step_start_ns.length}</span>
-        </label>
+        <StepBox step={step} count={step_start_ns.length} onStep={onStep} />
         <span className="switch">
           <button aria-label="Zoom in" title="Zoom in (W)" onClick={() => onMove((window) => zoomed(window, 0.5))}>
             +
@@ -85,7 +75,13 @@ export function Toolbar({ run, main, view, change, window, whole, shown, onMove,
           title="A Chrome trace with these labels, for Perfetto"
           onClick={() => save.mutate()}
         >
-          {save.isPending ? "Exporting…" : rangeOwner ? "Export range" : "Export"}
+          {save.isPending
+            ? "Exporting…"
+            : rangeOwner
+              ? `Export range${view.q ? ", all spans" : ""}`
+              : view.q
+                ? "Export all spans"
+                : "Export"}
         </button>
         <button aria-label="Keys" title="Keys (?)" onClick={() => setHelpOpen(true)}>
           ?

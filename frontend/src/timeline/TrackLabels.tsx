@@ -2,12 +2,20 @@ import { bytes } from "../ui/format";
 import { canCollapse, type Lane } from "./lanes";
 import { type Change, toggled, type View } from "./view";
 
-export const LABELS_PX = 224;
+/** Return the width of the tracks' names, which on a phone must leave room for the tracks. */
+export const labelsPx = (allPx: number) => Math.min(224, Math.round(0.35 * allPx));
 
-export function TrackLabels({ lanes, view, change }: { lanes: Lane[]; view: View; change: Change }) {
+interface Props {
+  lanes: Lane[];
+  view: View;
+  change: Change;
+  widthPx: number;
+}
+
+export function TrackLabels({ lanes, view, change, widthPx }: Props) {
   const flip = (key: string) => change({ toggledKeys: toggled(view.toggledKeys, key) });
   return (
-    <div style={{ width: LABELS_PX }}>
+    <div style={{ width: widthPx }}>
       {lanes.map((lane) => {
         const { key, section, track, isPinned, heightPx, topPx } = lane;
         if (!track) {

@@ -15,7 +15,7 @@ import { type LoadedSection, spanWindow } from "./sections";
 import type { Selected } from "./Selection";
 import { Tooltip } from "./SpanFacts";
 import { type TileSource, TileCache } from "./tiles";
-import { LABELS_PX, TrackLabels } from "./TrackLabels";
+import { labelsPx, TrackLabels } from "./TrackLabels";
 import { type Change, toggled, type View } from "./view";
 import { around, nsAt, type TimeWindow } from "./window";
 
@@ -61,7 +61,8 @@ export function Tracks({
   const zoomAnchor = useRef(0.5);
   const theme = useTheme();
 
-  const [widthPx, heightPx] = [Math.max(size.widthPx - LABELS_PX, 0), Math.min(size.heightPx, heightOf(lanes))];
+  const namesPx = labelsPx(size.widthPx);
+  const [widthPx, heightPx] = [size.widthPx - namesPx, Math.min(size.heightPx, heightOf(lanes))];
   const scene: Scene = { window, widthPx, heightPx, scrollPx, lanes, tiles, q: view.q };
   const visibleLanes = lanes.filter((lane): lane is TrackLane => {
     const topPx = laneTopPx(lane, scrollPx);
@@ -158,7 +159,7 @@ export function Tracks({
     <>
       <ErrorNotice error={arrival.error} />
       <div className="panel timeline">
-        <div className="ruler" style={{ paddingLeft: LABELS_PX }}>
+        <div className="ruler" style={{ paddingLeft: namesPx }}>
           <Minimap {...{ main, tiles, window, whole, widthPx, onMove }} q={view.q} changes={[arrival, size, theme]} />
           <canvas ref={setAxis} className="axis" style={{ width: widthPx, height: AXIS_PX }} {...onAxis} />
         </div>
@@ -167,7 +168,7 @@ export function Tracks({
           className="tracks"
           onScroll={({ currentTarget }) => setScrollPx(currentTarget.scrollTop)}
         >
-          <TrackLabels lanes={lanes} view={view} change={change} />
+          <TrackLabels lanes={lanes} view={view} change={change} widthPx={namesPx} />
           <canvas
             ref={setCanvas}
             style={{ width: widthPx, height: heightPx }}

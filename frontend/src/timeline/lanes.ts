@@ -40,6 +40,11 @@ export const canCollapse = ({ rows, kind }: Track) => rows > 1 || kind === "memo
 /** The critical path's first row has its causes, and its second has its lines or ops. */
 export const holdsCauses = ({ kind, first_row }: Track, row: number) => kind === "path" && row === first_row;
 
+/** A device's streams come before the host's threads, whose deep stacks would push them out of sight. */
+function orderOf({ kind, thread = -1 }: Track): number {
+  return thread >= 0 ? 3 : kind === "annotations" ? 2 : kind === "memory" ? 1 : 0;
+}
+
 /**
  * Lay out the lanes, with pinned tracks first. `toggledKeys` names the tracks that the user has collapsed or expanded.
  */
@@ -56,6 +61,7 @@ export function layOut(sections: Section[], toggledKeys: string[], pinned: strin
           return { key, section, track, isCollapsed, rowPx, topPx: 0, heightPx, isPinned: pinned.includes(key) };
         })
       : [];
+    tracks.sort((one, other) => orderOf(one.track) - orderOf(other.track));
     return sections.length > 1 ? [heading, ...tracks] : tracks;
   });
   let topPx = 0;

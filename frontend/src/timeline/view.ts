@@ -88,7 +88,7 @@ export function useView(): [View, Change] {
     const timer = setTimeout(() => {
       if (!location.pathname.endsWith("/timeline")) return;
       written.current = textOf(view);
-      void navigate({ search: searchOf(view), replace: true, resetScroll: false });
+      void navigate({ search: ({ rank }) => ({ ...searchOf(view), rank }), replace: true, resetScroll: false });
     }, URL_DELAY_MS);
     return () => clearTimeout(timer);
   }, [view, navigate]);

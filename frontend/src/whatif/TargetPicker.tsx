@@ -1,6 +1,7 @@
 import { useMemo, useState } from "react";
 import { useRun } from "../report/RunContext";
 import { count, duration } from "../ui/format";
+import { Place } from "../ui/Place";
 import { candidatesOf, describe, matching, targetText, wholeTargets } from "./targets";
 
 const MOST_MATCHES = 8;
@@ -12,9 +13,10 @@ interface Props {
 
 export function TargetName({ target }: { target: string }) {
   const [words, name] = describe(target);
+  const [, file, line] = /^(?:sync:)?line:(.*):(\d+)$/.exec(target) ?? [];
   return (
     <>
-      {words} {name && <code>{name}</code>}
+      {words} {name && <code>{file ? <Place place={{ file, line: Number(line) }} /> : name}</code>}
     </>
   );
 }
@@ -65,8 +67,8 @@ export function TargetPicker({ chosen, onAdd }: Props) {
         )}
         <input
           type="search"
-          aria-label="Search for a line, module, op or kernel"
-          placeholder="A line, module, op or kernel"
+          aria-label="Search for a line, module, op, range or kernel"
+          placeholder="A line, module, op, range or kernel"
           spellCheck={false}
           maxLength={200}
           value={query}

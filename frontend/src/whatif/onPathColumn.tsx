@@ -7,7 +7,7 @@ import { WhatIfLink } from "./WhatIfLink";
 export function onPathColumn({ clock, ranks }: Schemas["Report"]): Column<Row> {
   const sentences = [
     "The part of the total that is on the critical path.",
-    clock === "device" && "It leaves out the host's time, which the What if tab includes.",
+    clock === "device" && "It leaves out the host's time, which the What if view includes.",
     ranks.length > 1 && "It is this rank's only, and the same row may be on the path on another.",
     "Click a time to see what halving the row would gain.",
   ];

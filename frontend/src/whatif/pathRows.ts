@@ -25,7 +25,7 @@ export function pathRowsOf(report: Report, by: Grouping): PathRow[] {
   if (isParallel(report)) {
     return by === "op" ? report.critical_ops : by === "module" ? report.critical_modules : report.critical_lines;
   }
-  const rest = TABLES[`${by}s`]!.rest(report).map(({ name, us }) => rowOf(name, undefined, us));
+  const rest = TABLES[`${by}s`].rest(report).map(({ name, us }) => rowOf(name, undefined, us));
   return [...SERIAL_ROWS[by](report), ...rest].filter(({ us }) => us !== 0).sort((one, other) => other.us - one.us);
 }
 

@@ -20,6 +20,7 @@ const KINDS = new Map([
   ["function", "Functions named"],
   ["module", "Module"],
   ["op", "Op"],
+  ["range", "Range"],
   ["kernel", "Kernel"],
   ["rank", "Rank"],
 ]);
@@ -41,6 +42,7 @@ const named = (kind: string, name: string) => (name.split(".").at(-1) === FOLDED
 export const lineTarget = ({ file, line }: { file: string; line: number }) => named("line", `${file}:${line}`);
 export const functionTarget = (row: { function: string }) => named("function", row.function);
 export const opTarget = ({ name }: { name: string }) => named("op", name);
+export const rangeTarget = ({ name }: { name: string }) => named("range", name);
 export const moduleName = ({ root, path }: { root: string; path: string }) => (path ? `${root}.${path}` : root);
 export const moduleTarget = (row: { root: string; path: string }) => named("module", moduleName(row));
 
@@ -66,7 +68,7 @@ export interface Candidate {
   detail?: string | null;
 }
 
-/** Return every line, function, module, op and kernel of the run, costliest first. */
+/** Return every line, function, module, op, range and kernel of the run, costliest first. */
 export function candidatesOf(report: Report): Candidate[] {
   const found = new Map<string, Candidate>();
   function add(target: string | null | undefined, us: number, detail?: string | null) {
@@ -76,6 +78,8 @@ export function candidatesOf(report: Report): Candidate[] {
   for (const row of report.functions) add(functionTarget(row), totalUs(row));
   for (const row of report.modules) add(moduleTarget(row), totalUs(row), row.type);
   for (const row of report.ops) add(opTarget(row), totalUs(row));
+  // A range inside another of its name is already in that one's time.
+  for (const row of report.ranges) if (!row.within.includes(row.name)) add(rangeTarget(row), totalUs(row));
   for (const row of report.kernels) add(named("kernel", row.name), row.us);
   // On a device's clock the tables leave out what only takes the host's time, and they never hold another rank's.
   for (const { target, us } of [...report.critical_lines, ...report.critical_modules, ...report.critical_ops]) {
