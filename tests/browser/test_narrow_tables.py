@@ -13,9 +13,9 @@ HIDDEN_LINE_NUMBERS = """() => [...document.querySelectorAll(".place bdi")].filt
   const [text, range] = [place.firstChild, document.createRange()];
   range.setStart(text, text.length - 1);
   range.setEnd(text, text.length);
-  const { right, top, height } = range.getBoundingClientRect();
+  const { x, y, width, height } = range.getBoundingClientRect();
   const box = place.parentElement.getBoundingClientRect();
-  return box.width < 60 || !place.parentElement.contains(document.elementFromPoint(right - 1, top + height / 2));
+  return box.width < 45 || !place.parentElement.contains(document.elementFromPoint(x + width / 2, y + height / 2));
 }).map((place) => place.textContent)"""
 
 

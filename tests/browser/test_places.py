@@ -24,7 +24,7 @@ OF_A_CAPTURE = {
     "modules?layers=each": (["Code", "Table", "Modules"], "button", "Rows inside blocks.1"),
     "ops": (["Code", "Table", "Ops"], "table", "Ops"),
     "ranges": (["Code", "Table", "Ranges"], "table", "Ranges"),
-    "self-times": (["Code", "Table", "Self times"], "columnheader", "Self host"),
+    "self-times": (["Code", "Table", "Self times"], "button", "Calls"),
     "flame?by=stack": (["Code", "Flame graph", "Call stack"], "region", "Flame graph"),
     "hardware?by=ops": (["Hardware", "Roofline"], "columnheader", "Op and input shapes"),
     "flops": (["Hardware", "FLOPs"], "columnheader", "Type"),

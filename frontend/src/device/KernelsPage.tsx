@@ -20,7 +20,6 @@ const columnsOf = (stepUs: number) => [
       </>
     ),
   }),
-  textColumn<Row>("op", "Mostly for", (row) => row.op, { width: "17%" }),
   numberColumn<Row>("calls", "Calls", (row) => row.calls, count, { width: 70 }),
   numberColumn<Row>("each", "Each", (row) => row.us / row.calls, duration, { width: 84 }),
   numberColumn<Row>("total", "Total", (row) => row.us, duration, { width: 84 }),
@@ -31,6 +30,7 @@ const columnsOf = (stepUs: number) => [
     (us) => share(us, stepUs),
     { width: 76 },
   ),
+  textColumn<Row>("op", "Mostly for", (row) => row.op, { width: 200 }),
 ];
 
 export function KernelsPage() {

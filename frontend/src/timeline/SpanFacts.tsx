@@ -40,7 +40,7 @@ export function SpanFacts({ section, span, more }: { section: LoadedSection; spa
         <Link
           to="/runs/$runId/source"
           params={{ runId: source.runId }}
-          search={{ file: file!, line: line!, rank: source.rank }}
+          search={{ file, line, rank: source.rank }}
         >
           {place}
         </Link>

@@ -66,36 +66,38 @@ function Paths({ answer: { base_path, base_us, predicted_path, predicted_us } }:
   const usOf = (path: CauseTime[], cause: string) => path.find(({ name }) => name === cause)?.us ?? 0;
   const causes = [...CAUSES].filter(([name]) => paths.some(([, path]) => usOf(path, name) > 0));
   return (
-    <table className="timings paths" aria-label="Critical path before and after">
-      <thead>
-        <tr>
-          <td />
-          <td />
-          {causes.map(([name, { title, meaning }]) => (
-            <th key={name} className="number" title={meaning}>
-              <Swatch phase={name} />
-              {title}
-            </th>
-          ))}
-          <th className="number">Step</th>
-        </tr>
-      </thead>
-      <tbody>
-        {paths.map(([title, path, stepUs]) => (
-          <tr key={title}>
-            <th scope="row">{title}</th>
-            <td>
-              <Bar parts={barOfCauses(path)} fullUs={Math.max(base_us, predicted_us)} />
-            </td>
-            {causes.map(([name]) => (
-              <td key={name} className={usOf(path, name) ? "number" : "number muted"}>
-                {duration(usOf(path, name))}
-              </td>
+    <div className="scroll" tabIndex={0} role="group" aria-label="Both paths">
+      <table className="timings paths" aria-label="Critical path before and after">
+        <thead>
+          <tr>
+            <td />
+            <td />
+            {causes.map(([name, { title, meaning }]) => (
+              <th key={name} className="number" title={meaning}>
+                <Swatch phase={name} />
+                {title}
+              </th>
             ))}
-            <td className="number strong">{duration(stepUs)}</td>
+            <th className="number">Step</th>
           </tr>
-        ))}
-      </tbody>
-    </table>
+        </thead>
+        <tbody>
+          {paths.map(([title, path, stepUs]) => (
+            <tr key={title}>
+              <th scope="row">{title}</th>
+              <td>
+                <Bar parts={barOfCauses(path)} fullUs={Math.max(base_us, predicted_us)} />
+              </td>
+              {causes.map(([name]) => (
+                <td key={name} className={usOf(path, name) ? "number" : "number muted"}>
+                  {duration(usOf(path, name))}
+                </td>
+              ))}
+              <td className="number strong">{duration(stepUs)}</td>
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
   );
 }

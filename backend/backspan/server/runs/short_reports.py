@@ -44,7 +44,7 @@ class ShortReport:
 def load_short_report(session: Session, run: RunRecord, rank: int, whole: Collection[str] = ()) -> ShortReport:
     """Load a rank's report, and shorten its long parts except for those named in `whole`."""
     cut = [name for name in long_tables(session, run.id, rank) if name not in whole]
-    wanted = [TimingRecord.grouping.in_([name for name in GROUPINGS if name not in cut])]
+    wanted: list[ColumnElement[bool]] = [TimingRecord.grouping.in_([name for name in GROUPINGS if name not in cut])]
     for name in cut:
         wanted += first_rows(name, KEPT_ROWS)
         if name in _RANKED_BY_BACKWARD:
