@@ -7,7 +7,7 @@ import { candidatesOf, matching, targetText, wholeTargets } from "../src/whatif/
 
 const TABLES = "lines functions modules ops kernels collectives phases synchronisations critical_path critical_lines";
 const reportOf = (tables) => ({
-  ...Object.fromEntries(`${TABLES} critical_modules critical_ops`.split(" ").map((name) => [name, []])),
+  ...Object.fromEntries(`${TABLES} critical_modules critical_ops ranges`.split(" ").map((name) => [name, []])),
   ...tables,
 });
 const times = (us: number) => ({ forward_us: us, backward_us: 0 });

@@ -37,11 +37,7 @@ export function SpanFacts({ section, span, more }: { section: LoadedSection; spa
     [
       "Line",
       place && layout.has_source ? (
-        <Link
-          to="/runs/$runId/source"
-          params={{ runId: source.runId }}
-          search={{ file, line, rank: source.rank }}
-        >
+        <Link to="/runs/$runId/source" params={{ runId: source.runId }} search={{ file, line, rank: source.rank }}>
           {place}
         </Link>
       ) : (
