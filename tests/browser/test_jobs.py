@@ -24,7 +24,7 @@ def test_a_job_from_the_form_leads_to_its_slow_line(page, service):
     page.get_by_role("link", name="Open run").click(timeout=120_000)
 
     expect(page.get_by_role("region", name="Step, no profiler")).to_contain_text(re.compile(r"[\d.]+ ms"))
-    expect(page.locator(".chart .barlayer .trace")).to_have_count(5)
+    expect(page.get_by_role("table", name="Mean of each phase").get_by_role("row")).to_have_count(5)
     page.get_by_role("link", name="Show in source").click()
     slow = page.locator(".line", has_text="values.append(heights[i] + slopes[i] * offset)")
     expect(slow).to_have_class(re.compile("selected"))

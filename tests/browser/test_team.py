@@ -24,8 +24,7 @@ def closed(tmp_path_factory, run_file):
 
 def test_a_pasted_link_opens_after_signing_in_and_every_part_loads_under_the_prefix(page, closed, run_file):
     sign_in(page, f"{closed.url}/runs/{closed.run}", "root")
-    expect(page.locator(".js-plotly-plot").first).to_be_visible()
-    for tab, shown in (("Timeline", "canvas"), ("Source", "main code, main .code")):
+    for tab, shown in (("Memory", ".js-plotly-plot"), ("Timeline", "canvas"), ("Code", "main .code")):
         page.get_by_role("link", name=tab, exact=True).click()
         expect(page.locator(shown).first).to_be_visible()
     assert page.url.startswith(f"{closed.url}/runs/{closed.run}/source")
