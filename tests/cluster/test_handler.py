@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import backspan
+from backspan.uploader.destination import Destination
+from backspan.uploader.spool import TRACE, EntryMetadata
 from support.cluster import ready_runs, spooled, train
 from support.commands import until
 
@@ -114,6 +116,18 @@ def test_a_later_job_sends_the_leftovers_of_its_own_server_and_project_only(serv
     backspan.trace_handler(project="vision")
     until(lambda: spool.entries() == others, "ours to go")
     assert [gzip.decompress(upload.body) for upload in server.uploads] == [b"ours"]
+
+
+def test_leftovers_that_name_no_project_wait_for_the_token_that_decides_it(server, spool):
+    def leave(content, token):
+        (draft := spool.draft(TRACE)).file.write_bytes(content)
+        return draft.publish(EntryMetadata(server.url, {}, Destination.of(None, token, None, None).token_digest))
+
+    theirs = leave(b"theirs", "bsp_speech")
+    leave(b"ours", "bsp_vision")
+    backspan.trace_handler(token="bsp_vision")
+    until(lambda: spool.entries() == [theirs], "ours to go")
+    assert [(gzip.decompress(upload.body), upload.params) for upload in server.uploads] == [(b"ours", {})]
 
 
 def test_folders_that_cannot_be_written_lose_no_sample(server, tmp_path, monkeypatch, caplog):

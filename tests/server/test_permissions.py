@@ -19,6 +19,7 @@ OPENED_BY = {
         "read": "list_runs list_facets download_run get_report export_table get_source get_timeline get_tile "
         "get_span search_spans summarise_range export_timeline get_what_if "
         "get_short_report get_job_of_run compare_runs_shortly "
+        "list_projects list_trends get_change "
         "list_watches get_watch compare_runs get_noise get_series get_project list_jobs get_metrics get_bench",
         "push": "put_watch_report request_capture upload_run",
         "submit": "submit_job cancel_job delete_job plan_bisect submit_bisect",
@@ -29,6 +30,7 @@ OPENED_BY = {
         "": "edit_run delete_run pin_baseline unpin_baseline change_password list_users add_user change_user "
         "list_destinations add_destination replace_destination remove_destination send_test_alert "
         "add_project list_members set_member remove_member list_tokens add_token revoke_token "
+        "rename_project delete_project add_member plan_resubmission resubmit_job "
         "delete_watch plan_rerun get_rerun_file submit_rerun",
     }.items()
     for name in names.split()
@@ -37,6 +39,8 @@ OPENED_BY = {
 SHARED = {
     "list_watches",
     "list_runs",
+    "list_projects",
+    "list_trends",
     "list_facets",
     "list_jobs",
     "get_examples",
@@ -64,7 +68,7 @@ def walk(service):
     values |= {"project": "ours", "name": SECRET, "hardware": SECRET, "user": "insider", "path": "a.py"}
     values |= {"table": "ops", "level": 8, "index": 0, "token": "none", "worker_id": "0" * 16}
     values |= {"span_id": 0, "q": "mul", "from_ns": 0, "to_ns": 100, "good_run_id": run}
-    values |= {"destination_id": "none", "scale": "host=0.5"}
+    values |= {"destination_id": "none", "scale": "host=0.5", "run": run}
     destination = {"name": "d", "address": {"kind": "webhook", "url": "http://127.0.0.1/"}}
     # So large a job reports rarely, and counts as running for all of these tests.
     watched = simulated_report(name=SECRET, world_size=100_000)
@@ -77,6 +81,8 @@ def walk(service):
         "submit_rerun": {"files": {}},
         "submit_bisect": {"good_run_id": run},
         "set_member": {"user": "insider", "role": "viewer"},
+        "add_member": {"user": "insider", "role": "viewer"},
+        "rename_project": {"name": "taken"},
         "add_token": {"name": "t", "scopes": ["read"], "project": "ours"},
         "change_password": {"current": "wrong", "new": "long enough now"},
     }
@@ -143,6 +149,7 @@ def test_another_projects_token_or_manager_gets_nothing_and_changes_nothing(serv
         assert [name for name, reply in replies.items() if SECRET in reply.text] == []
         assert client.get("/facets").json() == {"projects": ["theirs"], "tags": [], "hardware": []}
         assert client.get("/runs").json()["total"] == client.get("/jobs").json()["total"] == 0
+        assert replies["list_trends"].json() == []
     assert before == [service.owner.get(path).json() for path in ("/runs", "/jobs", "/users", "/members?project=ours")]
 
 
@@ -168,7 +175,7 @@ def test_each_role_adds_to_the_last_and_a_token_shrinks_with_its_makers_role(ser
     assert client.post("/tokens", json={"name": "w", "scopes": ["worker"]}).status_code == 403
     token = service.client(service.new_token("read", "push", "submit", by=client))
     assert allowed(token) == [True, True, True, False]
-    client.put("/members?project=roles", json={"user": "manager", "role": "viewer"})
+    service.owner.put("/members?project=roles", json={"user": "manager", "role": "viewer"})
     assert allowed(token) == [True, False, False, False]
     (user,) = (one["id"] for one in service.owner.get("/users").json() if one["name"] == "manager")
     service.owner.patch(f"/users/{user}", json={"is_active": False})

@@ -75,7 +75,12 @@ Server = Annotated[str, typer.Option(envvar="BACKSPAN_SERVER", metavar="URL", he
 Token = Annotated[
     str | None, typer.Option(envvar="BACKSPAN_TOKEN", help="Needed for a service on another machine or account.")
 ]
-Project = Annotated[str, typer.Option(help="The project that the run belongs to.")]
+Project = Annotated[
+    str | None,
+    typer.Option(
+        envvar="BACKSPAN_PROJECT", help="The project that it belongs to.", show_default="the token's, or default"
+    ),
+]
 Name = Annotated[str | None, typer.Option(help="The run's name.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="A tag for the run. Can be repeated.")]
 Notes = Annotated[str, typer.Option(help="Notes on the run.", show_default=False)]

@@ -40,10 +40,10 @@ class Pusher:
     # Whether a problem was that the service refused an upload or could not be reached.
     met_server_error: bool = False
 
-    def push_spool(self, folder: Path, *, include_other_servers: bool) -> None:
+    def push_spool(self, folder: Path, *, include_other_servers: bool, keep_projects: bool) -> None:
         """Upload a spool's entries. All are sent before any is awaited, so that a run is read with all its ranks."""
         try:
-            for run_id, filename in self._send_entries(Spool(folder), include_other_servers).items():
+            for run_id, filename in self._send_entries(Spool(folder), include_other_servers, keep_projects).items():
                 self._await_run(run_id, filename, folder / filename)
         except (InputError, OSError) as error:
             self.problems.append(f"{folder}: {error}")
@@ -53,11 +53,13 @@ class Pusher:
         path = paths[0] if len(paths) == 1 else Path(os.path.commonpath([one.absolute() for one in paths]))
         path = paths[0] if path == Path(path.anchor) else path
         filename = os.fsencode(Path(os.path.normpath(path.absolute())).name).decode(errors="replace")
-        params = {"project": "default", **self.labels, **group_params, **({"filename": filename} if filename else {})}
+        params = {**self.labels, **group_params, **({"filename": filename} if filename else {})}
         try:
             with _as_one_file(paths) as file, tempfile.TemporaryDirectory(prefix="backspan-") as scratch:
                 sent = (None if keep_source else masked_copy(file, Path(scratch), keep_source=False)) or file
-                run_id = upload(self.client, sent, params, _idempotency_key(sent, params), _warn)
+                run_id = upload(
+                    self.client, sent, params, _idempotency_key(sent, {"project": "default", **params}), _warn
+                )
             self._await_run(run_id, filename, path)
         except (InputError, OSError) as error:
             self.met_server_error |= isinstance(error, ServerError)
@@ -73,7 +75,7 @@ class Pusher:
             stream = sys.stderr if self.links_to_stderr else sys.stdout
             print(f"{filename}: {self.client.url}/runs/{run_id}", file=stream)
 
-    def _send_entries(self, spool: Spool, include_other_servers: bool) -> dict[str, str]:
+    def _send_entries(self, spool: Spool, include_other_servers: bool, keep_projects: bool) -> dict[str, str]:
         """Send and remove the spool's entries. Return a file name for the id of each run that they made."""
         spool.remove_abandoned()
         entries = spool.entries()
@@ -87,7 +89,10 @@ class Pusher:
                 if metadata.server != address_of(self.client.url) and not include_other_servers:
                     count_by_other_server[metadata.server] += 1
                     continue
-                if run_id := deliver(self.client, entry, metadata.params | self.labels, _warn):
+                params = metadata.params | self.labels
+                if keep_projects and "project" in metadata.params:
+                    params["project"] = metadata.params["project"]
+                if run_id := deliver(self.client, entry, params, _warn):
                     if entry.is_watch_report:
                         print(f"A watched job's last report: {self.client.url}/watches/{run_id}", file=sys.stderr)
                     else:

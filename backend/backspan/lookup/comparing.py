@@ -40,7 +40,8 @@ def compare_runs(
     if (base == "baseline" or base.startswith(_BRANCH_PREFIX)) and not os.path.exists(base):  # noqa: PTH110
         record = new_run.record if isinstance(new_run, StoredRun) else {}
         hardware = new_side.report.provenance.hardware or ""
-        series = _Series(project or record.get("project", "default"), name or new_run.series_name, hardware)
+        project = project or record.get("project") or service.client.get("/me")["default_project"]
+        series = _Series(project, name or new_run.series_name, hardware)
         base = _find_in_series(base, series, record.get("id"), service)
     base_run = find_run([base], service, read)
     return build_comparison(base_run.compared(rank), new_side, _series_noise(base_run, new_run))

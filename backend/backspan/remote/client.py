@@ -150,9 +150,9 @@ class Client:
         except OSError as error:
             raise InputError(f"Cannot write {file}: {error.strerror}. TMPDIR chooses the folder.") from error
 
-    def send_watch_report(self, report: IO[bytes], project: str) -> Any:
+    def send_watch_report(self, report: IO[bytes], project: str | None) -> Any:
         """Send a rank's report, which is JSON. The reply has the watch's `id`, and any `request` for a capture."""
-        options = {"params": {"project": project}, "headers": {"Content-Type": "application/json"}}
+        options = {"params": {"project": project} if project else {}, "headers": {"Content-Type": "application/json"}}
         return self._json(self.request("PUT", "/watch-reports", content=report, **options))
 
     def wait_for_run(

@@ -14,6 +14,7 @@ from backspan.server.background import running_chores
 from backspan.server.history import routes as history_routes
 from backspan.server.jobs import attempt_routes
 from backspan.server.jobs import routes as job_routes
+from backspan.server.projects import routes as project_routes
 from backspan.server.rerun import routes as rerun_routes
 from backspan.server.runs import report_routes
 from backspan.server.runs import routes as run_routes
@@ -56,6 +57,7 @@ def create_api() -> FastAPI:
         rerun_routes.worker_router,
         session_routes.router,
         team_routes.router,
+        project_routes.router,
         token_routes.router,
         alert_routes.router,
         monitoring.health_router,

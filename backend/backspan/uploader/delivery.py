@@ -33,7 +33,7 @@ def deliver(client: Client, entry: SpoolEntry, params: dict[str, Any], warn: Cal
     try:
         if entry.is_watch_report:
             with entry.file_to_send().open("rb") as report:
-                return str(client.send_watch_report(report, params.get("project", "default"))["id"])
+                return str(client.send_watch_report(report, params.get("project"))["id"])
         try:
             return upload(client, entry.file_to_send(), params, entry.key, warn)
         except FileNotFoundError:

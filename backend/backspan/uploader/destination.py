@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
 import re
@@ -17,7 +18,8 @@ from backspan.uploader.spool import Spool, default_spool
 class Destination:
     server: str
     token: str | None = field(repr=False)
-    project: str
+    # None leaves it to the server, which takes the token's project.
+    project: str | None
     spool: Spool
     spool_limit_bytes: float
     # How long the process may wait at exit for its uploads.
@@ -30,11 +32,18 @@ class Destination:
         return cls(
             (server or os.environ.get("BACKSPAN_SERVER") or DEFAULT_SERVER).strip(),
             (token or os.environ.get("BACKSPAN_TOKEN", "")).strip() or None,
-            project or os.environ.get("BACKSPAN_PROJECT") or "default",
+            project or os.environ.get("BACKSPAN_PROJECT") or None,
             Spool((Path(spool).expanduser() if spool else default_spool()).absolute()),
             _number("BACKSPAN_SPOOL_MAX_BYTES", 10 * 2**30),
             _number("BACKSPAN_FLUSH_S", 10),
         )
+
+    @property
+    def token_digest(self) -> str | None:
+        """This tells tokens apart where the token decides the project, and gives nothing of it away."""
+        if self.project or not self.token:
+            return None
+        return hashlib.sha256(self.token.encode(errors="replace")).hexdigest()[:16]
 
 
 def address_of(server: str) -> str:

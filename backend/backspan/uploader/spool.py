@@ -52,6 +52,8 @@ class EntryMetadata:
     server: str
     # The upload's query parameters.
     params: dict[str, Any]
+    # See `Destination.token_digest`.
+    token_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,9 @@ class SpoolEntry:
             match json.loads((self.folder / _METADATA).read_bytes()):
                 case {"version": version} if version != _VERSION:
                     raise InputError(f"Its {_METADATA} is of version {version!a}. A newer Backspan can send it.")
-                case {"server": str(server), "params": dict(params)}:
-                    return EntryMetadata(server, params)
+                case {"server": str(server), "params": dict(params), **others}:
+                    digest = others.get("token_digest")
+                    return EntryMetadata(server, params, digest if isinstance(digest, str) else None)
         except (ValueError, FileNotFoundError) as error:
             raise InputError(f"Its {_METADATA} is missing or is not JSON.") from error
         raise InputError(f"Its {_METADATA} lacks `server` or `params`.")
@@ -131,7 +134,8 @@ class Draft:
 
     def publish(self, metadata: EntryMetadata) -> SpoolEntry:
         folder = self.file.parent
-        text = json.dumps({"version": _VERSION, "server": metadata.server, "params": metadata.params}, indent=1)
+        fields = {name: value for name, value in vars(metadata).items() if value is not None}
+        text = json.dumps({"version": _VERSION, **fields}, indent=1)
         (folder / _METADATA).write_text(text)
         return SpoolEntry(folder.rename(folder.with_suffix("")))
 

@@ -61,8 +61,9 @@ class UploadQueue:
             draft.discard()
             warn_of_drop(self._destination)
             return
-        metadata = EntryMetadata(address_of(self._destination.server), {"project": self._destination.project, **params})
-        entry = draft.publish(metadata)
+        to = self._destination
+        params = {"project": to.project, **params} if to.project else params
+        entry = draft.publish(EntryMetadata(address_of(to.server), params, to.token_digest))
         self._uncompressed_bytes[entry] = size_bytes
         self.run_in_background(functools.partial(self._compress_and_send, entry))
 
@@ -102,15 +103,21 @@ class UploadQueue:
 
     def _send_leftovers(self) -> None:
         """Queue what earlier jobs left in the spool for this server and project. Others may need another token."""
-        ours = address_of(self._destination.server), self._destination.project
         self._destination.spool.remove_abandoned()
         for entry in self._destination.spool.entries():
             # An unreadable entry stays in the spool, where `backspan push` reports it.
             with contextlib.suppress(InputError, OSError):
                 metadata = entry.metadata()
                 is_leftover = entry not in self._uncompressed_bytes and not entry.is_refused
-                if is_leftover and (metadata.server, metadata.params.get("project")) == ours:
+                if is_leftover and self._is_ours(metadata):
                     self._sender.add(entry)
+
+    def _is_ours(self, metadata: EntryMetadata) -> bool:
+        to = self._destination
+        is_same_project = metadata.params.get("project", "default") == (to.project or "default")
+        # An entry that names no project goes to that of its token, so another token would send it astray.
+        is_same_token = metadata.token_digest in (None, to.token_digest)
+        return metadata.server == address_of(to.server) and is_same_project and is_same_token
 
 
 _queues: dict[Destination, UploadQueue] = {}

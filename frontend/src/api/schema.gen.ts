@@ -361,6 +361,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/change": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Change
+         * @description Return only the verdict and the ratio that `/compare` gives.
+         */
+        get: operations["get_change"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/trends": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Trends
+         * @description Return the latest steps of each run's series, up to that run. Runs with no step time are left out.
+         */
+        get: operations["list_trends"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/runs/{run_id}/noise": {
         parameters: {
             query?: never;
@@ -903,6 +943,30 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/jobs/{job_id}/resubmit": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Plan Resubmission
+         * @description Return an ended job's script and what submitting it again needs, or why that cannot be done.
+         */
+        get: operations["plan_resubmission"];
+        put?: never;
+        /**
+         * Resubmit Job
+         * @description Queue a new job with this job's code and options.
+         */
+        post: operations["resubmit_job"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/attempts/{token}/edits": {
         parameters: {
             query?: never;
@@ -1035,23 +1099,6 @@ export interface paths {
         patch: operations["change_user"];
         trace?: never;
     };
-    "/api/v1/projects": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        get?: never;
-        put?: never;
-        /** Add Project */
-        post: operations["add_project"];
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
     "/api/v1/members": {
         parameters: {
             query?: never;
@@ -1061,14 +1108,49 @@ export interface paths {
         };
         /** List Members */
         get: operations["list_members"];
-        /** Set Member */
+        /**
+         * Set Member
+         * @description Set a user's role, whether or not they have one. A project's only manager cannot step down.
+         */
         put: operations["set_member"];
-        post?: never;
+        /**
+         * Add Member
+         * @description Give a role to a user who has none in the project. For a member the answer is 409.
+         */
+        post: operations["add_member"];
         /** Remove Member */
         delete: operations["remove_member"];
         options?: never;
         head?: never;
         patch?: never;
+        trace?: never;
+    };
+    "/api/v1/projects": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Projects */
+        get: operations["list_projects"];
+        put?: never;
+        /** Add Project */
+        post: operations["add_project"];
+        /**
+         * Delete Project
+         * @description Delete a project, named exactly, with its runs, jobs, watched jobs, roles, tokens and alerts.
+         *
+         *     The answer is 409 while one of its jobs or watched jobs runs.
+         */
+        delete: operations["delete_project"];
+        options?: never;
+        head?: never;
+        /**
+         * Rename Project
+         * @description Rename a project. Its former name leads to it until another project takes that name.
+         */
+        patch: operations["rename_project"];
         trace?: never;
     };
     "/api/v1/tokens": {
@@ -1848,6 +1930,18 @@ export interface components {
             /** Together Us */
             together_us: number | null;
         };
+        /** Earlier */
+        Earlier: {
+            /** Run Id */
+            run_id: string;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /** Git Branch */
+            git_branch: string | null;
+        };
         /**
          * Edits
          * @description Each variant's changed files, as whole texts by path. The base has some if the original was itself a rerun.
@@ -2396,6 +2490,35 @@ export interface components {
             /** File */
             file: string | null;
         };
+        /** JobOffer */
+        JobOffer: {
+            plan?: components["schemas"]["JobPlan"] | null;
+            /**
+             * Obstacle
+             * @description Why there is no plan.
+             */
+            obstacle?: string | null;
+        };
+        /** JobPlan */
+        JobPlan: {
+            /** Path */
+            path: string;
+            /**
+             * Script
+             * @description With secrets masked. Null if it is in a repository or an installed module.
+             */
+            script: string | null;
+            /**
+             * Env Names
+             * @description The variables that the job set. Their values are not kept.
+             */
+            env_names: string[];
+            /**
+             * Secrets
+             * @description What was masked in the command or the repository's URL.
+             */
+            secrets: string[];
+        };
         /** JobProgress */
         JobProgress: {
             /** Stage */
@@ -2750,6 +2873,11 @@ export interface components {
             by_project: {
                 [key: string]: ("read" | "push" | "edit" | "submit" | "manage" | "work" | "account" | "administer")[];
             };
+            /**
+             * Default Project
+             * @description Where the caller's runs and jobs go if they name no project.
+             */
+            default_project: string;
             /**
              * Is Open
              * @description Whether anyone who can reach the service may read, upload and edit.
@@ -3117,6 +3245,7 @@ export interface components {
             bisect?: components["schemas"]["BisectSettings"] | null;
             /**
              * Project
+             * @description With a token that is limited to a project, the default is that project.
              * @default default
              */
             project?: string;
@@ -3511,6 +3640,22 @@ export interface components {
              * @description How other load spoiled this figure. Such a run is left out of change points and regressions.
              */
             disturbance: string | null;
+        };
+        /** Project */
+        Project: {
+            /** Name */
+            name: string;
+            /** Runs */
+            runs: number;
+            /** Latest Run At */
+            latest_run_at: string | null;
+            /** Jobs */
+            jobs: number;
+            /**
+             * Active Jobs
+             * @description The jobs that are queued or running.
+             */
+            active_jobs: number;
         };
         /** ProjectHistory */
         ProjectHistory: {
@@ -3932,6 +4077,30 @@ export interface components {
             id: string;
             request: components["schemas"]["CaptureRequest"] | null;
         };
+        /** Resubmission */
+        Resubmission: {
+            /**
+             * Script
+             * @description By default the job's own.
+             */
+            script?: string | null;
+            /** Env */
+            env?: {
+                [key: string]: string;
+            };
+            /**
+             * Secrets
+             * @description A value for each of the plan's `secrets`.
+             */
+            secrets?: {
+                [key: string]: string;
+            };
+            /**
+             * Timeout S
+             * @description By default the job's own.
+             */
+            timeout_s?: number | null;
+        };
         /** Result */
         Result: {
             /**
@@ -4068,6 +4237,21 @@ export interface components {
              * @description The line, or else the op, with the most backward time.
              */
             costliest: string | null;
+            /**
+             * Verdict
+             * @description The report's `diagnosis.verdict`.
+             */
+            verdict: ("findings" | "healthy" | "unknown") | null;
+            /**
+             * Finding Count
+             * @description How many findings are of high or medium severity.
+             */
+            finding_count: number | null;
+            /**
+             * Top Finding
+             * @description The title of the first of those.
+             */
+            top_finding: string | null;
         };
         /** RunChanges */
         RunChanges: {
@@ -4177,6 +4361,17 @@ export interface components {
             latest: components["schemas"]["Point"];
             /** Recent Us */
             recent_us: number[];
+            /** Branch */
+            branch: string | null;
+            /**
+             * Verdict
+             * @description This and the next two are the latest run's.
+             */
+            verdict: ("findings" | "healthy" | "unknown") | null;
+            /** Finding Count */
+            finding_count: number | null;
+            /** Top Finding */
+            top_finding: string | null;
             baseline: components["schemas"]["Point"] | null;
         };
         /** ShapeChange */
@@ -4416,6 +4611,19 @@ export interface components {
             shape: string | null;
             /** Role */
             role: string | null;
+        };
+        /**
+         * StepChange
+         * @description The fields of a comparison that lists show.
+         */
+        StepChange: {
+            /**
+             * Verdict
+             * @enum {string}
+             */
+            verdict: "faster" | "slower" | "no_change" | "inconclusive";
+            /** Ratio */
+            ratio: number;
         };
         /** StepHistory */
         StepHistory: {
@@ -4741,6 +4949,23 @@ export interface components {
             /** Peak Bytes */
             peak_bytes?: number | null;
         };
+        /** Trend */
+        Trend: {
+            /** Run Id */
+            run_id: string;
+            /**
+             * Recent Us
+             * @description The steps of the undisturbed runs up to this one, oldest first.
+             */
+            recent_us: number[];
+            /** @description The undisturbed run before it on its branch, or else on the main one. Null for a disturbed run. */
+            previous: components["schemas"]["Earlier"] | null;
+            /**
+             * May Differ
+             * @description The two steps are further apart than the series scatters. Ask `/change`.
+             */
+            may_differ: boolean;
+        };
         /** TriedCommit */
         TriedCommit: {
             /** Commit */
@@ -4989,6 +5214,13 @@ export interface components {
              * Format: date-time
              */
             seen_at: string;
+            /** Why Offline */
+            why_offline: string | null;
+            /**
+             * Token Id
+             * @description The API token that it uses. Only administrators are told.
+             */
+            token_id: string | null;
             /** Jobs */
             jobs: components["schemas"]["RunningJob"][];
         };
@@ -5038,7 +5270,7 @@ export interface operations {
     list_runs: {
         parameters: {
             query?: {
-                /** @description Words in the name, tags, notes, commit or hardware. */
+                /** @description Words in name, tags, notes, commit, branch or hardware. */
                 q?: string;
                 project?: string | null;
                 name?: string | null;
@@ -5080,6 +5312,7 @@ export interface operations {
     upload_run: {
         parameters: {
             query?: {
+                /** @description With a token that is limited to a project, the default is that project. */
                 project?: string;
                 /** @description By default the name in the run file, or else `filename`. */
                 name?: string | null;
@@ -5779,6 +6012,69 @@ export interface operations {
             };
         };
     };
+    get_change: {
+        parameters: {
+            query: {
+                base: string;
+                new: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["StepChange"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_trends: {
+        parameters: {
+            query: {
+                run: string[];
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Trend"][];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     get_noise: {
         parameters: {
             query?: {
@@ -5874,7 +6170,8 @@ export interface operations {
         parameters: {
             query: {
                 name: string;
-                project?: string;
+                /** @description With a token that is limited to a project, the default is that project. */
+                project?: string | null;
                 /** @description Leave it out for runs whose hardware is unknown. */
                 hardware?: string | null;
                 /** @description By default main, or the commonest. `*` means all. */
@@ -6257,7 +6554,8 @@ export interface operations {
     put_watch_report: {
         parameters: {
             query?: {
-                project?: string;
+                /** @description With a token that is limited to a project, the default is that project. */
+                project?: string | null;
             };
             header?: never;
             path?: never;
@@ -6856,6 +7154,72 @@ export interface operations {
             };
         };
     };
+    plan_resubmission: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["JobOffer"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    resubmit_job: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Resubmission"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Job"];
+                };
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
     get_edits: {
         parameters: {
             query?: never;
@@ -7075,37 +7439,6 @@ export interface operations {
             };
         };
     };
-    add_project: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody: {
-            content: {
-                "application/json": components["schemas"]["NewProject"];
-            };
-        };
-        responses: {
-            /** @description Successful Response */
-            204: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content?: never;
-            };
-            /** @description Validation Error */
-            422: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["HTTPValidationError"];
-                };
-            };
-        };
-    };
     list_members: {
         parameters: {
             query: {
@@ -7170,17 +7503,163 @@ export interface operations {
             };
         };
     };
-    remove_member: {
+    add_member: {
         parameters: {
             query: {
                 project: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewMember"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    remove_member: {
+        parameters: {
+            query: {
                 user: string;
+                project: string;
             };
             header?: never;
             path?: never;
             cookie?: never;
         };
         requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    list_projects: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Project"][];
+                };
+            };
+        };
+    };
+    add_project: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewProject"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    delete_project: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Validation Error */
+            422: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["HTTPValidationError"];
+                };
+            };
+        };
+    };
+    rename_project: {
+        parameters: {
+            query: {
+                project: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewProject"];
+            };
+        };
         responses: {
             /** @description Successful Response */
             204: {

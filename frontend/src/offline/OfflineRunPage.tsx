@@ -39,6 +39,9 @@ function runOf(name: string, { provenance, steps, gradient }: Schemas["Report"])
     world_size: null,
     costliest: null,
     disturbance: null,
+    verdict: null,
+    finding_count: null,
+    top_finding: null,
   };
 }
 

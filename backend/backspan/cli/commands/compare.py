@@ -24,7 +24,8 @@ def compare(
     server: p.Server = p.DEFAULT_SERVER,
     token: p.Token = None,
     project: Annotated[
-        str | None, typer.Option(help="The project of `baseline` or `branch:NAME`.", show_default="NEW's, or default")
+        str | None,
+        typer.Option(help="The project of `baseline` or `branch:NAME`.", show_default="NEW's, the token's, or default"),
     ] = None,
     name: Annotated[str | None, typer.Option(help="The name of their series.", show_default="NEW's")] = None,
 ) -> None:

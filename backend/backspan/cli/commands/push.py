@@ -21,9 +21,7 @@ def push(
     ] = None,
     server: p.Server = p.DEFAULT_SERVER,
     token: p.Token = None,
-    project: Annotated[
-        str | None, typer.Option(help="The project that the run belongs to.", show_default="default")
-    ] = None,
+    project: p.Project = None,
     name: p.Name = None,
     tags: p.Tags = None,
     notes: p.Notes = "",
@@ -61,9 +59,12 @@ def push(
     labels = {"project": project, "name": name, "tag": tags, "notes": notes, "git_commit": commit, "git_branch": branch}
     pusher = Pusher(Client(server, token), {key: value for key, value in labels.items() if value}, wait, as_json)
     # An entry that was spooled for another server goes to this one only if `--server` is on the command line.
-    is_server_explicit = getattr(context.get_parameter_source("server"), "name", None) == "COMMANDLINE"
+    # Nor does a variable move it to another project.
+    is_server_typed, is_project_typed = (
+        getattr(context.get_parameter_source(option), "name", None) == "COMMANDLINE" for option in ("server", "project")
+    )
     for folder in spools:
-        pusher.push_spool(folder, include_other_servers=is_server_explicit)
+        pusher.push_spool(folder, include_other_servers=is_server_typed, keep_projects=not is_project_typed)
     for paths in [files] if one_run else [[path] for path in files]:
         pusher.push_files(paths, group_params, keep_source=not no_source)
     if as_json and (pusher.runs or not pusher.problems):

@@ -28,7 +28,7 @@ def watch(
         str | None, typer.Option(envvar="BACKSPAN_SERVER", metavar="URL", help="The service with the live page.")
     ] = None,
     token: p.Token = None,
-    project: Annotated[str, typer.Option(envvar="BACKSPAN_PROJECT", help="The job's project.")] = "default",
+    project: p.Project = None,
     name: Annotated[str | None, typer.Option(help="The job's name.", show_default="the script's")] = None,
     tags: p.Tags = None,
     join_ranks: Annotated[bool, typer.Option(help="Whether the tasks of one srun are ranks of one job.")] = True,

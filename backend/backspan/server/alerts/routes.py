@@ -3,7 +3,7 @@
 from fastapi import Request
 
 from backspan.server.alerts import destinations, schemas
-from backspan.server.auth.access import CallerDep, needs, router_for
+from backspan.server.auth.access import ManagedProject, needs, router_for
 from backspan.server.services import Services
 from backspan.server.web.dependencies import ServicesDep
 from backspan.server.web.fields import Created
@@ -12,9 +12,8 @@ router = router_for("alerts")
 
 
 @router.get("/destinations", openapi_extra=needs("manage"))
-def list_destinations(services: ServicesDep, caller: CallerDep, project: str) -> schemas.Destinations:
+def list_destinations(services: ServicesDep, project: ManagedProject) -> schemas.Destinations:
     """Return where the project's alerts go, with the outcome of each destination's last delivery."""
-    caller.require("manage", project)
     with services.database.read() as session:
         items = destinations.list_destinations(session, project)
     return schemas.Destinations(items=items, allowed_hosts=services.settings.alert_hosts)
@@ -22,10 +21,9 @@ def list_destinations(services: ServicesDep, caller: CallerDep, project: str) ->
 
 @router.post("/destinations", status_code=201, openapi_extra=needs("manage"))
 def add_destination(
-    services: ServicesDep, caller: CallerDep, request: Request, project: str, new: schemas.NewDestination
+    services: ServicesDep, request: Request, project: ManagedProject, new: schemas.NewDestination
 ) -> Created:
     """Add a destination. Its address can never be read back."""
-    caller.require("manage", project)
     destinations.check_host(services.settings, new.address)
     with services.database.write() as session:
         return Created(id=destinations.add(session, project, new, _dashboard_url(services, request)))
@@ -34,30 +32,26 @@ def add_destination(
 @router.put("/destinations/{destination_id}", status_code=204, openapi_extra=needs("manage"))
 def replace_destination(
     services: ServicesDep,
-    caller: CallerDep,
     request: Request,
-    project: str,
+    project: ManagedProject,
     destination_id: str,
     new: schemas.NewDestination,
 ) -> None:
     """Replace the destination's name and address. The messages that wait for it go to the new address."""
-    caller.require("manage", project)
     destinations.check_host(services.settings, new.address)
     with services.database.write() as session:
         destinations.replace(session, project, destination_id, new, _dashboard_url(services, request))
 
 
 @router.delete("/destinations/{destination_id}", status_code=204, openapi_extra=needs("manage"))
-def remove_destination(services: ServicesDep, caller: CallerDep, project: str, destination_id: str) -> None:
-    caller.require("manage", project)
+def remove_destination(services: ServicesDep, project: ManagedProject, destination_id: str) -> None:
     with services.database.write() as session:
         destinations.remove(session, project, destination_id)
 
 
 @router.post("/destinations/{destination_id}/test", status_code=202, openapi_extra=needs("manage"))
-def send_test_alert(services: ServicesDep, caller: CallerDep, project: str, destination_id: str) -> None:
+def send_test_alert(services: ServicesDep, project: ManagedProject, destination_id: str) -> None:
     """Queue a test message, which is tried once. Its outcome is in `last_delivery` once `is_testing` is false."""
-    caller.require("manage", project)
     with services.database.write() as session:
         destinations.queue_test(session, project, destination_id)
 

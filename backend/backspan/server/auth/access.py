@@ -13,12 +13,13 @@ from backspan.server.auth.identity import identify, unknown_caller
 from backspan.server.auth.rights import Caller, Permission, missing_permission
 from backspan.server.errors import ForbiddenError, NotFoundError
 from backspan.server.jobs.tables import JobRecord
+from backspan.server.projects.lookup import DEFAULT_PROJECT, named_project
 from backspan.server.projects.tables import ProjectRecord
 from backspan.server.runs.lookup import no_such_run
 from backspan.server.runs.tables import RunRecord
 from backspan.server.services import Services
 from backspan.server.web import bodies
-from backspan.server.web.dependencies import services_of
+from backspan.server.web.dependencies import ServicesDep, services_of
 
 _KEY = "x-permissions"
 _BEARER = HTTPBearer(auto_error=False, description="An API token, or the one that `backspan serve` prints.")
@@ -43,6 +44,29 @@ async def _caller(request: Request) -> Caller:
 
 
 CallerDep = Annotated[Caller, Depends(_caller)]
+
+
+def allowed_project(services: Services, caller: Caller, permission: Permission, name: str | None) -> str:
+    """Return the present name of the project that the caller means, and raise unless they have the permission there.
+
+    With no name, they mean the project that their token is limited to, or else the default one.
+    """
+    name = name or caller.project or DEFAULT_PROJECT
+    with services.database.read() as session:
+        project = named_project(session, name)
+        # An outsider must not learn what a project is called now.
+        if project and (caller.everywhere - {"account"} or caller.by_project.get(project.name)):
+            name = project.name
+    caller.require(permission, name)
+    return name
+
+
+def _managed_project(services: ServicesDep, caller: CallerDep, project: str) -> str:
+    return allowed_project(services, caller, "manage", project)
+
+
+# The query parameter `project`, which must name one that the caller manages.
+ManagedProject = Annotated[str, Depends(_managed_project)]
 
 
 class _GuardedRoute(APIRoute):

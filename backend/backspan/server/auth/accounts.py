@@ -43,8 +43,8 @@ def add_user(database: Database, new: schemas.NewUser) -> UserRecord:
     return user
 
 
-def change_user(database: Database, user_id: str, changes: schemas.UserChanges) -> UserRecord:
-    """Apply the changes. A new password ends the user's sessions and resets their failed logins."""
+def change_user(database: Database, user_id: str, changes: schemas.UserChanges, by: str | None = None) -> UserRecord:
+    """Apply what the user `by` asks for. A new password ends the user's sessions and resets their failed logins."""
     password_hash = None if changes.password is None else hash_password(changes.password)
     with database.write() as session:
         user = session.get(UserRecord, user_id)
@@ -53,6 +53,8 @@ def change_user(database: Database, user_id: str, changes: schemas.UserChanges) 
         admins = select(UserRecord.id).where(UserRecord.is_admin, UserRecord.is_active)
         if False in (changes.is_admin, changes.is_active) and session.scalars(admins).all() == [user.id]:
             raise ConflictError(f"{user.name} is the only administrator. Make another first.")
+        if False in (changes.is_admin, changes.is_active) and user.id == by:
+            raise ConflictError("You cannot take away your own rights. Ask another administrator to do it.")
         user.is_admin = user.is_admin if changes.is_admin is None else changes.is_admin
         user.is_active = user.is_active if changes.is_active is None else changes.is_active
         user.password_hash = password_hash or user.password_hash

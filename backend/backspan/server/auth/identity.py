@@ -69,7 +69,7 @@ def _by_token(services: Services, request: Request) -> Caller | None:
         # On a full disk the token must still work, to delete runs.
         with contextlib.suppress(*UNAVAILABLE), services.database.write(in_turn=False) as session:
             session.execute(update(ApiTokenRecord).where(ApiTokenRecord.id == token.id).values(last_used_at=now()))
-    return holder.narrowed(token.scopes, token.project.name if token.project else None)
+    return replace(holder, token_id=token.id).narrowed(token.scopes, token.project.name if token.project else None)
 
 
 def _by_proxy(services: Services, request: Request) -> Caller | None:

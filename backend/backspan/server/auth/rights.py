@@ -45,6 +45,9 @@ class Caller:
     user_id: str | None = None
     everywhere: Permissions = frozenset()
     by_project: Mapping[str, Permissions] = field(default_factory=dict)
+    # The API token that was sent, and the project that it is limited to.
+    token_id: str | None = None
+    project: str | None = None
 
     def may(self, permission: Permission, project: str | None = None) -> bool:
         """Return whether the caller has the permission in the project.
@@ -57,8 +60,11 @@ class Caller:
         return permission in self.everywhere or any(permission in held for held in self.by_project.values())
 
     def require(self, permission: Permission, project: str | None = None) -> None:
-        if not self.may(permission, project):
-            raise missing_permission(permission, project)
+        if self.may(permission, project):
+            return
+        if self.project and project not in (None, self.project):
+            raise ForbiddenError(f"This token is limited to the project {self.project!r}, and cannot use {project!r}.")
+        raise missing_permission(permission, project)
 
     def reads(self, project_id: SQLColumnExpression[int]) -> ColumnElement[bool]:
         """Return the SQL condition that keeps rows of the projects that the caller may read."""
@@ -74,7 +80,7 @@ class Caller:
         allowed |= OPEN if {"read", "push"} <= allowed else frozenset()
         if project is not None:
             held = frozenset(one for one in allowed if self.may(one, project))
-            return replace(self, everywhere=frozenset(), by_project={project: held})
+            return replace(self, everywhere=frozenset(), by_project={project: held}, project=project)
         by_project = {name: held & allowed for name, held in self.by_project.items()}
         return replace(self, everywhere=self.everywhere & allowed, by_project=by_project)
 

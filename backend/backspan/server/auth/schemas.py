@@ -19,6 +19,7 @@ class Me(BaseModel):
     name: str | None
     everywhere: list[Permission]
     by_project: dict[str, list[Permission]]
+    default_project: str = Field(description="Where the caller's runs and jobs go if they name no project.")
     is_open: bool = Field(description="Whether anyone who can reach the service may read, upload and edit.")
     has_users: bool
     has_owner_token: bool
@@ -58,10 +59,6 @@ class User(BaseModel):
     def of(cls, user: tables.UserRecord) -> "User":
         plain = {name: getattr(user, name) for name in cls.model_fields.keys() - {"has_password"}}
         return cls(**plain, has_password=user.password_hash is not None)
-
-
-class NewProject(Input):
-    name: Name
 
 
 class NewMember(Input):

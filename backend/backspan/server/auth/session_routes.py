@@ -7,6 +7,7 @@ from fastapi import Request, Response
 from backspan.server.auth import accounts, schemas, sessions
 from backspan.server.auth.access import CallerDep, needs, router_for
 from backspan.server.auth.identity import COOKIE
+from backspan.server.projects.lookup import DEFAULT_PROJECT
 from backspan.server.services import Services
 from backspan.server.web.dependencies import ServicesDep
 
@@ -21,6 +22,7 @@ def get_me(services: ServicesDep, caller: CallerDep) -> schemas.Me:
         name=caller.name,
         everywhere=sorted(caller.everywhere),
         by_project={name: sorted(held) for name, held in caller.by_project.items()},
+        default_project=caller.project or DEFAULT_PROJECT,
         is_open=services.settings.is_open,
         has_users=accounts.has_users(services.database),
         has_owner_token=services.tokens.owner is not None,

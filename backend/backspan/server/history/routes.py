@@ -7,16 +7,18 @@ from fastapi.concurrency import run_in_threadpool
 
 from backspan.comparison.estimate import Noise
 from backspan.comparison.schema import Comparison
-from backspan.server.auth.access import CallerDep, check_owned, needs, router_for
+from backspan.server.auth.access import CallerDep, allowed_project, check_owned, needs, router_for
 from backspan.server.history import schemas, series
+from backspan.server.history.changes import judge_stored
 from backspan.server.history.comparing import ShortComparison, compare_costly_rows, compare_stored
 from backspan.server.history.series import DEFAULT_RUNS, SeriesKey, latest_runs, series_noise
 from backspan.server.history.summaries import describe_project, describe_series
+from backspan.server.history.trends import trends_of
 from backspan.server.runs.large_reports import with_reports
 from backspan.server.runs.lookup import find_ready_run, find_run
 from backspan.server.runs.tables import RunRecord
 from backspan.server.web.dependencies import ServicesDep
-from backspan.server.web.fields import RankQuery
+from backspan.server.web.fields import PROJECT_HELP, RankQuery
 
 router = router_for("history")
 
@@ -40,6 +42,23 @@ def compare_runs_shortly(
     for run_id in (base, new):
         check_owned(services, caller, RunRecord, run_id, "read")
     return Response(compare_costly_rows(services, base, new, rank), media_type="application/json")
+
+
+@router.get("/change", openapi_extra=needs("read"))
+async def get_change(services: ServicesDep, caller: CallerDep, base: str, new: str) -> schemas.StepChange:
+    """Return only the verdict and the ratio that `/compare` gives."""
+    for run_id in (base, new):
+        await run_in_threadpool(check_owned, services, caller, RunRecord, run_id, "read")
+    return await with_reports(services, [base, new], None, lambda: judge_stored(services.database, base, new))
+
+
+@router.get("/trends", openapi_extra=needs("read"))
+def list_trends(
+    services: ServicesDep, caller: CallerDep, run: Annotated[list[str], Query(max_length=200)]
+) -> list[schemas.Trend]:
+    """Return the latest steps of each run's series, up to that run. Runs with no step time are left out."""
+    with services.database.read() as session:
+        return trends_of(session, caller, run)
 
 
 @router.get("/runs/{run_id}/noise", openapi_extra=needs("read"))
@@ -70,7 +89,7 @@ def get_series(
     services: ServicesDep,
     caller: CallerDep,
     name: str,
-    project: str = "default",
+    project: Annotated[str | None, Query(description=PROJECT_HELP)] = None,
     hardware: Annotated[str | None, Query(description="Leave it out for runs whose hardware is unknown.")] = None,
     branch: Annotated[str | None, Query(description="By default main, or the commonest. `*` means all.")] = None,
     metric: schemas.Metric = "step",
@@ -79,7 +98,7 @@ def get_series(
     limit: Annotated[int, Query(ge=1, le=2000)] = DEFAULT_RUNS,
 ) -> schemas.Series:
     """Return one metric of the latest runs that share a project, a name and hardware, with its change points."""
-    caller.require("read", project)
+    project = allowed_project(services, caller, "read", project)
     with services.database.read() as session:
         return describe_series(
             session, project, name, hardware or None, branch=branch, limit=limit, metric=metric, key=key, part=part
@@ -89,6 +108,6 @@ def get_series(
 @router.get("/project", openapi_extra=needs("read"))
 def get_project(services: ServicesDep, caller: CallerDep, name: str) -> schemas.ProjectHistory:
     """Return a project's series, and their open regressions with the worst first."""
-    caller.require("read", name)
+    name = allowed_project(services, caller, "read", name)
     with services.database.read() as session:
         return describe_project(session, name)

@@ -5,6 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from backspan.comparison.schema import Verdict
+from backspan.server.runs.tables import Diagnosed
+
 Metric = Literal["step", "peak", "phase", "op", "module", "line"]
 Part = Literal["total", "forward", "backward", "memory"]
 
@@ -66,6 +69,10 @@ class SeriesSummary(BaseModel):
     runs: int
     latest: Point
     recent_us: list[float]
+    branch: str | None
+    verdict: Diagnosed | None = Field(description="This and the next two are the latest run's.")
+    finding_count: int | None
+    top_finding: str | None
     baseline: Point | None
 
 
@@ -74,3 +81,25 @@ class ProjectHistory(BaseModel):
     regressions: list[Regression]
     series: list[SeriesSummary] = Field(description="The series with the most recent runs.")
     series_count: int
+
+
+class Earlier(BaseModel):
+    run_id: str
+    created_at: datetime
+    git_branch: str | None
+
+
+class Trend(BaseModel):
+    run_id: str
+    recent_us: list[float] = Field(description="The steps of the undisturbed runs up to this one, oldest first.")
+    previous: Earlier | None = Field(
+        description="The undisturbed run before it on its branch, or else on the main one. Null for a disturbed run."
+    )
+    may_differ: bool = Field(description="The two steps are further apart than the series scatters. Ask `/change`.")
+
+
+class StepChange(BaseModel):
+    """The fields of a comparison that lists show."""
+
+    verdict: Verdict
+    ratio: float

@@ -15,8 +15,8 @@ from backspan.server.runs.tables import RunRecord
 
 DEFAULT_RUNS = 100
 ALL_BRANCHES = "*"
-_TRUNKS = ("main", "master")
-_COLUMNS = (
+TRUNKS = ("main", "master")
+COLUMNS = (
     RunRecord.id,
     RunRecord.created_at,
     RunRecord.git_commit,
@@ -79,21 +79,21 @@ def latest_runs(session: Session, key: SeriesKey, branch: str | None = None, lim
     # A run that is not ready has no step time. Filtering by that, rather than by status, keeps the query on the series'
     # index.
     query = (
-        select(*_COLUMNS).where(*key.conditions, RunRecord.step_us.is_not(None)).order_by(RunRecord.created_at.desc())
+        select(*COLUMNS).where(*key.conditions, RunRecord.step_us.is_not(None)).order_by(RunRecord.created_at.desc())
     )
     runs = session.execute(query.limit(limit + 1)).all()
     branches: list[Any] = [name for name, _ in Counter(run.git_branch for run in runs if run.git_branch).most_common()]
-    if branches and not set(_TRUNKS) & set(branches):
+    if branches and not set(TRUNKS) & set(branches):
         # Pull requests may have pushed the main branch out of the latest runs.
         branches[:0] = session.scalars(
-            select(RunRecord.git_branch).where(*key.conditions, RunRecord.git_branch.in_(_TRUNKS)).limit(1)
+            select(RunRecord.git_branch).where(*key.conditions, RunRecord.git_branch.in_(TRUNKS)).limit(1)
         )
-    branch = branch or next((name for name in (*_TRUNKS, *branches) if name in branches), None)
+    branch = branch or next((name for name in (*TRUNKS, *branches) if name in branches), None)
     if branch not in (None, ALL_BRANCHES) and any(run.git_branch not in (branch, None) for run in runs):
         runs = session.execute(
             query.where(or_(RunRecord.git_branch == branch, RunRecord.git_branch.is_(None))).limit(limit + 1)
         ).all()
-    baseline = session.execute(select(*_COLUMNS).where(RunRecord.is_baseline == True, *key.conditions)).first()  # noqa: E712
+    baseline = session.execute(select(*COLUMNS).where(RunRecord.is_baseline == True, *key.conditions)).first()  # noqa: E712
     return RecentRuns(list(runs[:limit][::-1]), len(runs) > limit, branch, branches, baseline)
 
 

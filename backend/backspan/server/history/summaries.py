@@ -90,12 +90,15 @@ def describe_project(session: Session, name: str) -> schemas.ProjectHistory:
         if not (points := recent.steps()):
             continue
         regressions += open_regressions(session, key, recent)
+        diagnosis = select(RunRecord.verdict, RunRecord.finding_count, RunRecord.top_finding)
         summaries.append(
             schemas.SeriesSummary(
                 name=series_name or "unnamed",
                 hardware=hardware,
                 runs=count,
                 latest=points[-1],
+                branch=recent.branch,
+                **session.execute(diagnosis.where(RunRecord.id == points[-1].run_id)).one()._asdict(),
                 recent_us=[one.value for one in usable(points)[-_SPARKLINE_RUNS:] if one.value],
                 baseline=recent.baseline and point(recent.baseline, recent.step_us(recent.baseline)),
             )

@@ -10,7 +10,7 @@ from backspan.server.jobs import schemas
 from backspan.server.jobs.placement import place_queued_jobs
 from backspan.server.jobs.secrets import mask_output
 from backspan.server.jobs.tables import JobRecord, JobStatus, LogChunkRecord
-from backspan.server.projects.tables import ProjectRecord
+from backspan.server.projects.lookup import is_in_project
 from backspan.server.web.fields import Page
 from backspan.server.web.listing import has_words, page_of
 
@@ -29,7 +29,7 @@ def list_jobs(
         has_words(words, JobRecord.name, JobRecord.target), caller.reads(JobRecord.project_id)
     )
     if project:
-        query = query.where(JobRecord.project.has(ProjectRecord.name == project))
+        query = query.where(is_in_project(session, JobRecord.project_id, project))
     if statuses:
         query = query.where(JobRecord.status.in_(statuses))
     jobs, total = page_of(session, query.order_by(JobRecord.created_at.desc(), JobRecord.id), limit, offset)

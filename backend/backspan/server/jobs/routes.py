@@ -7,7 +7,7 @@ from fastapi import Query
 from backspan.bench.schema import Bench
 from backspan.packaged.examples import Example, list_examples
 from backspan.remote.job_code import MAX_CODE_BYTES
-from backspan.server.auth.access import CallerDep, check_owned, needs, router_for
+from backspan.server.auth.access import CallerDep, allowed_project, check_owned, needs, router_for
 from backspan.server.jobs import bisects, lifecycle, queries, results, schemas
 from backspan.server.jobs.tables import JobStatus
 from backspan.server.runs.tables import RunRecord
@@ -22,7 +22,9 @@ router = router_for("jobs")
 @router.post("/jobs", status_code=202, openapi_extra=needs("submit") | takes(MAX_CODE_BYTES * 3 // 2))
 def submit_job(services: ServicesDep, caller: CallerDep, new: schemas.NewJob) -> schemas.Job:
     """Queue a script for a worker. This runs code, so it always needs a token or a login."""
-    caller.require("submit", new.project)
+    new.project = allowed_project(
+        services, caller, "submit", new.project if "project" in new.model_fields_set else None
+    )
     job = lifecycle.submit(services, new, caller.name)
     with services.database.read() as session:
         return queries.describe_jobs(session, [job])[0]

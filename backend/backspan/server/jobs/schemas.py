@@ -14,7 +14,7 @@ from backspan.remote.worker_protocol import DEFAULT_POOL, BenchSettings, Capture
 from backspan.server.jobs import secrets, tables
 from backspan.server.jobs.secrets import mask_output
 from backspan.server.jobs.tables import JobStatus
-from backspan.server.web.fields import Tags
+from backspan.server.web.fields import PROJECT_HELP, Tags
 
 
 def _variable_name(name: str) -> str:
@@ -70,7 +70,7 @@ class NewJob(Input):
     bench: BenchSettings | None = Field(default=None, description="Time the strategies of FILE:FUNCTION; make no run.")
     gate: GateSettings | None = Field(default=None, description="Run in turns with another revision, and judge.")
     bisect: BisectSettings | None = Field(default=None, description="Find the first slow commit of `git_url`.")
-    project: Name = "default"
+    project: Name = Field("default", description=PROJECT_HELP)
     name: Name | None = None
     tags: Tags = Field(default_factory=list)
     notes: Text = ""

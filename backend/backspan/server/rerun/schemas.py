@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from backspan.launch.repeats import MAX_REPEATS
 from backspan.masking.blanks import MOST_BLANKS
 from backspan.remote.fields import Input, Name, Text
-from backspan.server.jobs.schemas import Variables
+from backspan.server.jobs.schemas import LONGEST_TIMEOUT_S, Variables
 
 CodeFrom = Literal["job", "git", "run_file"]
 
@@ -48,3 +48,24 @@ class NewRerun(Input):
     project: Name | None = Field(
         default=None, description="The plan's `project`. If the run has since moved to another, the answer is 409."
     )
+
+
+class JobPlan(BaseModel):
+    path: str
+    script: str | None = Field(description="With secrets masked. Null if it is in a repository or an installed module.")
+    env_names: list[str] = Field(description="The variables that the job set. Their values are not kept.")
+    secrets: list[str] = Field(description="What was masked in the command or the repository's URL.")
+
+
+class JobOffer(BaseModel):
+    plan: JobPlan | None = None
+    obstacle: str | None = Field(default=None, description="Why there is no plan.")
+
+
+class Resubmission(Input):
+    script: str | None = Field(default=None, max_length=5_000_000, description="By default the job's own.")
+    env: Variables = Field(default_factory=dict)
+    secrets: dict[str, Text] = Field(
+        default_factory=dict, max_length=MOST_BLANKS, description="A value for each of the plan's `secrets`."
+    )
+    timeout_s: float | None = Field(default=None, gt=0, le=LONGEST_TIMEOUT_S, description="By default the job's own.")

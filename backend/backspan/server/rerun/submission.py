@@ -13,7 +13,7 @@ from backspan.remote.edits import Edits, encode_source
 from backspan.server.errors import ConflictError, GoneError
 from backspan.server.jobs.schemas import CODE_FIELDS, LONGEST_TIMEOUT_S
 from backspan.server.jobs.tables import JobRecord
-from backspan.server.projects.lookup import ensure_project
+from backspan.server.projects.lookup import ensure_project, named_project
 from backspan.server.rerun import stored
 from backspan.server.rerun.original import USUAL_PAIRS, Original
 from backspan.server.rerun.schemas import NewRerun
@@ -23,7 +23,7 @@ from backspan.server.storage.database import new_id
 
 
 def submit(services: Services, original: Original, new: NewRerun, submitted_by: str | None) -> JobRecord:
-    if new.project not in (None, original.job.project):
+    if new.project is not None and not _is_same_project(services, new.project, original.job.project):
         raise ConflictError(
             f"The run has been moved from the project {new.project!r} to {original.job.project!r}, "
             "where its rerun would be stored. Nothing was queued."
@@ -59,6 +59,11 @@ def submit(services: Services, original: Original, new: NewRerun, submitted_by: 
         session.add(queued)
     services.jobs_changed.set()
     return queued
+
+
+def _is_same_project(services: Services, one: str, other: str) -> bool:
+    with services.database.read() as session:
+        return named_project(session, one) is named_project(session, other)
 
 
 def edits_of(services: Services, job: JobRecord) -> Edits:

@@ -3,6 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from backspan.server.auth.access import allowed_project
 from backspan.server.auth.rights import Caller
 from backspan.server.errors import ConflictError
 from backspan.server.projects.lookup import ensure_project
@@ -15,7 +16,7 @@ from backspan.server.services import Services
 
 def edit_run(services: Services, caller: Caller, run_id: str, changes: schemas.RunChanges) -> RunRecord:
     if changes.project is not None:
-        caller.require("push", changes.project)
+        changes.project = allowed_project(services, caller, "push", changes.project)
     with services.database.write() as session:
         run = find_run(session, run_id)
         name = changes.name or run.name

@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from backspan.server.auth.rights import Caller
 from backspan.server.ingest.waiting import explain
+from backspan.server.projects.lookup import is_in_project
 from backspan.server.projects.tables import ProjectRecord
 from backspan.server.runs import schemas
 from backspan.server.runs.tables import RunRecord, TagRecord
@@ -16,13 +17,13 @@ from backspan.server.web.listing import has_words, page_of
 def list_runs(services: Services, session: Session, caller: Caller, wanted: schemas.RunFilter) -> Page[schemas.Run]:
     run, tag = RunRecord, TagRecord
     tags = select(func.aggregate_strings(tag.name, " ")).where(tag.run_id == run.id).scalar_subquery()
-    project_id = select(ProjectRecord.id).where(ProjectRecord.name == wanted.project).scalar_subquery()
     query = select(run).where(
-        has_words(wanted.q, run.name, run.filename, run.notes, run.git_commit, run.hardware, tags),
+        has_words(wanted.q, run.name, run.filename, run.notes, run.git_commit, run.git_branch, run.hardware, tags),
         caller.reads(run.project_id),
     )
+    if wanted.project:
+        query = query.where(is_in_project(session, run.project_id, wanted.project))
     for value, condition in (
-        (wanted.project, run.project_id == project_id),
         (wanted.name, run.name == wanted.name),
         (wanted.tag, run.id.in_(select(tag.run_id).where(tag.name == wanted.tag))),
         (wanted.status, run.status == wanted.status),

@@ -120,6 +120,9 @@ def finish_run(session: Session, run: RunRecord, report: Report, ranks: list[int
     run.peak_bytes = report.memory[0].peak_bytes if report.memory else None
     run.processes = len(report.steps.by_process) or 1
     run.costliest = _costliest(report)
+    titles = [one.title for one in report.findings if one.severity != "info"]
+    run.verdict = report.diagnosis.verdict if report.diagnosis else None
+    run.finding_count, run.top_finding = len(titles), titles[0] if titles else None
     run.disturbance = _disturbance(session, run, len(ranks))
 
 

@@ -9,12 +9,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
 from backspan.importers.suffix import suffix_of
-from backspan.server.auth.access import CallerDep, needs, router_for
+from backspan.server.auth.access import CallerDep, allowed_project, needs, router_for
 from backspan.server.ingest.waiting import explain
 from backspan.server.runs import deletion, editing, queries, schemas
 from backspan.server.runs.download import prepare_download
 from backspan.server.runs.lookup import find_visible_run
-from backspan.server.runs.uploads import RAW_BODY, receive_run, upload_key
+from backspan.server.runs.uploads import RAW_BODY, key_in_project, receive_run
 from backspan.server.watches.reports import link_capture
 from backspan.server.web.dependencies import ServicesDep
 from backspan.server.web.fields import Created, Page
@@ -31,8 +31,9 @@ async def upload_run(
     idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
 ) -> Created:
     """Upload a run file, a trace, or a zip or tar of all ranks' traces. The reply comes once the bytes are durable."""
-    caller.require("push", new.project)
-    key = upload_key(new.project, idempotency_key) if idempotency_key else None
+    named = new.project if "project" in request.query_params else None
+    new.project = await run_in_threadpool(allowed_project, services, caller, "push", named)
+    key = await run_in_threadpool(key_in_project, services, new.project, idempotency_key) if idempotency_key else None
     run_id = await receive_run(services, request, new, key)
     if new.watch:
         await run_in_threadpool(link_capture, services, new, run_id)

@@ -7,14 +7,14 @@ from pydantic import BaseModel, Field, model_validator
 from backspan.remote.fields import Input, Name, Text
 from backspan.server.ingest.waiting import Waiting
 from backspan.server.runs import tables
-from backspan.server.runs.tables import RunStatus
-from backspan.server.web.fields import Limit, Offset, Tags
+from backspan.server.runs.tables import Diagnosed, RunStatus
+from backspan.server.web.fields import PROJECT_HELP, Limit, Offset, Tags
 
 _MOST_RANKS = 100_000
 
 
 class NewRun(Input):
-    project: Name = "default"
+    project: Name = Field("default", description=PROJECT_HELP)
     name: Name | None = Field(default=None, description="By default the name in the run file, or else `filename`.")
     filename: str | None = Field(default=None, max_length=1000)
     tag: Tags = Field(default_factory=list)
@@ -38,7 +38,7 @@ class NewRun(Input):
 
 
 class RunFilter(BaseModel):
-    q: str = Field(default="", max_length=200, description="Words in the name, tags, notes, commit or hardware.")
+    q: str = Field(default="", max_length=200, description="Words in name, tags, notes, commit, branch or hardware.")
     project: str | None = None
     name: str | None = None
     tag: str | None = None
@@ -85,6 +85,9 @@ class Run(BaseModel):
     disturbance: str | None = Field(description="How other load on the machine spoiled its times, if it did.")
     gradient_ratio: float | None = Field(description="The backward phase over the forward phase.")
     costliest: str | None = Field(description="The line, or else the op, with the most backward time.")
+    verdict: Diagnosed | None = Field(description="The report's `diagnosis.verdict`.")
+    finding_count: int | None = Field(description="How many findings are of high or medium severity.")
+    top_finding: str | None = Field(description="The title of the first of those.")
 
     @classmethod
     def of(cls, run: tables.RunRecord, state: Waiting) -> "Run":

@@ -10,6 +10,7 @@ from backspan.server.projects.tables import ProjectRecord
 from backspan.server.storage.database import Base, now
 
 RunStatus = Literal["processing", "ready", "failed"]
+Diagnosed = Literal["findings", "healthy", "unknown"]
 
 
 class _OfRun:
@@ -58,6 +59,10 @@ class RunRecord(Base):
     unprofiled_step_us: Mapped[float | None] = mapped_column(Double)
     gradient_ratio: Mapped[float | None] = mapped_column(Double)
     costliest: Mapped[str | None]
+    verdict: Mapped[Diagnosed | None] = mapped_column(String)
+    # These leave out findings that are only for information.
+    finding_count: Mapped[int | None]
+    top_finding: Mapped[str | None]
     peak_bytes: Mapped[int | None] = mapped_column(BigInteger)
     # The warning that says how other load spoiled its times. Null if none did, or if that was not measured.
     disturbance: Mapped[str | None]

@@ -18,7 +18,7 @@ from backspan.errors import InputError
 from backspan.server.errors import ConflictError, TooLargeError, UnavailableError, UnsupportedMediaError
 from backspan.server.ingest.queue import forget_ranks
 from backspan.server.ingest.tables import RankReadRecord
-from backspan.server.projects.lookup import ensure_project
+from backspan.server.projects.lookup import ensure_project, named_project, project_key
 from backspan.server.runs.schemas import NewRun
 from backspan.server.runs.tables import PartRecord, RunRecord, TagRecord
 from backspan.server.services import Services
@@ -47,6 +47,11 @@ class _ReceivedFile:
 def upload_key(*words: str) -> str:
     key = json.dumps(words)
     return key if len(key) <= _LONGEST_KEY else hashlib.sha256(key.encode()).hexdigest()
+
+
+def key_in_project(services: Services, project: str, *words: str) -> str:
+    with services.database.read() as session:
+        return upload_key(project_key(session, project), *words)
 
 
 async def receive_run(
@@ -99,10 +104,11 @@ def _store_whole(
 ) -> str:
     with services.database.read() as session:
         earlier = _keyed(session, key)
+        has_moved = earlier is not None and _has_moved(session, earlier, new)
     run_id = earlier.id if earlier else new_id()
     # A failed upload is stored again: the file may have been corrected, or a cause such as low memory may have passed.
     is_wanted = earlier is None or earlier.status == "failed" or _has_lost_its_file(services.blobs, earlier)
-    if earlier and is_wanted and _has_moved(earlier, new):
+    if is_wanted and has_moved:
         raise ConflictError("This upload's run has been moved to another project. Send it with another key.")
 
     def discard() -> None:
@@ -134,7 +140,7 @@ def _has_lost_its_file(blobs: Blobs, run: RunRecord) -> bool:
 
 
 def _store_part(services: Services, file: _ReceivedFile, new: NewRun) -> str:
-    key, blob_id = upload_key(new.project, "group", new.group or ""), new_id()
+    key, blob_id = key_in_project(services, new.project, "group", new.group or ""), new_id()
     with services.database.read() as session:
         if (run := _keyed(session, key)) and _has_part(services.blobs, session, run, new, file):
             return run.id
@@ -164,7 +170,7 @@ def _has_part(blobs: Blobs, session: Session, run: RunRecord, new: NewRun, file:
     is_wanted = part is None or is_lost or is_left_out or retries_join or run.status == "failed"
     if is_same and not is_wanted:
         return True
-    if _has_moved(run, new):
+    if _has_moved(session, run, new):
         cause = "it has been moved to another project"
     elif run.is_pruned:
         cause = "retention has dropped its files"
@@ -177,9 +183,9 @@ def _has_part(blobs: Blobs, session: Session, run: RunRecord, new: NewRun, file:
     raise ConflictError(f"The file cannot join the run of this group: {cause}. Send it with another group.")
 
 
-def _has_moved(run: RunRecord, new: NewRun) -> bool:
+def _has_moved(session: Session, run: RunRecord, new: NewRun) -> bool:
     """Return whether the run has moved to another project, where it keeps its key but the sender may have no rights."""
-    return run.project.name != new.project
+    return run.project is not named_project(session, new.project)
 
 
 def _add_part(session: Session, run: RunRecord, new: NewRun, file: _ReceivedFile, blob_id: str) -> str | None:

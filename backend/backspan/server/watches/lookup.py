@@ -15,8 +15,8 @@ from backspan.server.watches.tables import WatchRankRecord, WatchRecord
 from backspan.trends.job import SeenRank
 
 
-def watch_id_of(project: str, key: str) -> str:
-    return hashlib.sha256(json.dumps([project, key]).encode()).hexdigest()[:16]
+def watch_id_of(project_key: str, key: str) -> str:
+    return hashlib.sha256(json.dumps([project_key, key]).encode()).hexdigest()[:16]
 
 
 def find_watch(session: Session, caller: Caller, watch_id: str, permission: Permission) -> WatchRecord:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from backspan.model.watch import JobCapture, JobSummary, RankState, StepHistory
 from backspan.server.auth.rights import Caller
 from backspan.server.errors import NotFoundError
-from backspan.server.projects.tables import ProjectRecord
+from backspan.server.projects.lookup import is_in_project
 from backspan.server.storage.database import now
 from backspan.server.watches import schemas
 from backspan.server.watches.lookup import find_watch, last_request, seen_ranks
@@ -26,7 +26,7 @@ _MOST_CAPTURES = 200
 def list_watches(session: Session, caller: Caller, wanted: schemas.WatchFilter) -> Page[schemas.ListedWatch]:
     query = select(WatchRecord).where(caller.reads(WatchRecord.project_id), has_words(wanted.q, WatchRecord.name))
     if wanted.project is not None:
-        query = query.where(WatchRecord.project.has(ProjectRecord.name == wanted.project))
+        query = query.where(is_in_project(session, WatchRecord.project_id, wanted.project))
     query = query.order_by(WatchRecord.created_at.desc(), WatchRecord.id)
     watches, total = page_of(session, query, wanted.limit, wanted.offset)
     rank = WatchRankRecord

@@ -8,7 +8,7 @@ from sqlalchemy import delete
 from backspan.masking.watches import masked_report
 from backspan.model.watch import RankReport
 from backspan.server.auth.rights import Caller
-from backspan.server.projects.lookup import ensure_project
+from backspan.server.projects.lookup import ensure_project, project_key
 from backspan.server.runs.schemas import NewRun
 from backspan.server.runs.tables import RunRecord
 from backspan.server.services import Services
@@ -22,9 +22,10 @@ from backspan.trends.job import SeenRank, report_interval_s
 
 def store_report(services: Services, project: str, report: RankReport) -> ReportReply:
     report = masked_report(report)
-    status, watch_id = report.status, watch_id_of(project, report.key)
+    status = report.status
     status_text, history_text = (msgspec.json.encode(part).decode() for part in (status, report.history))
     with services.database.write() as session:
+        watch_id = watch_id_of(project_key(session, project), report.key)
         if (watch := session.get(WatchRecord, watch_id)) is None:
             watch = WatchRecord(id=watch_id, name=report.name, command=report.command, world_size=report.world_size)
             watch.project = ensure_project(session, project)
@@ -48,7 +49,7 @@ def store_report(services: Services, project: str, report: RankReport) -> Report
 def link_capture(services: Services, new: NewRun, run_id: str) -> None:
     if new.watch is not None and new.watch_step is not None:
         with services.database.write() as session:
-            key = watch_id_of(new.project, new.watch), new.watch_step
+            key = watch_id_of(project_key(session, new.project), new.watch), new.watch_step
             if session.get(WatchRunRecord, key) is None and session.get(RunRecord, run_id) is not None:
                 session.add(WatchRunRecord(watch_id=key[0], step=key[1], run_id=run_id))
 

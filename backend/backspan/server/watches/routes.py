@@ -6,10 +6,10 @@ from fastapi import Body, Query
 
 from backspan.model.watch import CaptureRequest
 from backspan.remote.fields import Name
-from backspan.server.auth.access import CallerDep, needs, router_for
+from backspan.server.auth.access import CallerDep, allowed_project, needs, router_for
 from backspan.server.watches import capturing, queries, reports, schemas
 from backspan.server.web.dependencies import ServicesDep
-from backspan.server.web.fields import Page, RankQuery
+from backspan.server.web.fields import PROJECT_HELP, Page, RankQuery
 
 router = router_for("watches")
 
@@ -19,11 +19,10 @@ def put_watch_report(
     services: ServicesDep,
     caller: CallerDep,
     report: Annotated[schemas.CheckedReport, Body()],
-    project: Name = "default",
+    project: Annotated[Name | None, Query(description=PROJECT_HELP)] = None,
 ) -> schemas.ReportReply:
     """Replace a rank's report, unless a later one has arrived. The reply has the latest request for a capture."""
-    caller.require("push", project)
-    return reports.store_report(services, project, report)
+    return reports.store_report(services, allowed_project(services, caller, "push", project), report)
 
 
 @router.get("/watches", openapi_extra=needs("read"))

@@ -14,7 +14,7 @@ from backspan.server.storage.database import Base, now
 class WatchRecord(Base):
     __tablename__ = "watches"
 
-    # A hash of the project and the ranks' key.
+    # A hash of the project's key and the ranks' key.
     id: Mapped[str] = mapped_column(primary_key=True)
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), index=True)
     name: Mapped[str]

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from backspan.remote.fields import Name
 
 _Item = TypeVar("_Item")
+PROJECT_HELP = "With a token that is limited to a project, the default is that project."
 
 
 def _without_comma(text: str) -> str:

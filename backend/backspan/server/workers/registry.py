@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from sqlalchemy import delete, update
+from sqlalchemy.orm import Session
 
 from backspan.remote.worker_protocol import Registration, WorkerFacts
 from backspan.server.auth.rights import Caller
@@ -12,6 +13,7 @@ from backspan.server.jobs.placement import WorkerLoad, worker_loads
 from backspan.server.services import Services
 from backspan.server.storage.database import now
 from backspan.server.workers import schemas
+from backspan.server.workers.absence import why_offline
 from backspan.server.workers.beacon import beacon_name
 from backspan.server.workers.tables import WorkerRecord
 from backspan.version import __version__
@@ -19,7 +21,7 @@ from backspan.version import __version__
 _FORGOTTEN_AFTER = timedelta(days=7)
 
 
-def register(services: Services, worker_id: str, facts: WorkerFacts) -> Registration:
+def register(services: Services, worker_id: str, facts: WorkerFacts, token_id: str | None = None) -> Registration:
     """Record the worker as online for one lease, and remove any offline worker with its name and pool.
 
     A worker of another version is refused. It is still recorded, so that its pool's jobs can say why they wait.
@@ -38,7 +40,8 @@ def register(services: Services, worker_id: str, facts: WorkerFacts) -> Registra
         is_forgotten = WorkerRecord.seen_at < now() - _FORGOTTEN_AFTER
         session.execute(delete(WorkerRecord).where(is_replaced | is_forgotten, WorkerRecord.id != worker_id))
         until = now() + timedelta(seconds=lease_s)
-        session.merge(WorkerRecord(id=worker_id, seen_at=now(), online_until=until, **facts.model_dump()))
+        presence = {"seen_at": now(), "online_until": until, "has_signed_off": False, "token_id": token_id}
+        session.merge(WorkerRecord(id=worker_id, **presence, **facts.model_dump()))
     if mismatch:
         raise ConflictError(mismatch)
     if is_new:
@@ -57,19 +60,26 @@ def version_mismatch(versions: Mapping[str, str]) -> str | None:
 
 def sign_off(services: Services, worker_id: str) -> None:
     with services.database.write() as session:
-        session.execute(update(WorkerRecord).where(WorkerRecord.id == worker_id).values(online_until=now()))
+        change = update(WorkerRecord).where(WorkerRecord.id == worker_id)
+        session.execute(change.values(online_until=now(), has_signed_off=True))
 
 
 def list_workers(services: Services, caller: Caller) -> list[schemas.Worker]:
     with services.database.read() as session:
-        return [_described(load, caller) for load in worker_loads(session)]
+        return [_described(session, load, caller) for load in worker_loads(session)]
 
 
-def _described(load: WorkerLoad, caller: Caller) -> schemas.Worker:
-    running = []
+def _described(session: Session, load: WorkerLoad, caller: Caller) -> schemas.Worker:
+    running, state = [], load.state
     for attempt in load.attempts:
         job = attempt.job
         named = {"id": job.id, "name": job.name} if caller.may("read", job.project.name) else {}
         running.append(schemas.RunningJob(devices=attempt.devices or [], started_at=job.started_at, **named))
     plain = {name: getattr(load.worker, name) for name in ("id", "seen_at", *WorkerFacts.model_fields)}
-    return schemas.Worker(**plain, state=load.state, jobs=running)
+    return schemas.Worker(
+        **plain,
+        state=state,
+        jobs=running,
+        why_offline=why_offline(session, load.worker) if state == "offline" else None,
+        token_id=load.worker.token_id if caller.may("administer") else None,
+    )

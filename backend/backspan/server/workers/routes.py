@@ -26,9 +26,9 @@ def list_ingest_services(services: ServicesDep, caller: CallerDep) -> list[inges
 
 
 @router.put("/workers/{worker_id}", openapi_extra=needs("work"))
-def put_worker(services: ServicesDep, worker_id: WorkerId, facts: WorkerFacts) -> Registration:
+def put_worker(services: ServicesDep, caller: CallerDep, worker_id: WorkerId, facts: WorkerFacts) -> Registration:
     """Register a worker, which repeats this for as long as it runs. A worker of another version gets 409."""
-    return registry.register(services, worker_id, facts)
+    return registry.register(services, worker_id, facts, caller.token_id)
 
 
 @router.delete("/workers/{worker_id}", status_code=204, openapi_extra=needs("work"))

@@ -23,4 +23,6 @@ class Worker(WorkerFacts):
     id: str
     state: WorkerState
     seen_at: datetime
+    why_offline: str | None
+    token_id: str | None = Field(description="The API token that it uses. Only administrators are told.")
     jobs: list[RunningJob]

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON
+from sqlalchemy import JSON, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from backspan.server.storage.database import Base
@@ -22,5 +22,8 @@ class WorkerRecord(Base):
     is_local: Mapped[bool]
     # Why it cannot take jobs.
     problem: Mapped[str | None]
+    # The API token that it registered with. This is no foreign key, since a revoked token explains its absence.
+    token_id: Mapped[str | None]
+    has_signed_off: Mapped[bool] = mapped_column(server_default=false())
     seen_at: Mapped[datetime]
     online_until: Mapped[datetime]
