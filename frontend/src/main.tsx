@@ -17,6 +17,7 @@ import "./styles/compare.css";
 import "./styles/bench.css";
 import "./styles/rerun.css";
 import "./styles/settings.css";
+import "./styles/lists.css";
 import "./styles/timeline.css";
 import "./styles/flame.css";
 import "./styles/hardware.css";

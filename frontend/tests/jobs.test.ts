@@ -1,8 +1,10 @@
 import { split } from "shlex";
 import { expect, test } from "vitest";
 import { commandOf, runTimeOf } from "../src/jobs/command";
-import { firstDraft, jobOf, variablesOf } from "../src/jobs/draft";
+import { inUsersWords } from "../src/api/problems";
+import { firstDraft, jobOf, withScript } from "../src/jobs/draft";
 import { benchProgress, plainLog } from "../src/jobs/logText";
+import { variablesOf } from "../src/jobs/variables";
 import { editablePath } from "../src/rerun/offer";
 
 const jobFrom = (fields) => jobOf({ ...firstDraft(), ...fields }, "vision");
@@ -21,6 +23,32 @@ test("arguments are split as a shell would, and an open quote names its field", 
 test("a variable's value is kept exactly, and a line with no name is refused", () => {
   expect(variablesOf("A=x=y \n\n B =")).toEqual({ A: "x=y ", B: "" });
   expect(() => variablesOf("=1")).toThrow("NAME=value");
+});
+
+test("pasted exports and comments are read as a shell would, and a name holds no space", () => {
+  expect(variablesOf(`# keys\nexport A=1 B="x y" # both\nexport=2`)).toEqual({ A: "1", B: "x y", export: "2" });
+  expect(() => variablesOf("set A=1")).toThrow("NAME=value");
+});
+
+test("an example's values outlast an edit, and go with its script unless the user changed them", () => {
+  const example = { script: "a\nb\nc", file: "loop.py", args: ["-n"], name: "loop", bench: "f", sweep: "n" };
+  const draft = { ...firstDraft(example), args: "--mine" };
+  expect(withScript(draft, "a\nb\nd", [example])).toMatchObject({ name: "loop", sweep: "n" });
+  expect(withScript(draft, "a\nx", [example])).toMatchObject({
+    name: "",
+    sweep: "",
+    args: "--mine",
+    target: "train.py:f",
+  });
+});
+
+test.each([
+  [["tags", 0], "Tags, number 1: must be shorter"],
+  [["capture", "warmup"], "Warm-up: must be shorter"],
+  [["env", "url", "[key]"], "Environment, url: must be shorter"],
+  [[], "must be shorter"],
+])("the server's field %j is named as the form names it", (field, text) => {
+  expect(inUsersWords([{ field, message: "String should be shorter" }])).toBe(text);
 });
 
 test("an empty number leaves the default to the server, and zero is sent", () => {

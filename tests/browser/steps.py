@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from support.commands import until
 from support.service import PASSWORD
 
 
@@ -46,3 +47,12 @@ def open_view(page, *titles):
         link = page.get_by_role("main").get_by_role("navigation").get_by_role("link", name=title, exact=True)
         link.click()
         expect(link).to_have_attribute("aria-current", "page")
+
+
+def held_request(page, pattern, send):
+    """Call `send`, and return the route of the first matching request, which waits until the test answers it."""
+    held = []
+    page.route(pattern, lambda route: route.fallback() if held else held.append(route))
+    send()
+    until(lambda: page.evaluate("true") and held, f"a request to {pattern}")
+    return held[0]

@@ -28,6 +28,8 @@ def pages(tmp_path_factory, run_file):
         job = service.submit(script=f"open('log', 'w').close()\n{TRAINING}", args=["--wandb-key", "hush"], name="job")
         options = {"sweep": "n=2..8", "skip": ["compile", "forward", "bf16"], "budget_s": 30}
         bench = service.submit(script=WORKLOADS.read_text(), target="workloads.py:sliced", bench=options)
+        failed = service.submit(script="pass", pool="nowhere")
+        service.owner.post(f"/jobs/{failed}/cancel").raise_for_status()
         service.new_token("read", by=service.new_user("root", is_admin=True, default="manager"))
         own, again = (service.upload(run_file.read_bytes())["id"] for _ in range(2))
         ranks = service.upload(tar_of(JOB))["id"]
@@ -47,6 +49,7 @@ def pages(tmp_path_factory, run_file):
             for runs in (own, f"{own},{again}", f"{own},{again}&view=source", ",".join(series[3:6]))
         ]
         paths += [f"jobs/{bench}/strategies", f"runs/{of_job}", f"runs/{of_job}/edit"]
+        paths += ["projects", f"jobs/{failed}", "settings?view=projects#Delete", "settings?view=projects#Remove"]
         paths += ["series?project=default&name=train&hardware=rig"]
         paths += ["settings#New token", *(f"settings?view={view}" for view in ("projects", "users", "password"))]
         yield service.url, paths

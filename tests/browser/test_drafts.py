@@ -68,6 +68,19 @@ def test_secrets_outlive_a_visit_to_another_page_but_are_never_stored(page, team
     expect(page.get_by_role("status")).to_contain_text("again: Arguments, Environment, Git URL, In turns with")
 
 
+def test_the_editors_variables_outlast_back_but_are_never_stored(page, team):
+    sign_in(page, f"{team.url}/runs/{team.run}/edit", "ada")
+    page.get_by_text("Options").click()
+    page.get_by_label("Environment").fill("KEY=hush")
+    page.get_by_label("Run name").fill("second try")
+    page.get_by_role("link", name="Workers").click()
+    page.get_by_role("heading", name="Workers").wait_for()
+    page.go_back()
+    expect(page.get_by_role("textbox", name="Environment")).to_have_value("KEY=hush")
+    expect(page.get_by_label("Run name")).to_have_value("second try")
+    assert "hush" not in stored_text(page)
+
+
 def test_after_a_session_has_ended_the_next_user_gets_no_draft(page, team):
     sign_in(page, f"{team.url}/jobs/new", "ada")
     write_job(page)

@@ -7,7 +7,7 @@ from support.jobs import TRAINING
 from support.service import Service
 from support.warm import warm_python
 
-from .steps import stored_text
+from .steps import open_link, stored_text
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
@@ -75,6 +75,51 @@ def test_a_failed_job_shows_its_traceback_and_the_form_keeps_the_script(page, se
     assert not (service.data_dir / "jobs" / f"{job_id}.zip").exists()
     page.get_by_role("link", name="New job").click()
     expect(page.get_by_role("textbox", name="Script")).to_have_text("ratio = 1 / 0")
+
+
+def test_a_job_that_failed_shows_its_script_and_is_submitted_again_with_a_correction(page, service):
+    job_id = service.submit(script="raise SystemExit('as it was')", env={"MODE": "a"})
+    open_link(page, service, f"/jobs/{job_id}")
+    script = page.get_by_role("textbox", name="Script")
+    expect(script).to_have_text("raise SystemExit('as it was')", timeout=120_000)
+    script.click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.insert_text("import os; print('corrected', os.environ['MODE'], os.environ['TWO'])")
+    page.get_by_label("Environment").fill("export MODE=b TWO='c d'")
+    page.get_by_role("button", name="Submit again").click()
+    expect(page.get_by_role("log")).to_contain_text("corrected b c d", timeout=120_000)
+    assert job_id not in page.url
+
+
+def test_the_form_shows_an_invalid_field_and_names_a_refused_one_by_its_label(page, service, expected_statuses):
+    expected_statuses.add(422)
+    write_script(page, service, "pass")
+    section, steps = page.get_by_text("Steps and lines"), page.get_by_label("Profiled", exact=True)
+    section.click()
+    steps.fill("0")
+    section.click()
+    page.get_by_role("button", name="Submit job").click()
+    expect(steps).to_be_focused()
+    steps.fill("")
+    page.get_by_label("Tags").fill("t" * 201)
+    page.get_by_label("Timeout").fill("99999999")
+    page.get_by_role("button", name="Submit job").click()
+    expect(page.get_by_role("alert")).to_have_text(re.compile(r"^Timeout: must be less.*\sTags, number 1: must have"))
+
+
+def test_an_examples_values_go_with_its_script_and_an_emptied_section_stays_open(page, service):
+    open_link(page, service, "/jobs/new")
+    page.get_by_role("button", name="Slow interpolation").click()
+    expect(page.get_by_label("Run name", exact=True)).not_to_have_value("")
+    page.get_by_role("textbox", name="Script").click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.insert_text("print('mine')")
+    expect(page.get_by_label("Run name", exact=True)).to_have_value("")
+    expect(page.get_by_label("File name")).to_have_value("train.py")
+    page.get_by_text("Repeats and comparison").click()
+    for text in ("3", ""):
+        page.get_by_label("Fresh processes").fill(text)
+    expect(page.get_by_label("Fresh processes")).to_be_visible()
 
 
 def test_the_form_can_leave_the_source_out_and_run_exit_handlers_and_the_run_lists_what_was_written(

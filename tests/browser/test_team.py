@@ -47,7 +47,7 @@ def test_an_administrator_adds_a_user_who_gets_a_role_and_makes_and_revokes_a_to
     page.get_by_label("Password").fill(PASSWORD)
     page.get_by_role("button", name="Add user").click()
     expect(page.get_by_role("cell", name=name, exact=True)).to_be_visible()
-    page.get_by_role("link", name="Projects").click()
+    page.get_by_role("link", name="Members and projects").click()
     page.get_by_label("Project").select_option("vision")
     page.get_by_role("button", name="Add member").click()
     page.get_by_label("User").fill(name)

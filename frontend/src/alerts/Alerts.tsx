@@ -4,7 +4,7 @@ import { useState } from "react";
 import { api, dataOf } from "../api/client";
 import type { Schemas } from "../api/schemas";
 import { useChange, useProjects } from "../settings/changes";
-import { Dialog } from "../ui/Dialog";
+import { Confirm } from "../ui/Confirm";
 import { counted, dateTime } from "../ui/format";
 import { Empty, ErrorNotice, Loaded, Status } from "../ui/states";
 import { DestinationDialog, KINDS } from "./DestinationDialog";
@@ -23,7 +23,7 @@ export function Alerts() {
   const show = (name: string) => void navigate({ search: { view: "alerts", project: name }, replace: true });
   if (!projects) return null;
   if (!project) return <Empty title="No projects yet" />;
-  return <Destinations project={project} projects={projects} onProject={show} />;
+  return <Destinations key={project} project={project} projects={projects} onProject={show} />;
 }
 
 function Destinations(props: { project: string; projects: string[]; onProject: (name: string) => void }) {
@@ -39,11 +39,6 @@ function Destinations(props: { project: string; projects: string[]; onProject: (
   const test = useChange((destination_id: string) =>
     api.POST("/api/v1/destinations/{destination_id}/test", { params: { query, path: { destination_id } } }),
   );
-  const remove = useChange(
-    (destination_id: string) =>
-      api.DELETE("/api/v1/destinations/{destination_id}", { params: { query, path: { destination_id } } }),
-    () => setRemoving(undefined),
-  );
   return (
     <>
       <div className="toolbar">
@@ -54,7 +49,7 @@ function Destinations(props: { project: string; projects: string[]; onProject: (
             </option>
           ))}
         </select>
-        <p className="muted grow">
+        <p className="muted grow explains">
           Each new regression, watched job that slows or stalls, and failed job sends one message.
         </p>
         <button onClick={() => setEditing("new")}>Add destination</button>
@@ -64,13 +59,12 @@ function Destinations(props: { project: string; projects: string[]; onProject: (
         {({ items }) =>
           items.length ? (
             <div className="panel scroll">
-              <table>
+              <table className="list">
                 <thead>
                   <tr>
                     <th>Destination</th>
-                    <th>Kind</th>
                     <th>Last delivery</th>
-                    <th>When</th>
+                    <th className="from-900">When</th>
                     <th>Waiting</th>
                     <td />
                   </tr>
@@ -78,17 +72,22 @@ function Destinations(props: { project: string; projects: string[]; onProject: (
                 <tbody>
                   {items.map((one) => (
                     <tr key={one.id}>
-                      <td className="clip strong" title={one.name}>
+                      <td className="title strong">
                         {one.name}
+                        <small>{KINDS[one.kind]}</small>
                       </td>
-                      <td>{KINDS[one.kind]}</td>
-                      <td className="delivery" aria-live="polite">
+                      <td className="prose delivery" aria-live="polite">
                         <LastDelivery destination={one} />
                       </td>
-                      <td className="muted">{one.last_delivery && dateTime(one.last_delivery.at)}</td>
-                      <td className="muted">{one.waiting ? counted(one.waiting, "message") : "none"}</td>
+                      <td className="from-900 muted">{one.last_delivery && dateTime(one.last_delivery.at)}</td>
+                      <td className="muted" data-label="waiting">
+                        {one.waiting ? counted(one.waiting, "message") : "none"}
+                      </td>
                       <td className="actions">
-                        <button disabled={one.is_testing || one.needs_address} onClick={() => test.mutate(one.id)}>
+                        <button
+                          disabled={test.isPending || one.is_testing || one.needs_address}
+                          onClick={() => test.mutate(one.id)}
+                        >
                           Send a test
                         </button>{" "}
                         <button onClick={() => setEditing(one)}>Change</button>{" "}
@@ -114,20 +113,20 @@ function Destinations(props: { project: string; projects: string[]; onProject: (
           onClose={() => setEditing(undefined)}
         />
       )}
-      {removing && (
-        <Dialog
-          title="Remove this destination?"
-          onClose={() => setRemoving(undefined)}
-          onSubmit={() => remove.mutate(removing.id)}
-          action={<button className="danger">Remove destination</button>}
-        >
-          <p>
-            <b>{removing.name}</b> gets no more alerts, and its address is erased.
-          </p>
-          <ErrorNotice error={remove.error} />
-        </Dialog>
-      )}
+      {removing && <Remove project={project} destination={removing} onClose={() => setRemoving(undefined)} />}
     </>
+  );
+}
+
+function Remove({ project, destination, onClose }: { project: string; destination: Destination; onClose: () => void }) {
+  const params = { query: { project }, path: { destination_id: destination.id } };
+  const remove = useChange(() => api.DELETE("/api/v1/destinations/{destination_id}", { params }), onClose);
+  return (
+    <Confirm title="Remove this destination?" action="Remove destination" change={remove} onClose={onClose}>
+      <p>
+        <b>{destination.name}</b> gets no more alerts, and its address is erased.
+      </p>
+    </Confirm>
   );
 }
 

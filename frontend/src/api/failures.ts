@@ -17,18 +17,28 @@ export function tellUnseenFailures(client: QueryClient): void {
   });
 }
 
+const pause = () => new Promise((resolve) => setTimeout(resolve, PROBE_MS));
+
+/** This does not ask `/health`, which also fails on a full disk, when runs can still be read. */
+export const isServiceUp = () =>
+  fetch(`${PREFIX}/api/v1/me`).then(
+    ({ status }) => status < 500,
+    () => false,
+  );
+
+export async function serviceReturns(): Promise<void> {
+  do await pause();
+  while (!(await isServiceUp()));
+}
+
 /** Probing keeps each page's error in sight, whereas fetching again would show "Loading…" in its place. */
-export function refetchAfterOutages(client: QueryClient): void {
+export async function refetchAfterOutages(client: QueryClient): Promise<never> {
   const failed = {
     type: "active",
     predicate: ({ state }: Query) => state.fetchStatus === "idle" && isOutage(state.error),
   } as const;
-  async function probe() {
-    if (client.getQueryCache().findAll(failed).length) {
-      const reply = await fetch(`${PREFIX}/api/v1/me`).catch(() => undefined);
-      if (reply && reply.status < 500) void client.refetchQueries(failed);
-    }
-    setTimeout(() => void probe(), PROBE_MS);
+  for (;;) {
+    await pause();
+    if (client.getQueryCache().findAll(failed).length && (await isServiceUp())) void client.refetchQueries(failed);
   }
-  void probe();
 }

@@ -10,6 +10,8 @@ type Me = Schemas["Me"];
 
 /** This `sessionStorage` key names the user who owns the tab's drafts. */
 const OWNER = "backspan.owner";
+/** This `sessionStorage` key is set from the end of a session until the next sign-in. */
+const ENDED = "backspan.session-ended";
 /** These `localStorage` keys hold the times of the last sign-in and sign-out. Writing one notifies the other tabs. */
 const SIGNED_IN = "backspan.signed-in";
 const SIGNED_OUT = "backspan.signed-out";
@@ -37,9 +39,15 @@ function adopt(me: Me): void {
     sessionStorage.setItem(OWNER, identity);
     localStorage.setItem(SIGNED_IN, String(Date.now()));
   }
-  if (shownTo !== undefined && !inherited.includes(shownTo)) reloadPage();
+  if (me.via !== "nobody") sessionStorage.removeItem(ENDED);
+  if (shownTo !== undefined && !inherited.includes(shownTo)) {
+    if (me.via === "nobody") sessionStorage.setItem(ENDED, "true");
+    reloadPage();
+  }
   shownTo = identity;
 }
+
+export const hasSessionEnded = () => sessionStorage.getItem(ENDED) !== null;
 
 export async function identify(): Promise<Me> {
   const token = storedToken();
@@ -55,15 +63,15 @@ export async function identify(): Promise<Me> {
   }
 }
 
-export async function signOut(): Promise<void> {
-  try {
-    await api.POST("/api/v1/logout");
-  } finally {
-    forgetToken();
-    dropStoredDrafts();
-    localStorage.setItem(SIGNED_OUT, String(Date.now()));
-    reloadPage(() => location.replace(`${PREFIX}/`));
-  }
+/** Only the server can end a session, so this fails if it cannot. A token is simply forgotten. */
+export async function signOut({ via }: Me): Promise<void> {
+  await api.POST("/api/v1/logout").catch((error) => {
+    if (via === "session") throw error;
+  });
+  forgetToken();
+  dropStoredDrafts();
+  localStorage.setItem(SIGNED_OUT, String(Date.now()));
+  reloadPage(() => location.replace(`${PREFIX}/`));
 }
 
 export function watchOtherTabs(onSignIn: () => void): void {

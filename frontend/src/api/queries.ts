@@ -14,13 +14,13 @@ const LIST_POLL_MS = 2000;
 const refreshIdentity = () => void queryClient.invalidateQueries({ queryKey: ["me"] });
 
 /** A session that has ended, or a token that was revoked, brings back the sign-in form. */
-function onError(error: Error): void {
+export function noticeSignOut(error: Error): void {
   if (error instanceof ApiError && error.status === 401) refreshIdentity();
 }
 
 export const queryClient: QueryClient = new QueryClient({
-  queryCache: new QueryCache({ onError: (error, { queryKey }) => queryKey[0] !== "me" && onError(error) }),
-  mutationCache: new MutationCache({ onError }),
+  queryCache: new QueryCache({ onError: (error, { queryKey }) => queryKey[0] !== "me" && noticeSignOut(error) }),
+  mutationCache: new MutationCache({ onError: noticeSignOut }),
   defaultOptions: {
     // The server is often on this machine, so requests are sent even when the browser reports that it is offline.
     queries: {
@@ -35,7 +35,7 @@ export const queryClient: QueryClient = new QueryClient({
 
 watchOtherTabs(refreshIdentity);
 tellUnseenFailures(queryClient);
-if (!OFFLINE_REPORT) refetchAfterOutages(queryClient);
+if (!OFFLINE_REPORT) void refetchAfterOutages(queryClient);
 
 type QueryOf<Name extends keyof operations> = operations[Name]["parameters"]["query"];
 const ofRun = (run_id: string) => ({ params: { path: { run_id } } });
@@ -116,11 +116,17 @@ export const seriesQuery = (query: NonNullable<QueryOf<"get_series">>) =>
     placeholderData: keepPreviousData,
   });
 
-export const projectQuery = (name: string) =>
+export const projectQuery = (name: string, runCount?: number) =>
   queryOptions({
-    queryKey: ["runs", "project", name],
+    queryKey: ["runs", "project", name, runCount],
     queryFn: () => dataOf(api.GET("/api/v1/project", { params: { query: { name } } })),
+    placeholderData: keepPreviousData,
   });
+
+export const projectsQuery = queryOptions({
+  queryKey: ["runs", "projects"],
+  queryFn: () => dataOf(api.GET("/api/v1/projects")),
+});
 
 export const jobsQuery = (query: QueryOf<"list_jobs">) =>
   queryOptions({

@@ -3,6 +3,7 @@ import { getRouteApi, Link } from "@tanstack/react-router";
 import { api, dataOf } from "../api/client";
 import { isActive, jobQuery } from "../api/queries";
 import type { Schemas } from "../api/schemas";
+import { ProjectLink } from "../history/links";
 import { commandOf, statusOf } from "../jobs/command";
 import { benchProgress } from "../jobs/logText";
 import { dateTime } from "../ui/format";
@@ -19,8 +20,9 @@ export function BenchPage() {
         <>
           <Title>{`Strategies of ${job.name}`}</Title>
           <div className="toolbar">
-            <h1 className="clip">
-              <span className="muted">{job.project} / </span>
+            <h1 className="page-name">
+              <ProjectLink name={job.project} className="muted" />
+              <span className="muted"> / </span>
               {job.name}
             </h1>
             <span className="grow">{job.status !== "succeeded" && <Status status={statusOf(job)} />}</span>

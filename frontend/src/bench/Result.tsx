@@ -15,7 +15,7 @@ export function Result({ bench }: { bench: Bench }) {
   return (
     <>
       <Warnings warnings={bench.warnings} />
-      <div className="figures">
+      <div className="figures compact">
         <Figure label="Best strategy" value={best?.name ?? "none"} aside={best && duration(best.median_us)}>
           the fastest that agrees with reverse mode
         </Figure>

@@ -5,7 +5,7 @@ export function StrategyTable({ bench, timed }: { bench: Bench; timed: Measured[
   const primalUs = timed.find(({ name }) => name === "primal")?.median_us;
   const figures = ["Median", intervalName(timed), "× primal", "Peak memory", "Compile time", "Error"];
   return (
-    <div className="panel strategies">
+    <div className="panel strategies" tabIndex={0}>
       <table aria-label="Strategies">
         <thead>
           <tr>

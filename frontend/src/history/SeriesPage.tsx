@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import { getRouteApi, Link } from "@tanstack/react-router";
+import { getRouteApi } from "@tanstack/react-router";
 import { useCallback, useMemo } from "react";
 import { seriesQuery } from "../api/queries";
 import type { Schemas } from "../api/schemas";
@@ -10,7 +10,7 @@ import { Switch } from "../ui/filters";
 import { bytes, counted, duration } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { Loaded, Title } from "../ui/states";
-import { CompareLink, RunLink } from "./links";
+import { CompareLink, ProjectLink, RunLink } from "./links";
 import { MetricChoice } from "./MetricChoice";
 import { seriesPlot } from "./seriesPlot";
 
@@ -34,10 +34,8 @@ export function SeriesPage() {
     <>
       <Title>{`History of ${name}`}</Title>
       <div className="toolbar">
-        <h1 className="clip">
-          <Link to="/project" search={{ name: project }} className="muted">
-            {project}
-          </Link>
+        <h1 className="page-name">
+          <ProjectLink name={query.data?.project ?? project} className="muted" />
           <span className="muted"> / </span>
           {name}
         </h1>
@@ -130,7 +128,7 @@ function History({ series, isBytes, byCommit }: { series: Schemas["Series"]; isB
       </Panel>
       <Panel title="Change points">
         {series.change_points.length ? (
-          <table aria-label="Change points">
+          <table className="list" aria-label="Change points">
             <thead>
               <tr>
                 <th>First run after</th>
@@ -144,14 +142,18 @@ function History({ series, isBytes, byCommit }: { series: Schemas["Series"]; isB
             <tbody>
               {series.change_points.toReversed().map(({ last_before, first_after, before, after }) => (
                 <tr key={first_after.run_id}>
-                  <td>
+                  <td data-label="first after">
                     <RunLink point={first_after} />
                   </td>
-                  <td>
+                  <td data-label="last before">
                     <RunLink point={last_before} />
                   </td>
-                  <td className="number">{format(before)}</td>
-                  <td className="number">{format(after)}</td>
+                  <td className="number" data-label="from">
+                    {format(before)}
+                  </td>
+                  <td className="number" data-label="to">
+                    {format(after)}
+                  </td>
                   <td className={`number strong ${after > before ? "slower" : "faster"}`}>{percent(after / before)}</td>
                   <td className="number">
                     <CompareLink base={last_before} next={first_after} />
@@ -176,7 +178,7 @@ function History({ series, isBytes, byCommit }: { series: Schemas["Series"]; isB
 function DisturbedRuns({ points }: { points: Schemas["Point"][] }) {
   return (
     <Panel title="Disturbed runs" aside="They are left out of change points and regressions">
-      <table aria-label="Disturbed runs">
+      <table className="list" aria-label="Disturbed runs">
         <thead>
           <tr>
             <th>Run</th>
@@ -191,7 +193,7 @@ function DisturbedRuns({ points }: { points: Schemas["Point"][] }) {
                 <RunLink point={point} />
               </td>
               <td className="number">{duration(point.value)}</td>
-              <td style={{ whiteSpace: "normal", width: "100%" }}>{point.disturbance}</td>
+              <td className="prose">{point.disturbance}</td>
             </tr>
           ))}
         </tbody>

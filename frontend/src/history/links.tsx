@@ -16,6 +16,14 @@ export function SeriesLink(props: {
   return <Link to="/series" search={{ project, name, hardware: hardware ?? undefined }} {...link} />;
 }
 
+export function ProjectLink({ name, className }: { name: string; className?: string }) {
+  return (
+    <Link to="/project" search={{ name }} className={className}>
+      {name}
+    </Link>
+  );
+}
+
 export function RunLink({ point }: { point: Point }) {
   return (
     <Link to="/runs/$runId" params={{ runId: point.run_id }}>

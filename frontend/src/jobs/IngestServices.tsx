@@ -19,7 +19,7 @@ export function IngestServices() {
           )}
           {services.length > 0 && (
             <div className="scroll">
-              <table>
+              <table className="list">
                 <thead>
                   <tr>
                     <th>Host</th>
@@ -46,16 +46,16 @@ function Row({ service }: { service: Schemas["IngestService"] }) {
   const problem = service.state === "offline" ? null : service.problem;
   return (
     <tr>
-      <td className="clip">
+      <td className="title">
         <b>{service.host}</b> {service.is_local && <span className="muted">in the server</span>}
       </td>
       <td>
         <Status status={problem ? "cut_off" : service.state} />
       </td>
-      <td className="running">
-        {problem && <div className="wrap">{problem}</div>}
+      <td className="prose">
+        {problem}
         {service.tasks.map(({ run_id, name, rank }, index) => (
-          <div key={index} className="clip">
+          <div key={index}>
             {run_id ? (
               <Link to="/runs/$runId" params={{ runId: run_id }}>
                 {name}
@@ -67,7 +67,9 @@ function Row({ service }: { service: Schemas["IngestService"] }) {
           </div>
         ))}
       </td>
-      <td className="muted">{service.state === "offline" ? dateTime(service.seen_at) : "now"}</td>
+      <td className="muted" data-label="last seen">
+        {service.state === "offline" ? dateTime(service.seen_at) : "now"}
+      </td>
     </tr>
   );
 }

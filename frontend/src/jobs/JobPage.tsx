@@ -4,15 +4,18 @@ import { useState } from "react";
 import { api } from "../api/client";
 import { isActive, jobQuery, queryClient } from "../api/queries";
 import type { Schemas } from "../api/schemas";
+import { ProjectLink } from "../history/links";
 import { usePermissions } from "../shell/permissions";
 import { TokenForm } from "../shell/TokenForm";
 import { Dialog } from "../ui/Dialog";
 import { counted, dateTime } from "../ui/format";
+import { Sentence } from "../ui/Panel";
 import { Loaded, ErrorNotice, Status, Title } from "../ui/states";
 import { Bisection } from "./Bisection";
 import { commandOf, runTimeOf, statusOf } from "./command";
 import { Log } from "./Log";
 import { Progress } from "./Progress";
+import { Resubmit } from "./Resubmit";
 
 const route = getRouteApi("/jobs/$jobId");
 const EMPTY_LOG_TEXT: Partial<Record<Schemas["Job"]["status"], string>> = {
@@ -22,6 +25,10 @@ const EMPTY_LOG_TEXT: Partial<Record<Schemas["Job"]["status"], string>> = {
 
 export function JobPage() {
   const { jobId } = route.useParams();
+  return <OneJob key={jobId} jobId={jobId} />;
+}
+
+function OneJob({ jobId }: { jobId: string }) {
   const query = useQuery(jobQuery(jobId));
   const cancel = useMutation({
     mutationFn: () => api.POST("/api/v1/jobs/{job_id}/cancel", { params: { path: { job_id: jobId } } }),
@@ -41,8 +48,9 @@ export function JobPage() {
         <>
           <Title>{`Job ${job.name}`}</Title>
           <div className="toolbar">
-            <h1 className="clip">
-              <span className="muted">{job.project} / </span>
+            <h1 className="page-name">
+              <ProjectLink name={job.project} className="muted" />
+              <span className="muted"> / </span>
               {job.name}
             </h1>
             <span className="grow" role="status">
@@ -70,7 +78,7 @@ export function JobPage() {
               </Link>
             )}
           </div>
-          <p className="muted">
+          <p className="muted notes">
             <code>{commandOf(job)}</code> · {details(job).join(" · ")}
           </p>
           <ErrorNotice error={cancel.error} />
@@ -98,12 +106,15 @@ export function JobPage() {
           )}
           {job.error && job.status !== "cancelled" && (
             <div className="notice bad stack" role="alert">
-              <b>{job.error}</b>
+              <b>
+                <Sentence>{job.error}</Sentence>
+              </b>
               {job.traceback && <pre>{job.traceback}</pre>}
             </div>
           )}
           {job.decision && !job.error && <p className="notice">{job.decision.message}</p>}
           {job.bisection && <Bisection bisection={job.bisection} />}
+          {!isActive(job) && job.status !== "succeeded" && allowed && <Resubmit job={job} />}
           <Log text={text} placeholder={EMPTY_LOG_TEXT[job.status] ?? "The script printed nothing."} />
         </>
       )}

@@ -5,6 +5,7 @@ import type { Schemas } from "../api/schemas";
 import { Choice, filterProps, SearchBox } from "../ui/filters";
 import { dateTime } from "../ui/format";
 import { PagedList } from "../ui/PagedList";
+import { Sentence } from "../ui/Panel";
 import { Empty, Status, Title } from "../ui/states";
 import { commandOf, runTimeOf, statusOf } from "./command";
 
@@ -21,8 +22,8 @@ export function JobsPage() {
   return (
     <>
       <Title>Jobs</Title>
-      <div className="toolbar">
-        <h1 className="grow">Jobs</h1>
+      <h1>Jobs</h1>
+      <div className="toolbar filters">
         <SearchBox label="Search jobs" {...filter("q")} />
         <Choice label="Project" options={projects} {...filter("project")} />
         <Choice label="Status" options={STATUSES} {...filter("status")} />
@@ -57,43 +58,44 @@ const noteOf = (job: Schemas["Job"]) => job.error ?? job.waiting ?? job.progress
 function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
   return (
     <div className="panel scroll">
-      <table>
+      <table className="list">
         <thead>
           <tr>
-            <th>Name</th>
+            <th>Job</th>
             <th>Status</th>
-            <th>Project</th>
-            <th>Command</th>
             <th>Result</th>
-            <th className="number">Took</th>
+            <th className="number from-900">Took</th>
             <th>Submitted</th>
           </tr>
         </thead>
         <tbody>
           {jobs.map((job) => (
             <tr key={job.id}>
-              <td className="clip" title={job.name}>
+              <td className="title">
                 <Link to="/jobs/$jobId" params={{ jobId: job.id }} className="strong">
                   {job.name}
                 </Link>
+                <small className="two-lines" title={commandOf(job)}>
+                  {job.project} · <code>{commandOf(job)}</code>
+                </small>
               </td>
               <td>
                 <Status status={statusOf(job)} />
               </td>
-              <td className="clip">{job.project}</td>
-              <td className="clip" title={commandOf(job)}>
-                <code>{commandOf(job)}</code>
-              </td>
-              <td className="clip wide muted" title={noteOf(job) ?? undefined}>
+              <td className="prose muted" title={noteOf(job) ?? undefined}>
                 {(!job.error || job.decision) && job.run_id && job.base_run_id && (
                   <>
                     <Link to="/compare" search={{ runs: `${job.base_run_id},${job.run_id}` }}>
                       Open comparison
                     </Link>
-                    {" · "}
+                    {noteOf(job) ? "" : " · "}
                   </>
                 )}
-                {noteOf(job)}
+                {noteOf(job) && (
+                  <span className="two-lines">
+                    <Sentence>{noteOf(job)!}</Sentence>
+                  </span>
+                )}
                 {!job.error && job.run_id && (
                   <Link to="/runs/$runId" params={{ runId: job.run_id }}>
                     Open run
@@ -105,7 +107,7 @@ function JobsTable({ jobs }: { jobs: Schemas["Job"][] }) {
                   </Link>
                 )}
               </td>
-              <td className="number">{runTimeOf(job)}</td>
+              <td className="number from-900">{runTimeOf(job)}</td>
               <td className="muted">{dateTime(job.created_at)}</td>
             </tr>
           ))}

@@ -9,8 +9,21 @@ import { usePermissions } from "../shell/permissions";
 import { TokenForm } from "../shell/TokenForm";
 import { Field, textOf, Checkbox } from "../ui/Field";
 import { Form } from "../ui/Form";
+import { tellFailure } from "../ui/notices";
+import { Section } from "../ui/Section";
 import { Empty, Loaded, ErrorNotice, Title } from "../ui/states";
-import { type Draft, emptiedLabels, firstDraft, gateOf, jobOf, keepDraft, type TextField, withExample } from "./draft";
+import {
+  type Draft,
+  emptiedLabels,
+  firstDraft,
+  gateOf,
+  jobOf,
+  keepDraft,
+  type TextField,
+  withExample,
+  withFile,
+  withScript,
+} from "./draft";
 import { Editor } from "./Editor";
 import { GateFields } from "./GateFields";
 
@@ -52,8 +65,8 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
   const emptied = emptiedLabels(draft);
   async function open(file?: File) {
     if (!file) return;
-    const target = file.name + (file.name.endsWith(".jl") ? ":workload" : "");
-    change({ script: await file.text(), target, name: "", args: "", gitUrl: "" });
+    const script = await file.text();
+    setDraft((before) => withFile(before, file.name, script));
   }
 
   return (
@@ -73,7 +86,7 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
           accept=".py,.jl"
           hidden
           onChange={({ target }) => {
-            void open(target.files?.[0]);
+            open(target.files?.[0]).catch((error: Error) => tellFailure(`The file cannot be read. ${error.message}`));
             target.value = "";
           }}
         />
@@ -83,7 +96,11 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
           {draft.gitUrl.trim() ? (
             <Empty title="The worker takes the code from the repository" />
           ) : (
-            <Editor text={draft.script} file={draft.target} onChange={(script) => change({ script })} />
+            <Editor
+              text={draft.script}
+              file={draft.target}
+              onChange={(script) => setDraft((before) => withScript(before, script, examples))}
+            />
           )}
         </div>
         <Form className="panel padded stack" onSubmit={submit.mutate}>
@@ -123,86 +140,86 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
             <Field label="Pool" required suggestions={pools} {...bind("pool")} />
             <Field label="GPUs" type="number" min={0} placeholder="1, if there is one" {...bind("gpus")} />
           </div>
-          <details open={Boolean(draft.gitUrl || draft.python) || undefined}>
-            <summary>Repository and interpreter</summary>
+          <Section title="Repository and interpreter" startsOpen={Boolean(draft.gitUrl || draft.python)}>
             <div className="stack">
               <Field label="Git URL" placeholder="instead of the editor's script" {...bind("gitUrl")} />
               <Field label="Branch, tag or commit" placeholder="HEAD" {...bind("revision")} />
               <Field label="Interpreter on the worker" placeholder="the worker's" {...bind("python")} />
             </div>
-          </details>
+          </Section>
           {draft.gitUrl.trim() && !isBench && <GateFields draft={draft} change={change} />}
-          <details hidden={isBench}>
-            <summary>Steps and lines</summary>
-            <div className="pair">
-              <Field label="Warm-up" type="number" min={0} placeholder="3" {...bind("warmup")} />
-              <Field label="With no profiler" type="number" min={0} placeholder="5" {...bind("baseline")} />
-              <Field label="Profiled" type="number" min={1} placeholder="5" {...bind("steps")} />
-              <Field label="Traced for lines" type="number" min={1} placeholder="2" {...bind("detail")} />
-              <label className="field">
-                A step ends at
-                <select {...bind("stepOn")}>
-                  <option value="">automatic</option>
-                  {["optimizer", "backward", "loader", "module", "replay"].map((kind) => (
-                    <option key={kind}>{kind}</option>
-                  ))}
-                </select>
-              </label>
-              <label className="field">
-                Recording
-                <select {...bind("recording")}>
-                  <option value="auto">automatic</option>
-                  <option>full</option>
-                  <option>light</option>
-                </select>
-              </label>
-              <Field label="Wait for a step (s)" type="number" min={1} placeholder="30" {...bind("patience")} />
-              <Field label="Packages whose lines count" placeholder="all; or timm, or none" {...bind("packages")} />
-              <Field label="Modules to checkpoint" placeholder="none; or model.blocks.*" {...bind("checkpoint")} />
-              <Field label="Seed" type="number" min={0} placeholder="0" {...bind("seed")} />
-            </div>
-            <Checkbox
-              label="Charge compiled kernels to their lines"
-              checked={draft.compiledLines}
-              onChange={(compiledLines) => change({ compiledLines })}
-            >
-              <code>torch.compile</code> then does not use its cached graphs.
-            </Checkbox>
-          </details>
-          <details hidden={isBench} open={Boolean(draft.repeats || draft.against) || undefined}>
-            <summary>Repeats and comparison</summary>
-            <div className="stack">
-              <Field
-                label="Fresh processes"
-                type="number"
-                min={1}
-                max={100}
-                placeholder={draft.against || gateOf(draft) ? "until it is decided" : "1"}
-                {...bind("repeats")}
-              />
-              <Field label="In turns with this base" placeholder={`${draft.target} --old`} {...bind("against")} />
-            </div>
-          </details>
-          <details hidden={isBench} open={!first.keepSource || first.runExitHandlers || undefined}>
-            <summary>Source and clean-up</summary>
-            <div className="stack">
-              <Checkbox
-                label="Keep the source in the run"
-                checked={draft.keepSource}
-                onChange={(keepSource) => change({ keepSource })}
-              >
-                Without it, the run names files and lines but holds none of their text.
-              </Checkbox>
-              <Checkbox
-                label="Run the script's exit handlers"
-                checked={draft.runExitHandlers}
-                onChange={(runExitHandlers) => change({ runExitHandlers })}
-              >
-                The stopped script then runs its <code>finally</code> blocks and exit handlers to their end, so it may
-                overwrite a checkpoint.
-              </Checkbox>
-            </div>
-          </details>
+          {!isBench && (
+            <>
+              <Section title="Steps and lines">
+                <div className="pair">
+                  <Field label="Warm-up" type="number" min={0} placeholder="3" {...bind("warmup")} />
+                  <Field label="With no profiler" type="number" min={0} placeholder="5" {...bind("baseline")} />
+                  <Field label="Profiled" type="number" min={1} placeholder="5" {...bind("steps")} />
+                  <Field label="Traced for lines" type="number" min={1} placeholder="2" {...bind("detail")} />
+                  <label className="field">
+                    A step ends at
+                    <select {...bind("stepOn")}>
+                      <option value="">automatic</option>
+                      {["optimizer", "backward", "loader", "module", "replay"].map((kind) => (
+                        <option key={kind}>{kind}</option>
+                      ))}
+                    </select>
+                  </label>
+                  <label className="field">
+                    Recording
+                    <select {...bind("recording")}>
+                      <option value="auto">automatic</option>
+                      <option>full</option>
+                      <option>light</option>
+                    </select>
+                  </label>
+                  <Field label="Wait for a step (s)" type="number" min={1} placeholder="30" {...bind("patience")} />
+                  <Field label="Packages whose lines count" placeholder="all; or timm, or none" {...bind("packages")} />
+                  <Field label="Modules to checkpoint" placeholder="none; or model.blocks.*" {...bind("checkpoint")} />
+                  <Field label="Seed" type="number" min={0} placeholder="0" {...bind("seed")} />
+                </div>
+                <Checkbox
+                  label="Charge compiled kernels to their lines"
+                  checked={draft.compiledLines}
+                  onChange={(compiledLines) => change({ compiledLines })}
+                >
+                  <code>torch.compile</code> then does not use its cached graphs.
+                </Checkbox>
+              </Section>
+              <Section title="Repeats and comparison" startsOpen={Boolean(draft.repeats || draft.against)}>
+                <div className="stack">
+                  <Field
+                    label="Fresh processes"
+                    type="number"
+                    min={1}
+                    max={100}
+                    placeholder={draft.against || gateOf(draft) ? "until it is decided" : "1"}
+                    {...bind("repeats")}
+                  />
+                  <Field label="In turns with this base" placeholder={`${draft.target} --old`} {...bind("against")} />
+                </div>
+              </Section>
+              <Section title="Source and clean-up" startsOpen={!draft.keepSource || draft.runExitHandlers}>
+                <div className="stack">
+                  <Checkbox
+                    label="Keep the source in the run"
+                    checked={draft.keepSource}
+                    onChange={(keepSource) => change({ keepSource })}
+                  >
+                    Without it, the run names files and lines but holds none of their text.
+                  </Checkbox>
+                  <Checkbox
+                    label="Run the script's exit handlers"
+                    checked={draft.runExitHandlers}
+                    onChange={(runExitHandlers) => change({ runExitHandlers })}
+                  >
+                    The stopped script then runs its <code>finally</code> blocks and exit handlers to their end, so it
+                    may overwrite a checkpoint.
+                  </Checkbox>
+                </div>
+              </Section>
+            </>
+          )}
           <ErrorNotice error={submit.error} />
           <button className="primary" disabled={!allowed || submit.isPending}>
             Submit job

@@ -18,15 +18,14 @@ export function WorkersPage() {
         {(workers) =>
           workers.length ? (
             <div className="panel scroll">
-              <table>
+              <table className="list">
                 <thead>
                   <tr>
                     <th>Name</th>
                     <th>State</th>
-                    <th>Pool</th>
                     <th>GPUs</th>
                     <th>Running</th>
-                    <th>Software</th>
+                    <th className="from-900">Software</th>
                     <th>Last seen</th>
                   </tr>
                 </thead>
@@ -62,19 +61,21 @@ function Row({ worker }: { worker: Worker }) {
   const problem = worker.state === "offline" ? null : worker.problem;
   return (
     <tr>
-      <td className="clip" title={`Host: ${worker.host}`}>
+      <td className="title" title={`Host: ${worker.host}`}>
         <b>{worker.name}</b>{" "}
         <span className="muted">{worker.is_local ? "in the server" : worker.host !== worker.name && worker.host}</span>
+        <small>pool {worker.pool}</small>
       </td>
       <td>
         <Status status={problem ? "cut_off" : worker.state} />
       </td>
-      <td className="clip">{worker.pool}</td>
-      <td className="wrap">{gpusOf(worker) || <span className="muted">none</span>}</td>
-      <td className="running">
-        {problem && <div className="wrap">{problem}</div>}
+      <td className="wrap" data-label="GPUs">
+        {gpusOf(worker) || <span className="muted">none</span>}
+      </td>
+      <td className="prose">
+        {problem ?? worker.why_offline}
         {worker.jobs.map((job, index) => (
-          <div key={index} className="clip">
+          <div key={index}>
             {job.id ? (
               <Link to="/jobs/$jobId" params={{ jobId: job.id }}>
                 {job.name}
@@ -89,8 +90,10 @@ function Row({ worker }: { worker: Worker }) {
           </div>
         ))}
       </td>
-      <td className="muted wrap">{software.filter(Boolean).join(" · ")}</td>
-      <td className="muted">{worker.state === "offline" ? dateTime(worker.seen_at) : "now"}</td>
+      <td className="from-900 muted wrap">{software.filter(Boolean).join(" · ")}</td>
+      <td className="muted" data-label="last seen">
+        {worker.state === "offline" ? dateTime(worker.seen_at) : "now"}
+      </td>
     </tr>
   );
 }

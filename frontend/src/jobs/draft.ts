@@ -1,8 +1,9 @@
 // Holds the submit form's fields, and turns them into a job request.
-import { join, split } from "shlex";
+import { join } from "shlex";
 import { loadDraft, saveDraft } from "../api/drafts";
 import type { Schemas } from "../api/schemas";
 import { commaList } from "../ui/format";
+import { variablesOf, wordsOf } from "./variables";
 
 const NAME = "job";
 /** The fields that may hold a secret, with their labels. They are kept in memory only. */
@@ -48,6 +49,8 @@ const BLANK = {
   compiledLines: false,
   keepSource: true,
   runExitHandlers: false,
+  /** The name of the example that the script came from. */
+  example: "",
   /** The unstored fields whose values were lost in a reload. */
   emptied: [] as Unstored[],
 };
@@ -57,7 +60,34 @@ export type TextField = { [Key in keyof Draft]: Draft[Key] extends string ? Key 
 
 export function withExample(draft: Draft, { script, file, args, name, bench, sweep }: Schemas["Example"]): Draft {
   const what = bench ? { kind: "bench", target: `${file}:${bench}` } : { kind: "profile", target: file };
-  return { ...draft, ...what, script, args: join(args), name, gitUrl: "", sweep: sweep ?? "", emptied: [] };
+  return {
+    ...draft,
+    ...what,
+    script,
+    args: join(args),
+    name,
+    gitUrl: "",
+    sweep: sweep ?? "",
+    example: name,
+    emptied: [],
+  };
+}
+
+/** Once less than half of an example's lines are left, the fields that still hold its values go too. */
+export function withScript(draft: Draft, script: string, examples: Schemas["Example"][]): Draft {
+  const example = examples.find(({ name }) => name === draft.example);
+  const lines = example?.script.split("\n").filter((line) => line.trim()) ?? [];
+  const present = new Set(script.split("\n"));
+  if (!example || 2 * lines.filter((line) => present.has(line)).length >= lines.length) return { ...draft, script };
+  const filled = withExample(BLANK, example);
+  const blank = { ...BLANK, target: filled.target.replace(/^[^.]*/, "train") };
+  const untouched = (["name", "args", "sweep", "target"] as const).filter((key) => draft[key] === filled[key]);
+  return { ...draft, ...Object.fromEntries(untouched.map((key) => [key, blank[key]])), script, example: "" };
+}
+
+export function withFile(draft: Draft, name: string, script: string): Draft {
+  const target = name + (name.endsWith(".jl") || draft.kind === "bench" ? ":workload" : "");
+  return { ...draft, script, target, name: "", args: "", sweep: "", gitUrl: "", example: "" };
 }
 
 /** Return what was last typed in this tab, so that a failed job can be corrected. Otherwise start from the example. */
@@ -77,6 +107,8 @@ export const emptiedLabels = (draft: Draft) => draft.emptied.filter((key) => !dr
 
 export function jobOf(draft: Draft, project: string): Schemas["NewJob"] {
   const job = { ...profileOf(draft), project };
+  if (draft.kind !== "bench" && gateOf(draft) && draft.against.trim())
+    throw new Error('Fill in "Base revision" or "In turns with this base", not both.');
   if (draft.kind !== "bench") return { ...job, gate: gateOf(draft) };
   const bench = { sweep: draft.sweep.trim() || undefined, skip: commaList(draft.skip), budget_s: number(draft.budget) };
   return { ...job, tags: undefined, capture: undefined, bench };
@@ -106,7 +138,7 @@ function profileOf(draft: Draft): Schemas["NewJob"] {
     gpus: number(draft.gpus),
     python: draft.python.trim() || undefined,
     target: draft.target,
-    args: words(draft.args),
+    args: wordsOf(draft.args, "Arguments"),
     env: variablesOf(draft.env),
     name: draft.name.trim() || undefined,
     tags: commaList(draft.tags),
@@ -130,21 +162,4 @@ function profileOf(draft: Draft): Schemas["NewJob"] {
       // This stops compiling when the API gains an option that the form lacks.
     } satisfies Record<keyof Schemas["Capture"], unknown>,
   };
-}
-
-function words(text: string): string[] {
-  try {
-    return split(text);
-  } catch (cause) {
-    throw new Error(`Arguments: ${(cause as Error).message}.`, { cause });
-  }
-}
-
-export const variablesOf = (lines: string) => Object.fromEntries(lines.split("\n").flatMap(variable));
-
-function variable(line: string): [string, string][] {
-  if (!line.trim()) return [];
-  const at = line.indexOf("=");
-  if (at < 1) throw new Error(`Environment: each line must be NAME=value, and "${line}" is not.`);
-  return [[line.slice(0, at).trim(), line.slice(at + 1)]];
 }

@@ -78,7 +78,7 @@ function Workbench({ plan }: { plan: Plan }) {
           onChange={(files) => change({ files })}
         />
         <aside className="stack">
-          <RerunForm plan={plan} draft={draft} onJob={(jobId) => change({ jobId })} />
+          <RerunForm plan={plan} draft={draft} onChange={change} />
           {finding && (
             <Panel title={finding.title}>
               <div className="padded">

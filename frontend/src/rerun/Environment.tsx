@@ -1,4 +1,4 @@
-import { variablesOf } from "../jobs/draft";
+import { variablesOf } from "../jobs/variables";
 import { exactTextOf } from "../ui/Field";
 
 export function variablesIn(form: FormData, erased: string[]): Record<string, string> {
@@ -8,7 +8,14 @@ export function variablesIn(form: FormData, erased: string[]): Record<string, st
   return variables;
 }
 
-export function Environment({ erased }: { erased: string[] }) {
+interface Props {
+  erased: string[];
+  /** What the user typed on an earlier visit. */
+  typed?: string;
+  onChange?: (text: string) => void;
+}
+
+export function Environment({ erased, typed, onChange }: Props) {
   return (
     <label className="field">
       {erased.length ? "Environment. Its values were erased when the job ended" : "Environment"}
@@ -18,7 +25,8 @@ export function Environment({ erased }: { erased: string[] }) {
         placeholder="OMP_NUM_THREADS=1"
         autoComplete="off"
         spellCheck={false}
-        defaultValue={erased.map((name) => `${name}=`).join("\n")}
+        defaultValue={typed ?? erased.map((name) => `${name}=`).join("\n")}
+        onChange={({ target }) => onChange?.(target.value)}
       />
     </label>
   );

@@ -7,7 +7,7 @@ import type { Schemas } from "../api/schemas";
 import { statusOf } from "../jobs/command";
 import { Log } from "../jobs/Log";
 import { Progress } from "../jobs/Progress";
-import { Panel } from "../ui/Panel";
+import { Panel, Sentence } from "../ui/Panel";
 import { ErrorNotice, Status } from "../ui/states";
 
 type Job = Schemas["Job"];
@@ -54,7 +54,9 @@ export function JobProgress({ job, log }: { job: Job; log: string }) {
         <Progress job={job} />
         {job.error && job.status !== "cancelled" && (
           <div className="notice bad stack" role="alert">
-            <b>{job.error}</b>
+            <b>
+              <Sentence>{job.error}</Sentence>
+            </b>
             {job.traceback && <pre tabIndex={0}>{job.traceback}</pre>}
           </div>
         )}

@@ -1,6 +1,6 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import { useNavigate } from "@tanstack/react-router";
-import { useEffect, useState } from "react";
+import { type ChangeEvent, useEffect, useState } from "react";
 import { join } from "shlex";
 import { api, ApiError, dataOf } from "../api/client";
 import { isActive, jobQuery, queryClient, runQuery, workersQuery } from "../api/queries";
@@ -10,6 +10,7 @@ import { Field, textOf } from "../ui/Field";
 import { Form } from "../ui/Form";
 import { counted } from "../ui/format";
 import { Panel } from "../ui/Panel";
+import { Section } from "../ui/Section";
 import { ErrorNotice } from "../ui/states";
 import type { Draft } from "./draft";
 import { Environment, variablesIn } from "./Environment";
@@ -17,7 +18,13 @@ import { comparedRuns, JobProgress } from "./JobProgress";
 import type { Plan } from "./offer";
 import { Secrets, secretsIn } from "./Secrets";
 
-export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; onJob: (id: string) => void }) {
+interface Props {
+  plan: Plan;
+  draft: Draft;
+  onChange: (changes: Partial<Draft>) => void;
+}
+
+export function RerunForm({ plan, draft, onChange }: Props) {
   const { run } = useRun();
   const navigate = useNavigate();
   const pools = [...new Set(useQuery(workersQuery).data?.map(({ pool = "default" }) => pool))];
@@ -34,7 +41,7 @@ export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; on
       };
       const params = { path: { run_id: run.id } };
       const { id } = await dataOf(api.POST("/api/v1/runs/{run_id}/rerun", { params, body }));
-      onJob(id);
+      onChange({ jobId: id });
       return id;
     },
     // The server refuses the rerun if the run has moved to another project. Refetching shows that project in the form.
@@ -51,6 +58,13 @@ export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; on
     if (runs && isAwaited) void navigate({ to: "/compare", search: { runs } });
   }, [runs, isAwaited, navigate]);
   const edited = Object.keys(draft.files);
+  const environment = <Environment erased={plan.env_names} typed={draft.env} onChange={(env) => onChange({ env })} />;
+  const option = (name: string, usual: string | number | null) => ({
+    name,
+    defaultValue: draft.options?.[name] ?? usual ?? "",
+    onChange: ({ target }: ChangeEvent<HTMLInputElement>) =>
+      onChange({ options: { ...draft.options, [name]: target.value } }),
+  });
 
   return (
     <>
@@ -72,26 +86,24 @@ export function RerunForm({ plan, draft, onJob }: { plan: Plan; draft: Draft; on
             </p>
           )}
           <Secrets labels={plan.secrets} />
-          {plan.env_names.length > 0 && <Environment erased={plan.env_names} />}
-          <details>
-            <summary>Options</summary>
+          {plan.env_names.length > 0 && environment}
+          <Section title="Options" startsOpen={Boolean(draft.options ?? (!plan.env_names.length && draft.env))}>
             <div className="stack">
-              <Field label="Run name" name="name" defaultValue={plan.name} required />
+              <Field label="Run name" {...option("name", plan.name)} required />
               <div className="pair">
                 <Field
                   label="Processes of each"
-                  name="repeats"
                   type="number"
                   min={1}
                   max={100}
-                  defaultValue={plan.repeats ?? ""}
+                  {...option("repeats", plan.repeats)}
                   placeholder="until it is decided"
                 />
-                <Field label="Pool" name="pool" suggestions={pools} defaultValue={plan.pool} required />
+                <Field label="Pool" suggestions={pools} {...option("pool", plan.pool)} required />
               </div>
-              {plan.env_names.length === 0 && <Environment erased={[]} />}
+              {plan.env_names.length === 0 && environment}
             </div>
-          </details>
+          </Section>
           <ErrorNotice error={submit.error} />
           <button className="primary" disabled={isBusy}>
             Rerun and compare

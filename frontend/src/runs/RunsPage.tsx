@@ -1,28 +1,37 @@
-import { useQuery } from "@tanstack/react-query";
+import { useMutation, useQuery } from "@tanstack/react-query";
 import { getRouteApi, Link } from "@tanstack/react-router";
-import { useState } from "react";
-import { facetsQuery, jobsQuery, limitAndOffset, runsQuery } from "../api/queries";
-import type { Schemas } from "../api/schemas";
+import { facetsQuery, jobsQuery, limitAndOffset, queryClient, runQuery, runsQuery } from "../api/queries";
+import { MAX_COMPARED_RUNS } from "../compare/limit";
 import { Choice, filterProps, SearchBox } from "../ui/filters";
-import { counted, duration, dateTime, ratio, UNKNOWN } from "../ui/format";
+import { counted } from "../ui/format";
 import { PagedList } from "../ui/PagedList";
-import { Sentence } from "../ui/Panel";
-import { Role } from "../ui/phases";
-import { Progress, Status, Title } from "../ui/states";
+import { ErrorNotice, Title } from "../ui/states";
 import { FirstRun } from "./FirstRun";
-import { Tags } from "./Tags";
+import { RunsTable } from "./RunsTable";
+import { useTicks } from "./ticks";
 
 const route = getRouteApi("/");
 
 export function RunsPage() {
-  const { page, ...filters } = route.useSearch();
+  const { page, ticked, ...filters } = route.useSearch();
   const navigate = route.useNavigate();
   const runs = useQuery(runsQuery({ ...filters, ...limitAndOffset(page) }));
   const facets = useQuery({ ...facetsQuery, queryKey: [...facetsQuery.queryKey, String(runs.data?.total)] }).data;
   const active = useQuery(jobsQuery({ status: ["queued", "running"], limit: 1 })).data?.total;
-  const filter = filterProps(filters, (search) => void navigate({ search, replace: true }));
-  const [ticked, setTicked] = useState<Schemas["Run"][]>([]);
-  const oldestFirst = ticked.toSorted((a, b) => a.created_at.localeCompare(b.created_at)).map(({ id }) => id);
+  const filter = filterProps(filters, (search) => void navigate({ search: { ...search, ticked }, replace: true }));
+  const ticks = useTicks(
+    ticked,
+    (text) => void navigate({ search: (now) => ({ ...now, ticked: text }), replace: true, resetScroll: false }),
+  );
+  const compare = useMutation({
+    // A ticked run may be on another page of the list.
+    mutationFn: () => Promise.all(ticks.ids.map((id) => queryClient.fetchQuery(runQuery(id)))),
+    onSuccess: (found) => {
+      const oldestFirst = found.toSorted((a, b) => Date.parse(a.created_at) - Date.parse(b.created_at));
+      return navigate({ to: "/compare", search: { runs: oldestFirst.map(({ id }) => id).join(",") } });
+    },
+  });
+  const branches = runs.data?.items.flatMap(({ git_branch }) => git_branch ?? []);
   return (
     <>
       <Title>Runs</Title>
@@ -40,135 +49,39 @@ export function RunsPage() {
             History and regressions
           </Link>
         )}
+        {ticks.isFull && (
+          <span className="muted" role="status">
+            A comparison takes up to {MAX_COMPARED_RUNS} runs.
+          </span>
+        )}
+        {ticks.ids.length > 0 && <button onClick={ticks.clear}>Untick all</button>}
         <button
-          disabled={ticked.length < 2}
+          className={ticks.ids.length > 1 ? "primary" : undefined}
+          disabled={ticks.ids.length < 2 || compare.isPending}
           title="Tick two runs or more. The oldest is the base"
-          onClick={() => void navigate({ to: "/compare", search: { runs: oldestFirst.join(",") } })}
+          onClick={() => compare.mutate()}
         >
-          Compare{ticked.length > 1 && ` ${ticked.length}`}
+          Compare{ticks.ids.length > 1 && ` ${ticks.ids.length}`}
         </button>
+      </div>
+      <div className="toolbar filters">
         <SearchBox label="Search runs" {...filter("q")} />
         <Choice label="Project" options={facets?.projects} {...filter("project")} />
+        <Choice label="Branch" options={branches?.sort()} {...filter("branch")} />
         <Choice label="Tag" options={facets?.tags} {...filter("tag")} />
         <Choice label="Hardware" options={facets?.hardware} {...filter("hardware")} />
       </div>
+      <ErrorNotice error={compare.error} />
       <PagedList
         noun="run"
         query={runs}
         filters={filters}
         page={page}
-        onPage={(to) => void navigate({ search: { ...filters, page: to } })}
+        onPage={(to) => void navigate({ search: { ...filters, ticked, page: to } })}
         whenNone={<FirstRun />}
       >
-        {(items) => <RunsTable runs={items} ticked={ticked} onTick={setTicked} />}
+        {(items) => <RunsTable runs={items} total={runs.data?.total} ticks={ticks} />}
       </PagedList>
-    </>
-  );
-}
-
-function OrUnknown({ children }: { children: string | null | undefined }) {
-  return children && children !== UNKNOWN ? children : <span className="muted">{UNKNOWN}</span>;
-}
-
-interface TableProps {
-  runs: Schemas["Run"][];
-  ticked: Schemas["Run"][];
-  onTick: (runs: Schemas["Run"][]) => void;
-}
-
-function RunsTable({ runs, ticked, onTick }: TableProps) {
-  return (
-    <div className="panel scroll">
-      <table>
-        <thead>
-          <tr>
-            <td className="tick" />
-            <th>Name</th>
-            <th>Project</th>
-            <th className="number" title="Median step time with no profiler">
-              Unprofiled step
-            </th>
-            <th className="number" title="Median step time under the profiler">
-              Profiled step
-            </th>
-            <th className="number" title="Backward phase over forward phase">
-              Bwd / fwd
-            </th>
-            <th>Costliest backward</th>
-            <th>Hardware</th>
-            <th>Commit</th>
-            <th>Added</th>
-          </tr>
-        </thead>
-        <tbody>
-          {runs.map((run) => (
-            <tr key={run.id}>
-              <td className="tick">
-                <input
-                  type="checkbox"
-                  aria-label={`Compare ${run.name}`}
-                  disabled={run.status !== "ready"}
-                  checked={ticked.some(({ id }) => id === run.id)}
-                  onChange={({ target }) =>
-                    onTick(target.checked ? [...ticked, run] : ticked.filter(({ id }) => id !== run.id))
-                  }
-                />
-              </td>
-              <td className="named">
-                <Link to="/runs/$runId" params={{ runId: run.id }} className="strong">
-                  {run.name}
-                </Link>
-                <Role role={run.is_baseline ? "baseline" : null} />
-                <Tags tags={run.tags} />
-              </td>
-              <td className="clip">
-                <Link to="/project" search={{ name: run.project }}>
-                  {run.project}
-                </Link>
-              </td>
-              {run.has_report && run.status !== "failed" && !run.is_stalled ? (
-                <Figures run={run} />
-              ) : (
-                <td colSpan={6} className="clip wide" title={run.waiting ?? run.error ?? undefined}>
-                  <Status status={run.is_stalled ? "stalled" : run.status} />{" "}
-                  <span className="muted">
-                    {run.progress === null || run.is_stalled ? (
-                      <Sentence>{run.waiting ?? run.error ?? ""}</Sentence>
-                    ) : (
-                      <Progress label="Read" share={run.progress} />
-                    )}
-                  </span>
-                </td>
-              )}
-              <td className="muted" title={run.created_at}>
-                {dateTime(run.created_at)}
-              </td>
-            </tr>
-          ))}
-        </tbody>
-      </table>
-    </div>
-  );
-}
-
-/** Drop a path's folders, which could push the line number out of view. */
-const withoutFolders = (place: string) => place.replace(/^.*\/(?=[^/]+:\d+$)/, "");
-
-function Figures({ run }: { run: Schemas["Run"] }) {
-  return (
-    <>
-      {[duration(run.unprofiled_step_us), duration(run.step_us), ratio(run.gradient_ratio)].map((figure, index) => (
-        <td key={index} className="number">
-          <OrUnknown>{figure}</OrUnknown>
-        </td>
-      ))}
-      <td className="clip" title={run.costliest ?? undefined}>
-        {run.costliest ? <code>{withoutFolders(run.costliest)}</code> : <OrUnknown>{null}</OrUnknown>}
-      </td>
-      <td className="clip hardware" title={run.hardware ?? undefined}>
-        <OrUnknown>{run.hardware}</OrUnknown>
-      </td>
-      <td>{run.git_commit ? <code>{run.git_commit.slice(0, 8)}</code> : <OrUnknown>{null}</OrUnknown>}</td>
     </>
   );
 }

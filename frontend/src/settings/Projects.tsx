@@ -1,163 +1,132 @@
 import { useQuery } from "@tanstack/react-query";
 import { getRouteApi } from "@tanstack/react-router";
-import { type ComponentProps, useState } from "react";
-import { api, dataOf } from "../api/client";
-import type { Schemas } from "../api/schemas";
+import { useState } from "react";
+import { api } from "../api/client";
+import { projectsQuery } from "../api/queries";
 import { usePermissions } from "../shell/permissions";
 import { Dialog } from "../ui/Dialog";
 import { Field, textOf } from "../ui/Field";
-import { Empty, Loaded, ErrorNotice } from "../ui/states";
+import { counted } from "../ui/format";
+import { Empty, ErrorNotice } from "../ui/states";
 import { useChange, useProjects } from "./changes";
-import { usersQuery } from "./Users";
-
-type Role = Schemas["Member"]["role"];
+import { Members, NewMember } from "./Members";
 
 const route = getRouteApi("/settings");
-const ROLES: Record<Role, string> = {
-  viewer: "See runs and jobs",
-  contributor: "See, upload, edit and delete runs",
-  developer: "As a contributor, and run code on the workers",
-  manager: "As a developer, and give roles and set up alerts",
-};
+
+/** A dialog keeps the project that it was opened for, whatever becomes of the list behind it. */
+type Open = { dialog: "new" } | { dialog: "member" | "rename" | "delete"; project: string };
 
 export function Projects() {
   const projects = useProjects("manage");
   const { project: chosen } = route.useSearch();
   const navigate = route.useNavigate();
-  const show = (project: string) => void navigate({ search: { view: "projects", project }, replace: true });
+  const show = (project?: string) => void navigate({ search: { view: "projects", project }, replace: true });
   const project = projects?.find((name) => name === chosen) ?? projects?.[0];
-  const [adding, setAdding] = useState<"project" | "member">();
-  const close = () => setAdding(undefined);
-  const add = useChange(async (form: FormData) => {
-    await api.POST("/api/v1/projects", { body: { name: textOf(form, "name") } });
-    show(textOf(form, "name"));
-  }, close);
+  const [open, setOpen] = useState<Open>();
+  const dialog = { onClose: () => setOpen(undefined), onDone: show };
   return (
     <>
       <div className="toolbar">
         {project && (
-          <select aria-label="Project" value={project} onChange={({ target }) => show(target.value)}>
-            {projects?.map((name) => (
-              <option key={name} value={name}>
-                {name}
-              </option>
-            ))}
-          </select>
+          <>
+            <select aria-label="Project" value={project} onChange={({ target }) => show(target.value)}>
+              {projects?.map((name) => (
+                <option key={name} value={name}>
+                  {name}
+                </option>
+              ))}
+            </select>
+            <button onClick={() => setOpen({ dialog: "rename", project })}>Rename</button>
+            <button onClick={() => setOpen({ dialog: "delete", project })}>Delete</button>
+          </>
         )}
         <span className="grow" />
-        {project && <button onClick={() => setAdding("member")}>Add member</button>}
-        {usePermissions().may("administer") && <button onClick={() => setAdding("project")}>New project</button>}
+        {project && <button onClick={() => setOpen({ dialog: "member", project })}>Add member</button>}
+        {usePermissions().may("administer") && <button onClick={() => setOpen({ dialog: "new" })}>New project</button>}
       </div>
-      {project ? <Members project={project} /> : projects && <Empty title="No projects yet" />}
-      {adding === "member" && project && <NewMember project={project} onClose={close} />}
-      {adding === "project" && (
-        <Dialog
-          title="New project"
-          onClose={close}
-          onSubmit={add.mutate}
-          action={<button className="primary">Add project</button>}
-        >
-          <Field label="Name" name="name" required />
-          <ErrorNotice error={add.error} />
-        </Dialog>
-      )}
+      {project ? <Members key={project} project={project} /> : projects && <Empty title="No projects yet" />}
+      {open?.dialog === "new" && <NewProject existing={projects ?? []} {...dialog} />}
+      {open?.dialog === "member" && <NewMember project={open.project} onClose={dialog.onClose} />}
+      {open?.dialog === "rename" && <RenameProject project={open.project} {...dialog} />}
+      {open?.dialog === "delete" && <DeleteProject project={open.project} {...dialog} />}
     </>
   );
 }
 
-const setRole = (project: string, body: Schemas["NewMember"]) =>
-  api.PUT("/api/v1/members", { params: { query: { project } }, body });
-
-function Members({ project }: { project: string }) {
-  const members = useQuery({
-    queryKey: ["members", project],
-    queryFn: () => dataOf(api.GET("/api/v1/members", { params: { query: { project } } })),
-  });
-  const change = useChange(({ user, role }: { user: string; role?: Role }) =>
-    role ? setRole(project, { user, role }) : api.DELETE("/api/v1/members", { params: { query: { project, user } } }),
-  );
-  return (
-    <Loaded query={members}>
-      {(items) =>
-        items.length ? (
-          <>
-            <ErrorNotice error={change.error} />
-            <div className="panel scroll">
-              <table>
-                <thead>
-                  <tr>
-                    <th>Member</th>
-                    <th>Role</th>
-                    <th>May</th>
-                    <td />
-                  </tr>
-                </thead>
-                <tbody>
-                  {items.map(({ user, role }) => (
-                    <tr key={user}>
-                      <td className="clip wide strong">{user}</td>
-                      <td>
-                        <RoleChoice
-                          aria-label={`Role of ${user}`}
-                          value={role}
-                          onChange={({ target }) => change.mutate({ user, role: target.value as Role })}
-                        />
-                      </td>
-                      <td className="muted">{ROLES[role]}</td>
-                      <td className="actions">
-                        <button onClick={() => change.mutate({ user })}>Remove</button>
-                      </td>
-                    </tr>
-                  ))}
-                </tbody>
-              </table>
-            </div>
-          </>
-        ) : (
-          <Empty title="No members yet">
-            <p className="muted">Only administrators can see this project.</p>
-          </Empty>
-        )
-      }
-    </Loaded>
-  );
+interface DialogProps {
+  onClose: () => void;
+  /** This gets the project to show next. */
+  onDone: (project?: string) => void;
 }
 
-function RoleChoice(props: ComponentProps<"select">) {
-  return (
-    <select {...props}>
-      {Object.keys(ROLES).map((role) => (
-        <option key={role}>{role}</option>
-      ))}
-    </select>
-  );
-}
-
-function NewMember({ project, onClose }: { project: string; onClose: () => void }) {
-  const users = useQuery({ ...usersQuery, enabled: usePermissions().may("administer") }).data;
-  const add = useChange(
-    (form: FormData) => setRole(project, { user: textOf(form, "user"), role: textOf(form, "role") as Role }),
-    onClose,
-  );
+function NewProject({ existing, onClose, onDone }: DialogProps & { existing: string[] }) {
+  const add = useChange(async (form: FormData) => {
+    const name = textOf(form, "name");
+    const taken = existing.find((one) => one.toLowerCase() === name.toLowerCase());
+    if (taken) throw new Error(`There is already a project '${taken}'.`);
+    await api.POST("/api/v1/projects", { body: { name } });
+    onDone(name);
+  }, onClose);
   return (
     <Dialog
-      title={`Add a member to ${project}`}
+      title="New project"
       onClose={onClose}
       onSubmit={add.mutate}
-      action={<button className="primary">Add</button>}
+      action={<button className="primary">Add project</button>}
     >
-      <Field label="User" name="user" required suggestions={users?.map(({ name }) => name)} />
-      <fieldset className="choices">
-        <legend>Role</legend>
-        {Object.entries(ROLES).map(([role, meaning]) => (
-          <label key={role}>
-            <input type="radio" name="role" value={role} defaultChecked={role === "viewer"} />
-            <b>{role}</b>
-            <span className="muted">{meaning}</span>
-          </label>
-        ))}
-      </fieldset>
+      <Field label="Name" name="name" required />
       <ErrorNotice error={add.error} />
+    </Dialog>
+  );
+}
+
+function RenameProject({ project, onClose, onDone }: DialogProps & { project: string }) {
+  const rename = useChange(async (form: FormData) => {
+    const name = textOf(form, "name");
+    await api.PATCH("/api/v1/projects", { params: { query: { project } }, body: { name } });
+    onDone(name);
+  }, onClose);
+  return (
+    <Dialog
+      title={`Rename ${project}`}
+      onClose={onClose}
+      onSubmit={rename.mutate}
+      action={<button className="primary">Rename project</button>}
+    >
+      <Field label="New name" name="name" defaultValue={project} required />
+      <p className="muted">
+        Its tokens keep working. So do scripts and links with the old name, until another project is given that name.
+      </p>
+      <ErrorNotice error={rename.error} />
+    </Dialog>
+  );
+}
+
+function DeleteProject({ project, onClose, onDone }: DialogProps & { project: string }) {
+  const held = useQuery(projectsQuery).data?.find(({ name }) => name === project);
+  const [typed, setTyped] = useState("");
+  const remove = useChange(async () => {
+    await api.DELETE("/api/v1/projects", { params: { query: { project } } });
+    onDone();
+  }, onClose);
+  return (
+    <Dialog
+      title={`Delete ${project}?`}
+      onClose={onClose}
+      onSubmit={() => remove.mutate()}
+      action={
+        <button className="danger" disabled={typed.trim() !== project || remove.isPending}>
+          {remove.isPending ? "Deleting…" : "Delete project"}
+        </button>
+      }
+    >
+      <p>
+        Its <b>{held ? `${counted(held.runs, "run")} and ${counted(held.jobs, "job")}` : "runs and jobs"}</b> will be
+        gone for good, with their files. So will its watched jobs, its roles, its alerts, and the tokens that are
+        limited to it.
+      </p>
+      <Field label="Type its name to go ahead" value={typed} onChange={({ target }) => setTyped(target.value)} />
+      <ErrorNotice error={remove.error} />
     </Dialog>
   );
 }

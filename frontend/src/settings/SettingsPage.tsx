@@ -15,7 +15,7 @@ export function SettingsPage() {
   const { view } = route.useSearch();
   const views = [
     { key: "tokens", name: "API tokens", View: Tokens, isShown: may("account") },
-    { key: "projects", name: "Projects", View: Projects, isShown: maySomewhere("manage") },
+    { key: "projects", name: "Members and projects", View: Projects, isShown: maySomewhere("manage") },
     { key: "alerts", name: "Alerts", View: Alerts, isShown: maySomewhere("manage") },
     { key: "users", name: "Users", View: Users, isShown: may("administer") },
     { key: "password", name: "Password", View: Password, isShown: me?.via === "session" },

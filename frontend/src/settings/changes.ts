@@ -3,7 +3,10 @@ import { facetsQuery, queryClient } from "../api/queries";
 import { usePermissions } from "../shell/permissions";
 
 /** Return a mutation that refetches everything, because a setting can affect any list and the user's permissions. */
-export function useChange<Given, Reply>(request: (given: Given) => Promise<Reply>, then?: (reply: Reply) => void) {
+export function useChange<Given = void, Reply = unknown>(
+  request: (given: Given) => Promise<Reply>,
+  then?: (reply: Reply) => void,
+) {
   return useMutation({
     mutationFn: request,
     onSuccess: async (reply) => {

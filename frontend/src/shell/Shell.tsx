@@ -3,6 +3,8 @@ import { Link, Outlet, useLocation } from "@tanstack/react-router";
 import { useEffect, useRef } from "react";
 import { signOut } from "../api/identity";
 import { meQuery } from "../api/queries";
+import type { Schemas } from "../api/schemas";
+import { tellFailure } from "../ui/notices";
 import { Empty, Loaded } from "../ui/states";
 import { toggleTheme, useTheme } from "../ui/theme";
 import { usePageProject } from "./destination";
@@ -12,6 +14,7 @@ import { Uploads } from "./Uploads";
 
 const SECTIONS = [
   ["/", "Runs"],
+  ["/projects", "Projects"],
   ["/jobs", "Jobs"],
   ["/watches", "Watched"],
   ["/workers", "Workers"],
@@ -22,10 +25,14 @@ export function Shell() {
   const { me, may, maySomewhere } = usePermissions();
   const other = useTheme() === "dark" ? "Light" : "Dark";
   const { pathname } = useLocation();
-  const current = SECTIONS.findLast(([path]) => pathname.startsWith(path))?.[0];
+  const current = ["/project", "/series"].includes(pathname)
+    ? "/projects"
+    : SECTIONS.findLast(([path]) => pathname.startsWith(path))?.[0];
   const project = usePageProject();
   const reads = maySomewhere("read");
   const isIn = reads || may("account");
+  const leave = (user: Schemas["Me"]) =>
+    void signOut(user).catch((error: Error) => tellFailure(`You are still signed in. ${error.message}`));
   const main = useRef<HTMLElement>(null);
   // The main element scrolls instead of the document, so it needs the focus for Page Down and the arrow keys to work.
   useEffect(() => {
@@ -48,13 +55,11 @@ export function Shell() {
         </nav>
         {(me?.via === "session" || me?.via === "proxy") && <span className="muted clip user">{me.name}</span>}
         {me && !["nobody", "proxy"].includes(me.via) && (!me.is_open || me.via === "session") && (
-          <button className="quiet" onClick={() => void signOut()}>
+          <button className="quiet" onClick={() => leave(me)}>
             Sign out
           </button>
         )}
-        <button className="quiet" onClick={toggleTheme}>
-          {other} theme
-        </button>
+        <button className="quiet theme" aria-label={`${other} theme`} title={`${other} theme`} onClick={toggleTheme} />
         {reads && maySomewhere("push") && <Uploads />}
         {(maySomewhere("submit") || me?.is_open) && (
           <Link to="/jobs/new" search={{ project }} className="button primary">

@@ -16,7 +16,7 @@ export function TokenForm({ reason }: { reason: string }) {
     setRefused(true);
   }
   return (
-    <form className="notice toolbar" action={signIn}>
+    <form className="notice toolbar token-form" action={signIn}>
       <span className="grow">
         <b>{reason}</b> Open the link that <code>backspan serve</code> printed, or paste it here.
         {me?.is_open && me.has_users && (

@@ -19,15 +19,19 @@ export function usePageProject(): string | undefined {
   return run?.project ?? job?.project ?? project;
 }
 
+/** A link may give a project's name in another case. */
+const asSpelledIn = (projects: string[], name: string | undefined) =>
+  projects.find((one) => one === name) ?? projects.find((one) => one.toLowerCase() === name?.toLowerCase()) ?? name;
+
 /**
  * Return the projects on offer. `preselected` is the page's project or the only choice. Without it the user must
  * choose.
  */
 export function useDestinations(permission: SendPermission) {
   const { may, projects } = usePermissions();
-  const ofPage = usePageProject();
   const mayCreate = may(permission);
   const existing = useQuery({ ...facetsQuery, enabled: mayCreate }).data?.projects;
+  const ofPage = asSpelledIn(existing ?? projects("read"), usePageProject());
   const allowed = ofPage !== undefined && may(permission, ofPage) ? ofPage : undefined;
   const known = mayCreate ? existing && ["default", ...existing] : projects(permission);
   const choices = [...new Set([...(known ?? []), ...(allowed ? [allowed] : [])])].sort();

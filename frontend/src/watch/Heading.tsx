@@ -3,6 +3,7 @@ import { useNavigate } from "@tanstack/react-router";
 import { useState } from "react";
 import { api } from "../api/client";
 import { queryClient } from "../api/queries";
+import { ProjectLink } from "../history/links";
 import { usePermissions } from "../shell/permissions";
 import { Dialog } from "../ui/Dialog";
 import { count } from "../ui/format";
@@ -29,8 +30,9 @@ export function Heading({ watch }: { watch: Watch }) {
   return (
     <>
       <div className="toolbar">
-        <h1 className="clip">
-          <span className="muted">{project} / </span>
+        <h1 className="page-name">
+          <ProjectLink name={project} className="muted" />
+          <span className="muted"> / </span>
           {summary.name}
         </h1>
         <span className="grow" role="status">

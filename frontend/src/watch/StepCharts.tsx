@@ -15,7 +15,7 @@ export function StepCharts({ watch: { history, summary, rank } }: { watch: Watch
   const shown = useMemo(() => ({ ranges, captures: summary.captures }), [ranges, summary.captures]);
   const choice = (
     <>
-      <span className="muted grow">
+      <span className="muted grow explains">
         The median, the band from 10% to 90%, and the longest step as a dot. Dotted lines are captures.
       </span>
       <select

@@ -23,7 +23,7 @@ export function WatchPage() {
       {(watch) => (
         <>
           <Title>{`Watching ${watch.summary.name}`}</Title>
-          <Heading watch={watch} />
+          <Heading key={watch.id} watch={watch} />
           <p className="muted">
             <code>{watch.command.join(" ")}</code> · {counted(watch.world_size ?? watch.summary.ranks.length, "rank")} ·
             started {dateTime(watch.created_at)}
@@ -49,7 +49,7 @@ function Figures({ watch: { summary, rank } }: { watch: Watch }) {
   const { steps, elapsed_s, ranks, state } = summary;
   const { recent_us, resident_bytes, device_bytes } = ranks.find((one) => one.rank === rank)!;
   return (
-    <div className="figures">
+    <div className="figures compact">
       <Figure label="Steps" value={count(steps.count)}>
         {elapsed_s === null ? UNKNOWN : `in ${elapsed(elapsed_s)}`}
       </Figure>

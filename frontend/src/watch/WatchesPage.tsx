@@ -19,8 +19,8 @@ export function WatchesPage() {
   return (
     <>
       <Title>Watched jobs</Title>
-      <div className="toolbar">
-        <h1 className="grow">Watched jobs</h1>
+      <h1>Watched jobs</h1>
+      <div className="toolbar filters">
         <SearchBox label="Search watched jobs" {...filter("q")} />
         <Choice label="Project" options={projects} {...filter("project")} />
       </div>
@@ -47,36 +47,43 @@ export function WatchesPage() {
 function WatchesTable({ watches }: { watches: Schemas["ListedWatch"][] }) {
   return (
     <div className="panel scroll">
-      <table>
+      <table className="list">
         <thead>
           <tr>
             <th>Name</th>
             <th>State</th>
-            <th>Project</th>
             <th className="number">Ranks</th>
             <th className="number">Steps</th>
             <th className="number">Latest step</th>
-            <th>Started</th>
+            <th className="from-900">Started</th>
             <th>Last report</th>
           </tr>
         </thead>
         <tbody>
           {watches.map((watch) => (
             <tr key={watch.id}>
-              <td className="clip" title={watch.name}>
+              <td className="title">
                 <Link to="/watches/$watchId" params={{ watchId: watch.id }} className="strong">
                   {watch.name}
                 </Link>
+                <small>{watch.project}</small>
               </td>
               <td>
                 <Status status={watch.state} />
               </td>
-              <td className="clip">{watch.project}</td>
-              <td className="number">{count(watch.world_size)}</td>
-              <td className="number">{count(watch.steps)}</td>
-              <td className="number">{duration(watch.recent_us)}</td>
-              <td className="muted">{dateTime(watch.created_at)}</td>
-              <td className="muted">{dateTime(watch.seen_at)}</td>
+              <td className="number" data-label="ranks">
+                {count(watch.world_size)}
+              </td>
+              <td className="number" data-label="steps">
+                {count(watch.steps)}
+              </td>
+              <td className="number" data-label="latest step">
+                {duration(watch.recent_us)}
+              </td>
+              <td className="from-900 muted">{dateTime(watch.created_at)}</td>
+              <td className="muted" data-label="last report">
+                {dateTime(watch.seen_at)}
+              </td>
             </tr>
           ))}
         </tbody>
