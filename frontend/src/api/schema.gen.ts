@@ -370,7 +370,7 @@ export interface paths {
         };
         /**
          * Get Change
-         * @description Return only the verdict and the ratio that `/compare` gives.
+         * @description Return only the verdict and the ratio that `/compare/short` gives.
          */
         get: operations["get_change"];
         put?: never;

@@ -24,7 +24,7 @@ export function Bisection({ bisection }: { bisection: Schemas["Bisection"] }) {
       )}
       {tried.length > 0 && (
         <Panel title="Commits tried" aside="Each ran in turns with the good revision">
-          <table>
+          <table className="list">
             <thead>
               <tr>
                 <th>Commit</th>
@@ -39,9 +39,7 @@ export function Bisection({ bisection }: { bisection: Schemas["Bisection"] }) {
                   <td>
                     <code title={one.commit}>{one.commit.slice(0, 8)}</code>
                   </td>
-                  <td className="clip wide" title={one.subject}>
-                    {one.subject}
-                  </td>
+                  <td className="prose">{one.subject}</td>
                   <td className="number">{one.ratio ? percent(one.ratio) : ""}</td>
                   <td className={`clip wide ${FINDING_CLASSES[one.finding]}`} title={one.reason ?? undefined}>
                     {[one.finding, one.reason].filter(Boolean).join(": ")}

@@ -1,5 +1,5 @@
 // The pages of one run, and the comparison of runs.
-import { createRoute, lazyRouteComponent } from "@tanstack/react-router";
+import { createRoute } from "@tanstack/react-router";
 import { OfflineRunPage } from "../offline/OfflineRunPage";
 import { OFFLINE_REPORT } from "../offline/report";
 import { Overview } from "../report/Overview";
@@ -7,6 +7,7 @@ import { SelfTimesPage } from "../report/SelfTimesPage";
 import { TablePage } from "../report/TablePage";
 import { RunPage } from "../runs/RunPage";
 import { scalesInUrl } from "../whatif/scales";
+import { lazyPage } from "./lazyPage";
 import { root } from "./root";
 import { search } from "./search";
 
@@ -20,19 +21,19 @@ const overview = createRoute({ getParentRoute: () => run, path: "/", component: 
 const source = createRoute({
   getParentRoute: () => run,
   path: "source",
-  component: lazyRouteComponent(() => import("../source/SourcePage"), "SourcePage"),
+  component: lazyPage(() => import("../source/SourcePage"), "SourcePage"),
   validateSearch: search(["file"], ["line"]),
 });
 const edit = createRoute({
   getParentRoute: () => run,
   path: "edit",
-  component: lazyRouteComponent(() => import("../rerun/EditPage"), "EditPage"),
+  component: lazyPage(() => import("../rerun/EditPage"), "EditPage"),
   validateSearch: search(["file"], ["line", "finding"]),
 });
 const timeline = createRoute({
   getParentRoute: () => run,
   path: "timeline",
-  component: lazyRouteComponent(() => import("../timeline/TimelinePage"), "TimelinePage"),
+  component: lazyPage(() => import("../timeline/TimelinePage"), "TimelinePage"),
   validateSearch: search(["q", "span", "range", "colour", "fold", "pin", "with", "steps"], ["from", "to", "align"]),
 });
 const inRun = { getParentRoute: () => run };
@@ -42,45 +43,45 @@ const analyses = [
   createRoute({
     ...listed,
     path: "kernels",
-    component: lazyRouteComponent(() => import("../device/KernelsPage"), "KernelsPage"),
+    component: lazyPage(() => import("../device/KernelsPage"), "KernelsPage"),
   }),
   createRoute({
     ...listed,
     path: "flops",
-    component: lazyRouteComponent(() => import("../flops/FlopsPage"), "FlopsPage"),
+    component: lazyPage(() => import("../flops/FlopsPage"), "FlopsPage"),
   }),
   createRoute({
     ...inRun,
     path: "hardware",
-    component: lazyRouteComponent(() => import("../hardware/HardwarePage"), "HardwarePage"),
+    component: lazyPage(() => import("../hardware/HardwarePage"), "HardwarePage"),
     validateSearch: search(["by", "sort"], []),
   }),
   createRoute({
     ...inRun,
     path: "device",
-    component: lazyRouteComponent(() => import("../device/DevicePage"), "DevicePage"),
+    component: lazyPage(() => import("../device/DevicePage"), "DevicePage"),
   }),
   createRoute({
     ...inRun,
     path: "ranks",
-    component: lazyRouteComponent(() => import("../ranks/RanksPage"), "RanksPage"),
+    component: lazyPage(() => import("../ranks/RanksPage"), "RanksPage"),
   }),
   createRoute({
     ...inRun,
     path: "memory",
-    component: lazyRouteComponent(() => import("../memory/MemoryPage"), "MemoryPage"),
+    component: lazyPage(() => import("../memory/MemoryPage"), "MemoryPage"),
     validateSearch: search(["of", "by", "kind", "fit"], []),
   }),
   createRoute({
     ...inRun,
     path: "flame",
-    component: lazyRouteComponent(() => import("../flame/FlamePage"), "FlamePage"),
+    component: lazyPage(() => import("../flame/FlamePage"), "FlamePage"),
     validateSearch: search(["by", "at"], []),
   }),
   createRoute({
     ...inRun,
     path: "what-if",
-    component: lazyRouteComponent(() => import("../whatif/WhatIfPage"), "WhatIfPage"),
+    component: lazyPage(() => import("../whatif/WhatIfPage"), "WhatIfPage"),
     validateSearch: (raw: Record<string, unknown>): { by?: string; scale?: string[] } => ({
       ...search(["by"], [])(raw),
       scale: scalesInUrl(raw.scale),
@@ -97,7 +98,7 @@ const table = createRoute({
 const compare = createRoute({
   getParentRoute: () => root,
   path: "/compare",
-  component: lazyRouteComponent(() => import("../compare/ComparePage"), "ComparePage"),
+  component: lazyPage(() => import("../compare/ComparePage"), "ComparePage"),
   validateSearch: search(["runs", "view", "q", "sort", "at", "rows"], ["pair"]),
 });
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import msgspec
 from fastapi import Query, Response
 from fastapi.concurrency import run_in_threadpool
 
@@ -9,7 +10,6 @@ from backspan.comparison.estimate import Noise
 from backspan.comparison.schema import Comparison
 from backspan.server.auth.access import CallerDep, allowed_project, check_owned, needs, router_for
 from backspan.server.history import schemas, series
-from backspan.server.history.changes import judge_stored
 from backspan.server.history.comparing import ShortComparison, compare_costly_rows, compare_stored
 from backspan.server.history.series import DEFAULT_RUNS, SeriesKey, latest_runs, series_noise
 from backspan.server.history.summaries import describe_project, describe_series
@@ -45,11 +45,12 @@ def compare_runs_shortly(
 
 
 @router.get("/change", openapi_extra=needs("read"))
-async def get_change(services: ServicesDep, caller: CallerDep, base: str, new: str) -> schemas.StepChange:
-    """Return only the verdict and the ratio that `/compare` gives."""
+def get_change(services: ServicesDep, caller: CallerDep, base: str, new: str) -> schemas.StepChange:
+    """Return only the verdict and the ratio that `/compare/short` gives."""
     for run_id in (base, new):
-        await run_in_threadpool(check_owned, services, caller, RunRecord, run_id, "read")
-    return await with_reports(services, [base, new], None, lambda: judge_stored(services.database, base, new))
+        check_owned(services, caller, RunRecord, run_id, "read")
+    found = msgspec.json.decode(compare_costly_rows(services, base, new, None))["comparison"]
+    return schemas.StepChange(verdict=found["verdict"], ratio=found["ratio"])
 
 
 @router.get("/trends", openapi_extra=needs("read"))
