@@ -104,13 +104,11 @@ def read_run(
     peaks: str | None = None,
     spread: Spread | None = None,
     decoded: Recording | None = None,
-    on_repeat: OnRank | None = None,
 ) -> AnalysedRun:
     """Read the files as one run, a rank at a time unless `spread` takes them.
 
     `peaks` gives the hardware's peak rates, and defaults to the variable BACKSPAN_PEAKS. `decoded` is the recording
-    of a single trace, if the caller has it already. `on_repeat` is to each further repeat what `on_rank` is to the
-    first.
+    of a single trace, if the caller has it already.
     """
     with open_run(paths) as run:
         if decoded:
@@ -119,17 +117,11 @@ def read_run(
             _given_peaks(peaks)
             if outcomes := spread(run, partial(read_rank_files, keep_source=keep_source, peaks=peaks), progress):
                 return join_outcomes(outcomes, len(run.ranks), run.warnings, run.has_unread_files)
-        return read_opened(run, progress, on_rank, keep_source=keep_source, peaks=peaks, on_repeat=on_repeat)
+        return read_opened(run, progress, on_rank, keep_source=keep_source, peaks=peaks)
 
 
 def read_opened(
-    run: RunInput,
-    progress: Progress,
-    on_rank: OnRank | None,
-    *,
-    keep_source: bool = True,
-    peaks: str | None = None,
-    on_repeat: OnRank | None = None,
+    run: RunInput, progress: Progress, on_rank: OnRank | None, *, keep_source: bool = True, peaks: str | None = None
 ) -> AnalysedRun:
     """Read all ranks of an open run in this process."""
     read_rank = partial(_read_rank, keep_source=keep_source, peaks=_given_peaks(peaks))
@@ -138,7 +130,7 @@ def read_opened(
 
         processes, width = [*run.ranks, *run.repeats], 1 / (1 + len(run.repeats))
         read = [
-            read_rank(one, part_of(progress, index * width, width), on_repeat if index else on_rank)
+            read_rank(one, part_of(progress, index * width, width), None if index else on_rank)
             for index, one in enumerate(processes)
         ]
         pooled = pool([one.report for one in read], [one.numbered_backward_us for one in read])
@@ -157,6 +149,31 @@ def read_opened(
         split = error.split
     width = (1 - _DECODING_SHARE) / 2
     return joined(split_run(run, split(part_of(progress, _DECODING_SHARE, width))), part_of(progress, 1 - width, width))
+
+
+def attribute_run(paths: Sequence[Path], progress: Progress, on_process: OnRank) -> list[str]:
+    """Pass each rank and each repeat to `on_process`, and build no report. Return the warnings about the whole run."""
+    with open_run(paths) as run:
+        try:
+            return _attribute_each(run, progress, on_process)
+        except MergedRanksError as error:
+            split = error.split
+        return _attribute_each(split_run(run, split(no_progress)), no_progress, on_process)
+
+
+def _attribute_each(run: RunInput, progress: Progress, on_process: OnRank) -> list[str]:
+    processes, left_out = [*run.ranks, *run.repeats], []
+    for index, process in enumerate(processes):
+        try:
+            own_progress = part_of(progress, index / len(processes), 1 / len(processes))
+            on_process(*_attribute_rank(process, own_progress, keep_source=False, peaks=None))
+        except InputError as error:
+            if len(run.ranks) == 1 or isinstance(error, SeveralRunsError):
+                raise
+            left_out.append(f"Rank {process.number} was left out. {error}")
+    if len(left_out) == len(processes):
+        raise InputError(f"No rank could be read. {left_out[-1]}")
+    return run.warnings + left_out
 
 
 def read_rank_files(
@@ -232,6 +249,17 @@ def of_rank(reports: list[Report], rank: int | None) -> Report:
 def _read_rank(
     rank: RankInput, progress: Progress, on_rank: OnRank | None, keep_source: bool, peaks: GivenPeaks | None
 ) -> RankResult:
+    recording, attribution = _attribute_rank(rank, progress, keep_source, peaks)
+    if on_rank:
+        on_rank(recording, attribution)
+    result = _analyse(recording, attribution)
+    progress(1)
+    return result
+
+
+def _attribute_rank(
+    rank: RankInput, progress: Progress, keep_source: bool, peaks: GivenPeaks | None
+) -> tuple[Recording, Attribution]:
     recording = rank.read(part_of(progress, 0, _DECODING_SHARE))
     recording.given_peaks = peaks
     if recording.detail:
@@ -249,8 +277,4 @@ def _read_rank(
     remove_stalls(recording, recording.load)
     attribution = attribute(recording)
     progress((1 + _DECODING_SHARE) / 2)
-    if on_rank:
-        on_rank(recording, attribution)
-    result = _analyse(recording, attribution)
-    progress(1)
-    return result
+    return recording, attribution

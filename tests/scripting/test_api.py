@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import msgspec
@@ -55,13 +56,14 @@ def test_a_nested_key_becomes_a_column_and_what_is_unknown_is_null(run_file):
     assert {row["gc_us"] for row in rows} == {None}
 
 
-def test_the_events_files_are_deleted_with_their_tables():
-    tables = backspan.tables(TINY)
-    (file,) = tables.files_of("events")
-    assert file.exists()
+def test_tables_outlive_their_file_and_leave_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    tables = backspan.tables(copy := Path(shutil.copy(TINY, tmp_path)))
+    copy.unlink()
+    assert len(tables["events"]) > 0
     del tables
     gc.collect()
-    assert not file.parent.exists()
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.slow

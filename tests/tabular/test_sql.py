@@ -132,6 +132,20 @@ def test_a_mistake_is_refused_with_its_cause_before_the_run_is_read(tmp_path, qu
         api.sql(query, tmp_path / "damaged.json")
 
 
+def test_a_query_of_the_events_alone_builds_no_report(monkeypatch):
+    count = api.report(TINY).steps.count
+    monkeypatch.setattr("backspan.pipeline.assemble_report", lambda *_: pytest.fail("A report was built."))
+    query = "select rest, count(distinct step) as steps from charges ops where rest = 'Python and idle' group by rest"
+    assert api.sql(query, TINY).to_pylist() == [{"rest": "Python and idle", "steps": count}]
+
+
+def test_a_rank_that_cannot_be_read_is_left_out_of_the_events_with_a_warning(job):
+    (job / "1.json").write_text('{"distributedInfo": {"rank": 1, "world_size": 3}, "traceEvents": []}')
+    with pytest.warns(UserWarning) as warned:  # noqa: PT030
+        assert api.sql("select distinct rank from events order by rank", job)["rank"].to_pylist() == [0, 2]
+    assert any("Rank 1 was left out" in str(warning.message) for warning in warned)
+
+
 def test_a_table_is_filled_however_the_query_names_it(tmp_path):
     count = len(api.tables(TINY)["events"])
     api.sql(f"copy EVENTS to '{tmp_path}/out.parquet'", TINY)

@@ -145,7 +145,10 @@ def test_the_events_of_every_repeat_are_there(run_file, tmp_path):
     ],
 )
 def test_a_light_recording_and_a_julia_profile_add_up_and_say_what_they_lack(pattern, lack, kinds):
-    run = Run(next(FIXTURES.glob(pattern)))
+    run = Run(path := next(FIXTURES.glob(pattern)))
+    with pytest.warns(UserWarning) as warned:  # noqa: PT030
+        backspan.sql("select count(*) from events", path)
+    assert any(lack in str(warning.message) for warning in warned)
     assert {"lines", "ops"} <= run.matching_tables()
     assert {kind for (kind,) in run.rows("select kind from events")} - {"range", "backward_pass"} == kinds
     assert lack in " ".join(run.tables.warnings)

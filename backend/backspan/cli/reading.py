@@ -32,7 +32,6 @@ def read_run_with_progress(
     keep_source: bool = True,
     peaks: str | None = None,
     decoded: "Recording | None" = None,
-    on_repeat: "OnRank | None" = None,
 ) -> "AnalysedRun":
     """An error names the file if there is only one."""
     from backspan.pipeline import read_run
@@ -40,14 +39,7 @@ def read_run_with_progress(
     try:
         with showing_progress(f"Reading {plain(title_of(paths))}") as progress:
             return read_run(
-                paths,
-                progress,
-                on_rank,
-                keep_source=keep_source,
-                peaks=peaks,
-                spread=_spread,
-                decoded=decoded,
-                on_repeat=on_repeat,
+                paths, progress, on_rank, keep_source=keep_source, peaks=peaks, spread=_spread, decoded=decoded
             )
     except InputError as error:
         raise InputError(plain(f"{paths[0]}: {error}" if len(paths) == 1 else str(error))) from error

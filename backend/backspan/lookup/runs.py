@@ -26,26 +26,15 @@ class Read(Protocol):
     """Reads files as one run. A command passes one that shows its progress."""
 
     def __call__(
-        self,
-        paths: list[Path],
-        on_rank: OnRank | None = None,
-        *,
-        keep_source: bool = True,
-        peaks: str | None = None,
-        on_repeat: OnRank | None = None,
+        self, paths: list[Path], on_rank: OnRank | None = None, *, keep_source: bool = True, peaks: str | None = None
     ) -> AnalysedRun: ...
 
 
 def read_quietly(
-    paths: list[Path],
-    on_rank: OnRank | None = None,
-    *,
-    keep_source: bool = True,
-    peaks: str | None = None,
-    on_repeat: OnRank | None = None,
+    paths: list[Path], on_rank: OnRank | None = None, *, keep_source: bool = True, peaks: str | None = None
 ) -> AnalysedRun:
     try:
-        return read_run(paths, on_rank=on_rank, keep_source=keep_source, peaks=peaks, on_repeat=on_repeat)
+        return read_run(paths, on_rank=on_rank, keep_source=keep_source, peaks=peaks)
     except InputError as error:
         raise InputError(plain(f"{paths[0]}: {error}" if len(paths) == 1 else str(error))) from error
 

@@ -9,7 +9,7 @@ from backspan.comparison.schema import Comparison
 from backspan.errors import InputError
 from backspan.lookup.comparing import compare_runs
 from backspan.lookup.references import Reference
-from backspan.lookup.runs import LocalRun, find_run, read_quietly
+from backspan.lookup.runs import LocalRun, find_run
 from backspan.lookup.service import Service
 from backspan.model.what_if import WhatIf
 from backspan.pipeline import Profiler, exported
@@ -107,7 +107,7 @@ def tables(*sources: Reference | Profiler, server: str | None = None, token: str
     from backspan.tabular.run_tables import Tables
 
     with exported(sources) as references:
-        return Tables(find_run(references, Service(server, token)), read_quietly)
+        return Tables(find_run(references, Service(server, token)))
 
 
 def sql(query: str, *sources: Reference | Profiler, server: str | None = None, token: str | None = None) -> "pa.Table":
@@ -119,9 +119,7 @@ def sql(query: str, *sources: Reference | Profiler, server: str | None = None, t
     lacks: list[str] = []
     with exported(sources) as references:
         run = find_run(references, Service(server, token))
-        table = answer(
-            query, run, read_quietly, lacks.extend, lambda rows: pa.table({}) if rows is None else rows.to_arrow_table()
-        )
+        table = answer(query, run, lacks.extend, lambda rows: pa.table({}) if rows is None else rows.to_arrow_table())
     for warning in lacks:
         warnings.warn(warning, stacklevel=2)
     return table

@@ -11,9 +11,10 @@ from backspan.analysis.attribution.phases import PHASE_NAMES, Phase
 from backspan.analysis.attribution.redispatch import last_dispatch
 from backspan.analysis.sections.sampled_timings import sampled_rows
 from backspan.model.columns import NONE, Ints, Mask, pick, rows_of, unset
+from backspan.model.notices import Notice
 from backspan.model.recording import Kind
 
-BATCH_ROWS = 500_000
+BATCH_ROWS = 250_000
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _PLACE = [("rank", pa.int32()), ("repeat", pa.int32()), ("step", pa.int32())]
 _LABELS = [
@@ -32,6 +33,11 @@ SCHEMAS = {
     ),
     "charges": pa.schema([*_PLACE, ("us", pa.float64()), *_LABELS, ("rest", _TEXT)]),
 }
+SAMPLED = Notice(
+    "missing_detail",
+    "This is a sampled profile. Each event stands for a run of similar samples, so its times are estimates and events "
+    "cannot be counted as calls. There are no kernels, modules or shapes, and no links between the passes' events.",
+)
 _NODE, _SAMPLE = len(Kind), len(Kind) + 1
 
 

@@ -10,12 +10,8 @@ import pyarrow as pa
 from backspan.model.locations import ModuleName
 from backspan.model.notices import Notice
 from backspan.model.report import TABLES, Finding, Report
+from backspan.tabular.events import SAMPLED
 from backspan.tabular.rows import table_of
-
-_SAMPLED = (
-    "This is a sampled profile. Each event stands for a run of similar samples, so its times are estimates and events "
-    "cannot be counted as calls. There are no kernels, modules or shapes, and no links from backward to forward events."
-)
 
 
 @dataclass
@@ -50,7 +46,7 @@ def _steps(report: Report) -> list[_StepRow]:
 
 def warnings_of(report: Report) -> list[Notice]:
     """Return the report's warnings, and what else its events lack."""
-    return report.notices + [Notice("missing_detail", _SAMPLED)] * bool(report.sampling)
+    return report.notices + [SAMPLED] * bool(report.sampling)
 
 
 # The tables that the report does not declare: the type of their rows, and the rows of one rank.

@@ -1,6 +1,7 @@
 """Runs SQL over a run's tables, on DuckDB in this process."""
 
 import contextlib
+import gc
 import os
 import re
 import tempfile
@@ -11,9 +12,11 @@ from typing import TYPE_CHECKING, TypeVar
 import pyarrow as pa
 
 from backspan.errors import InputError
-from backspan.lookup.runs import FoundRun, Read
+from backspan.lookup.runs import FoundRun
+from backspan.tabular.event_files import EventFiles, Showing, show_nothing
 from backspan.tabular.events import SCHEMAS
-from backspan.tabular.run_tables import TABLE_NAMES, Tables, empty_table
+from backspan.tabular.report_tables import report_table, warnings_of
+from backspan.tabular.run_tables import TABLE_NAMES, empty_table
 
 try:
     import duckdb
@@ -31,9 +34,9 @@ _Fetched = TypeVar("_Fetched")
 def answer(
     query: str,
     run: FoundRun,
-    read: Read,
     warn: Callable[[list[str]], None],
     fetch: Callable[["DuckDBPyRelation | None"], _Fetched],
+    showing: Showing = show_nothing,
 ) -> _Fetched:
     """Pass the result of the query's last statement to `fetch`, or None if that has none.
 
@@ -42,17 +45,18 @@ def answer(
     with tempfile.TemporaryDirectory(prefix="backspan-") as scratch, _connected(scratch) as connection:
         for name in TABLE_NAMES:
             connection.register(name, empty_table(name))
-        _check(connection, query)
-        # Only the functions `query` and `query_table` can reach a table that the text does not name.
-        named = [name for name in TABLE_NAMES if re.search(f"{name}|query", query, re.IGNORECASE)]
-        tables = Tables(run, read, with_events=any(name in SCHEMAS for name in named))
-        warn(tables.warnings)
-        for name in named:
+        used = _tables_in(connection, query)
+        reports = run.reports() if used - SCHEMAS.keys() else []
+        # Cycles hold the recording that the reports were made from.
+        gc.collect()
+        events = EventFiles(run, showing) if used & SCHEMAS.keys() else None
+        warn([notice.text for notice in warnings_of(reports[0])] if reports else events.warnings if events else [])
+        for name in used:
             connection.unregister(name)
-            if name in SCHEMAS:
-                connection.read_parquet(list(map(str, tables.files_of(name)))).create_view(name)
+            if events and name in SCHEMAS:
+                connection.read_parquet(list(map(str, events.paths[name]))).create_view(name)
             else:
-                connection.register(name, tables[name])
+                connection.register(name, report_table(name, reports))
         return _interruptible(connection, lambda: fetch(connection.sql(query)))
 
 
@@ -92,8 +96,8 @@ def _connected(scratch: str) -> Iterator["DuckDBPyConnection"]:
         raise InputError(f"The query failed. {error}") from error
 
 
-def _check(connection: "DuckDBPyConnection", query: str) -> None:
-    """Refuse a mistake before the run is read, which may take minutes."""
+def _tables_in(connection: "DuckDBPyConnection", query: str) -> set[str]:
+    """Return the tables that the query may read. A mistake is refused now, since reading the run may take minutes."""
     try:
         query.encode()
     except UnicodeEncodeError as error:
@@ -104,3 +108,19 @@ def _check(connection: "DuckDBPyConnection", query: str) -> None:
     if statements[0].type == duckdb.StatementType.SELECT:
         # This looks up the names, and runs nothing.
         connection.sql(statements[0].query)
+    # Only the functions `query` and `query_table` can reach a table that the text does not name.
+    named = {name for name in TABLE_NAMES if re.search(f"{name}|query", query, re.IGNORECASE)}
+    is_one_select = [statement.type for statement in statements] == [duckdb.StatementType.SELECT]
+    return {name for name in named if not is_one_select or _fails_without(connection, query, name)}
+
+
+def _fails_without(connection: "DuckDBPyConnection", query: str, table: str) -> bool:
+    """Tell a table from a column or an alias of the same name."""
+    connection.unregister(table)
+    try:
+        connection.sql(query)
+    except duckdb.Error:
+        return True
+    finally:
+        connection.register(table, empty_table(table))
+    return False

@@ -16,13 +16,15 @@ def sql(
     token: p.Token = None,
 ) -> None:
     """Query a run's events and tables with SQL, on this machine."""
-    from backspan.cli.reading import read_run_with_progress as read
+    from backspan.cli.progress import showing_progress
+    from backspan.cli.reading import read_run_with_progress
     from backspan.cli.sql_output import print_as_json, print_as_text
     from backspan.lookup.runs import find_run
     from backspan.lookup.service import Service
     from backspan.tabular.sql import answer
 
-    answer(query, find_run(run, Service(server, token), read), read, _warn, print_as_json if as_json else print_as_text)
+    found = find_run(run, Service(server, token), read_run_with_progress)
+    answer(query, found, _warn, print_as_json if as_json else print_as_text, showing_progress)
 
 
 def _warn(warnings: list[str]) -> None:
