@@ -37,6 +37,7 @@ def error_of(done):
         ("run --json", "usage", "Missing argument"),
         ("compare --json a.json absent", "input", "absent"),
         ("what-if --json --scale nonsense a.json", "input", "nonsense"),
+        ("sql --json nonsense a.json", "input", "The query failed"),
         ("bisect --json a b s.py", "input", "git repository"),
         ("bench --json absent.py:f", "input", "absent.py"),
         ("watch --json absent.py", "input", "absent.py"),

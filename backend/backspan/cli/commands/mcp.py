@@ -20,10 +20,12 @@ def mcp(
 
     if importlib.util.find_spec("mcp") is None or importlib.util.find_spec("mcp.server.mcpserver") is None:
         raise InputError(
-            "`backspan mcp` needs version 2 of the MCP SDK, which is the extra `mcp`. "
+            "`backspan mcp` needs the MCP SDK, which is the extra `mcp` and needs Python 3.11 or later. "
             f"Install it with: {sys.executable} -m pip install 'mcp>=2.4,<3'"
         )
     interpreter = python and find_interpreter(python)
     from backspan.agents.server import serve
 
+    if sys.stdin.isatty():
+        print("backspan: Waiting for an MCP client, which should start this command. Ctrl-C stops.", file=sys.stderr)
     serve(interpreter)
