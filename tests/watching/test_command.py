@@ -131,6 +131,7 @@ def test_a_loop_with_no_optimizer_is_captured_and_its_growing_graph_is_a_leak(tm
     summary = json.loads(done.stdout)
     assert (done.returncode, summary["steps"]["count"]) == (7, 200)
     assert (summary["error"]["kind"], summary["error"]["line"]) == ("script", script.line("exits"))
+    assert summary["error"]["message"] == "The script failed with SystemExit: 7"
     assert [(one["step"], one["ranks"]) for one in summary["captures"] if one["reason"] == "scheduled"] == [(20, 1)]
     (leak,) = (one for one in summary["findings"] if one["kind"] == "memory_leak")
     assert (leak["line"], ".detach()" in leak["advice"]) == (script.line("leaks"), True)

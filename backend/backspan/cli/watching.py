@@ -13,6 +13,7 @@ from backspan.capture.options import Target
 from backspan.cli.failures import Failure
 from backspan.comparison.schema import Comparison
 from backspan.errors import InputError
+from backspan.model.text import shortened
 from backspan.model.watch import JobSummary, StepRange
 from backspan.render.watch_text import summary_text
 from backspan.uploader.destination import Destination
@@ -54,7 +55,7 @@ class Watching:
         agent.follow()
         try:
             summary = agent.summary() or self._without_steps(folder.ending)
-            self._print(summary, reporter.links.get(agent.key or "") if reporter else None)
+            self._print(summary, reporter.links.get(agent.key or "") if reporter else None, folder.error)
         finally:
             flush_all()
 
@@ -64,7 +65,7 @@ class Watching:
         lists = {name: [] for name in ("findings", "slowdowns", "captures", "ranks")}  # type: ignore[var-annotated]
         return msgspec.convert(msgspec.to_builtins({**fields, **lists, "warnings": [_NO_STEPS]}), JobSummary)
 
-    def _print(self, summary: JobSummary, link: str | None) -> None:
+    def _print(self, summary: JobSummary, link: str | None, error: str | None) -> None:
         from backspan.render.terminal.console import print_json
 
         comparison = None
@@ -73,7 +74,7 @@ class Watching:
         for capture in summary.captures:
             capture.file = capture.file if self.out else None
         if self.as_json:
-            print_json({**vars(summary), "comparison": comparison, "url": link, "error": _failure(summary)})
+            print_json({**vars(summary), "comparison": comparison, "url": link, "error": _failure(summary, error)})
             return
         # Under srun each task has an agent. Those of later ranks speak only of what no page shows.
         has_news = link is None and any(not one.may_be_waiting for one in summary.findings)
@@ -89,7 +90,7 @@ class Watching:
             sys.stdout.flush()
 
 
-def _failure(summary: JobSummary) -> Failure | None:
+def _failure(summary: JobSummary, error: str | None) -> Failure | None:
     if summary.state == "interrupted":
         return Failure("interrupted", "The script was interrupted.", None)
     if summary.state == "killed":
@@ -99,7 +100,9 @@ def _failure(summary: JobSummary) -> Failure | None:
     stack = next((rank.stack for rank in summary.ranks if rank.state == "failed"), [])
     own = next((place for place in reversed(stack) if not place.is_library), None)
     place = (own.file, own.line) if own else (None, None)
-    return Failure("script", "The script failed. Standard error has its error.", None, *place)
+    return Failure(
+        "script", f"The script failed with {shortened(error, 2000)}" if error else "The script failed.", None, *place
+    )
 
 
 def _compare_latest_slowdown(summary: JobSummary) -> Comparison | None:

@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import json
 import os
+import traceback
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -76,6 +77,17 @@ class WatchFolder:
         """How the script's own process ended, once it waits for the summary."""
         with contextlib.suppress(FileNotFoundError):
             return (self.path / "ending").read_text()
+        return None
+
+    def note_error(self, error: BaseException) -> None:
+        """Keep the first process's error. Those of other ranks and of their launcher usually follow from it."""
+        with contextlib.suppress(OSError), (self.path / "error").open("xb") as file:
+            file.write("".join(traceback.format_exception_only(error)).strip().encode(errors="replace"))
+
+    @property
+    def error(self) -> str | None:
+        with contextlib.suppress(FileNotFoundError):
+            return (self.path / "error").read_text("utf-8", "replace")
         return None
 
     def lock_for_agent(self) -> None:

@@ -105,6 +105,9 @@ class WatchedScript:
 
     def _note(self, error: BaseException) -> None:
         self._ending = ending_of(error)
+        if self._ending == "failed":
+            with harmless("The script's error could not be noted."):
+                self._folder.note_error(error)
         if self._watching:
             self._watching[0].note_error(error)
 
