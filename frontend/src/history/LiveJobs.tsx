@@ -21,7 +21,7 @@ export function LiveJobs({ project }: { project: string }) {
       title="Live jobs"
       aside={
         <>
-          <span className="grow muted">{total > items.length && `The ${items.length} latest of ${count(total)}`}</span>
+          {total > items.length && <span className="muted">{`The ${items.length} latest of ${count(total)}`}</span>}
           <Link to="/jobs" search={{ project }}>
             All its jobs
           </Link>
