@@ -18,7 +18,7 @@ OPENED_BY = {
     for scopes, names in {
         "read": "list_runs list_facets download_run get_report export_table get_source get_timeline get_tile "
         "get_span search_spans summarise_range export_timeline get_what_if "
-        "get_short_report get_job_of_run compare_runs_shortly "
+        "get_short_report get_job_of_run compare_short "
         "list_projects list_trends get_change "
         "list_watches get_watch compare_runs get_noise get_series get_project list_jobs get_metrics get_bench",
         "push": "put_watch_report request_capture upload_run",

@@ -2,6 +2,7 @@ import { type KeyboardEvent, memo, type SyntheticEvent, useEffect, useMemo, useR
 import { useRun } from "../report/RunContext";
 import { counted } from "../ui/format";
 import { Swatch } from "../ui/phases";
+import { Place } from "../ui/Place";
 import { BoxTooltip, type Hover } from "./BoxTooltip";
 import { timeAndShare, timeText, TITLES } from "./format";
 import { type Box, layOut, MAX_DEPTH, neighbour, PASSES, timeOf, type Pass } from "./layout";
@@ -123,7 +124,11 @@ const FlameBar = memo(function FlameBar({ box, fullUs, isTabStop, isHighlighted 
   const time = timeText(box.us, pass, useRun().report);
   const name = node.kind !== "root" ? node.label : pass === "python" ? "All Python" : "All ops";
   const label = narrow ? counted(narrow, "narrow item") : name.replace(/^aten::/, "");
-  const notes = [!narrow && node.detail, skipped && `through ${skipped} more callers`].filter(Boolean);
+  const through = skipped > 0 && `through ${skipped} more callers`;
+  const notes = [!narrow && node.detail, through].filter(Boolean);
+  const { kind, file, line } = node;
+  const place = !narrow && kind === "function" && file !== null && line !== null && { file, line };
+  const shown = place ? [through].filter(Boolean) : notes;
   return (
     <button
       className={`flame-bar ${narrow ? "folded" : node.kind}${isHighlighted ? " lit" : ""}`}
@@ -139,8 +144,13 @@ const FlameBar = memo(function FlameBar({ box, fullUs, isTabStop, isHighlighted 
     >
       <span className="clip">
         {label}
-        {notes.length > 0 && <small> {notes.join(" · ")}</small>}
+        {shown.length > 0 && <small> {shown.join(" · ")}</small>}
       </span>{" "}
+      {place && (
+        <small className="defined-at">
+          <Place place={place} />
+        </small>
+      )}
       <small className="time">{time}</small>
     </button>
   );

@@ -13,7 +13,7 @@ import { Split } from "./Split";
 const VERDICTS: Record<Schemas["Diagnosis"]["verdict"], string> = {
   findings: "Worth changing",
   healthy: "Healthy",
-  unknown: "No known fault",
+  unknown: "Inconclusive",
 };
 
 /** The top of the overview: the diagnosis, the step's figures, and each way in which the step divides. */

@@ -6,6 +6,7 @@ import { Table } from "../table/Table";
 import { Switch } from "../ui/filters";
 import { count, duration, share } from "../ui/format";
 import { Loaded } from "../ui/states";
+import { PlaceOrName } from "../ui/Place";
 import { causeTitle } from "../whatif/causes";
 import { type LoadedSection, summaryQuery } from "./sections";
 import type { Change } from "./view";
@@ -42,7 +43,7 @@ const columnsOf = (kind: Row["kind"] | undefined, rangeNs: number, change: Chang
   textColumn<Row>("name", "Name", (row) => row.name, {
     show: ({ name }) => (
       <button className="link" title="Find it" onClick={() => change({ q: `name:${name}` })}>
-        <code>{kind === "causes" ? causeTitle(name) : name}</code>
+        <code>{kind === "causes" ? causeTitle(name) : <PlaceOrName text={name} />}</code>
       </button>
     ),
   }),

@@ -35,3 +35,9 @@ export function NameAndPlace({ name, place }: { name: ReactNode; place: SourceLo
     </span>
   );
 }
+
+/** Show a name that the server gives only as text, and that may be `file:line`. */
+export function PlaceOrName({ text }: { text: string }) {
+  const [, file, line] = /^(.+):(\d+)$/.exec(text) ?? [];
+  return file ? <Place place={{ file, line: Number(line) }} /> : text;
+}

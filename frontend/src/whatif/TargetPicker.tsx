@@ -1,7 +1,7 @@
 import { useMemo, useState } from "react";
 import { useRun } from "../report/RunContext";
 import { count, duration } from "../ui/format";
-import { Place } from "../ui/Place";
+import { PlaceOrName } from "../ui/Place";
 import { candidatesOf, describe, matching, targetText, wholeTargets } from "./targets";
 
 const MOST_MATCHES = 8;
@@ -13,10 +13,14 @@ interface Props {
 
 export function TargetName({ target }: { target: string }) {
   const [words, name] = describe(target);
-  const [, file, line] = /^(?:sync:)?line:(.*):(\d+)$/.exec(target) ?? [];
   return (
     <>
-      {words} {name && <code>{file ? <Place place={{ file, line: Number(line) }} /> : name}</code>}
+      {words}{" "}
+      {name && (
+        <code>
+          <PlaceOrName text={name} />
+        </code>
+      )}
     </>
   );
 }

@@ -14,7 +14,7 @@ from backspan.server.history.comparing import ShortComparison, compare_costly_ro
 from backspan.server.history.series import DEFAULT_RUNS, SeriesKey, latest_runs, series_noise
 from backspan.server.history.summaries import describe_project, describe_series
 from backspan.server.history.trends import trends_of
-from backspan.server.runs.large_reports import with_reports
+from backspan.server.runs.large_reports import few_at_a_time, with_reports
 from backspan.server.runs.lookup import find_ready_run, find_run
 from backspan.server.runs.tables import RunRecord
 from backspan.server.web.dependencies import ServicesDep
@@ -35,13 +35,14 @@ async def compare_runs(
 
 
 @router.get("/compare/short", response_model=ShortComparison, openapi_extra=needs("read"))
-def compare_runs_shortly(
+async def compare_short(
     services: ServicesDep, caller: CallerDep, base: str, new: str, rank: RankQuery = None
 ) -> Response:
     """Compare the runs without the cheapest rows of their long tables, which takes little time for runs of any size."""
     for run_id in (base, new):
-        check_owned(services, caller, RunRecord, run_id, "read")
-    return Response(compare_costly_rows(services, base, new, rank), media_type="application/json")
+        await run_in_threadpool(check_owned, services, caller, RunRecord, run_id, "read")
+    content = await few_at_a_time(lambda: compare_costly_rows(services, base, new, rank))
+    return Response(content, media_type="application/json")
 
 
 @router.get("/change", openapi_extra=needs("read"))

@@ -16,6 +16,8 @@ _ROW_VALUES = 20
 # A report with this many values takes about 20 MB of memory.
 _LARGE_VALUES = 250_000
 _large: RunVar[CapacityLimiter] = RunVar("large reports")
+_short: RunVar[CapacityLimiter] = RunVar("short reports")
+_MOST_SHORT = 4
 
 
 async def with_reports(
@@ -33,6 +35,13 @@ async def one_at_a_time(work: Callable[[], _Result]) -> _Result:
     if _large.get(None) is None:
         _large.set(CapacityLimiter(1))
     return await to_thread.run_sync(work, limiter=_large.get())
+
+
+async def few_at_a_time(work: Callable[[], _Result]) -> _Result:
+    """Run work on short reports, which never waits for a whole one. With many steps even a short report is large."""
+    if _short.get(None) is None:
+        _short.set(CapacityLimiter(_MOST_SHORT))
+    return await to_thread.run_sync(work, limiter=_short.get())
 
 
 def _values(services: Services, run_id: str, rank: int | None) -> int:

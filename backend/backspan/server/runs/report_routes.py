@@ -4,14 +4,13 @@ from typing import Annotated, Literal
 
 import msgspec
 from fastapi import Query, Response
-from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import or_, select
 
 from backspan.model.report import Report
 from backspan.server.auth.access import needs, router_for
 from backspan.server.jobs.tables import JobRecord
 from backspan.server.runs import export, schemas
-from backspan.server.runs.large_reports import with_reports
+from backspan.server.runs.large_reports import few_at_a_time, with_reports
 from backspan.server.runs.lookup import find_rank, find_ready_run, find_run, find_source
 from backspan.server.runs.report_store import load_report
 from backspan.server.runs.short_reports import PARTS, PartName, ShortReport, load_short_report
@@ -48,7 +47,7 @@ async def get_short_report(
             run = find_ready_run(session, run_id)
             return msgspec.json.encode(load_short_report(session, run, find_rank(session, run, rank), whole or ()))
 
-    content = await (with_reports(services, [run_id], rank, load) if whole else run_in_threadpool(load))
+    content = await (with_reports(services, [run_id], rank, load) if whole else few_at_a_time(load))
     return Response(content, media_type="application/json")
 
 
