@@ -349,10 +349,10 @@ export interface paths {
             cookie?: never;
         };
         /**
-         * Compare Runs Shortly
+         * Compare Short
          * @description Compare the runs without the cheapest rows of their long tables, which takes little time for runs of any size.
          */
-        get: operations["compare_runs_shortly"];
+        get: operations["compare_short"];
         put?: never;
         post?: never;
         delete?: never;
@@ -5978,7 +5978,7 @@ export interface operations {
             };
         };
     };
-    compare_runs_shortly: {
+    compare_short: {
         parameters: {
             query: {
                 base: string;

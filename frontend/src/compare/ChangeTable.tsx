@@ -44,7 +44,7 @@ export function ChangeTable({ heading, rows, ids }: { heading: string; rows: Row
       }),
       numberColumn<Row>("base", "Base", (row) => row.base_us, duration),
       numberColumn<Row>("new", "New", (row) => row.new_us, duration),
-      deltaColumn("change", "Change", (row) => row),
+      { ...deltaColumn("change", "Change", (row) => row), isMain: true },
       deltaColumn("forward", "Forward", (row) => row.forward),
       deltaColumn("backward", "Backward", (row) => row.backward),
       ...(hasPython ? [deltaColumn("python", "Python", (row) => row.python ?? undefined)] : []),

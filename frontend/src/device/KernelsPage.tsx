@@ -22,7 +22,7 @@ const columnsOf = (stepUs: number) => [
   }),
   numberColumn<Row>("calls", "Calls", (row) => row.calls, count, { width: 70 }),
   numberColumn<Row>("each", "Each", (row) => row.us / row.calls, duration, { width: 84 }),
-  numberColumn<Row>("total", "Total", (row) => row.us, duration, { width: 84 }),
+  numberColumn<Row>("total", "Total", (row) => row.us, duration, { width: 84, isMain: true }),
   numberColumn<Row>(
     "share",
     "Of step",

@@ -26,7 +26,7 @@ export function TableTools({ table, noun, query, onQuery, children }: Props) {
   });
   return (
     <>
-      <div className="toolbar">
+      <div className="toolbar table-tools">
         <SearchBox label={`Search ${noun}`} value={query} onChange={onQuery} />
         {isLoading && (
           <span className="strong" role="status" aria-busy>

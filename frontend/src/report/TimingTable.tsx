@@ -104,6 +104,7 @@ function columnsOf(
     {
       id: "total",
       heading: "Total",
+      isMain: true,
       value: totalUs,
       show: (row) => <span className="strong">{duration(totalUs(row))}</span>,
     },
@@ -129,8 +130,10 @@ function Remainders({ table, rows, columns }: { table: TableSpec; rows: Row[]; c
     <tfoot className="sum">
       {[...rest, { name: "Whole step", us: sumUs }].map(({ name, us }) => (
         <tr key={name}>
-          <td colSpan={span}>{name}</td>
-          <td className="number">{duration(us)}</td>
+          <td colSpan={span}>
+            <span>{name}</span>
+          </td>
+          <td className="number main">{duration(us)}</td>
           <td className="number">{share(us, report.steps.mean_us)}</td>
           <td colSpan={columns.length - span} />
         </tr>

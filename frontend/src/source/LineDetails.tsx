@@ -27,8 +27,13 @@ export function LineDetails({ row, file, line }: { row?: LineRow; file: string; 
     <section className="panel" aria-label="Selected line">
       <header className="toolbar">
         <h2>Line {line}</h2>
-        {row && <code className="muted clip">in {row.function}</code>}
-        <span className="grow" />
+        <span className="grow clip">
+          {row && (
+            <code className="muted" title={row.function}>
+              in {row.function}
+            </code>
+          )}
+        </span>
         {target && <WhatIfLink target={target} />}
         {row && !run.is_pruned && !isOnlyPython(row) && (
           <ShowInTimeline q={lineSearchTerm(row)}>Show in timeline</ShowInTimeline>

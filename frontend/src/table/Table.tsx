@@ -8,6 +8,8 @@ import { VirtualBody } from "./VirtualBody";
 
 const INDENT_PX = 18;
 
+const classOf = (isText = false, isMain = false) => (isText ? "" : isMain ? "number main" : "number");
+
 export interface Sorting {
   /** A column's id, after a "-" for descending order. */
   sort: string;
@@ -57,10 +59,10 @@ export function Table<T>(props: Props<T>) {
     const { row } = item.node;
     return (
       <tr>
-        {columns.map(({ id, value, show = value, isText }, position) => (
+        {columns.map(({ id, value, show = value, isText, isMain }, position) => (
           <td
             key={id}
-            className={isText ? "" : "number"}
+            className={classOf(isText, isMain)}
             title={isText ? String(value(row) ?? "") : undefined}
             style={nesting && position === 0 ? { paddingLeft: 6 + item.depth * INDENT_PX } : undefined}
           >
@@ -135,11 +137,11 @@ function useVisibleRows<T>(rows: T[], columns: Column<T>[], sort: string, query:
 }
 
 function Heading<T>({ column, sort, onSort }: Sorting & { column: Column<T> }) {
-  const { id, heading, isText, isSortable = true, title, width } = column;
+  const { id, heading, isText, isMain, isSortable = true, title, width } = column;
   const order = sort === id ? "ascending" : sort === `-${id}` ? "descending" : undefined;
   const descends = order ? order === "ascending" : !isText;
   return (
-    <th className={isText ? "" : "number"} aria-sort={order} title={title} style={{ width }}>
+    <th className={classOf(isText, isMain)} aria-sort={order} title={title} style={{ width }}>
       {isSortable ? <button onClick={() => onSort(`${descends ? "-" : ""}${id}`)}>{heading}</button> : heading}
     </th>
   );

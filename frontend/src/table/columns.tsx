@@ -14,6 +14,8 @@ export interface Column<T> {
   /** A text column is aligned left, and its first click sorts ascending. Other columns hold numbers. */
   isText?: boolean;
   isSortable?: boolean;
+  /** The main figure stays in sight, as the names do, where the table scrolls sideways. */
+  isMain?: boolean;
   /** The heading's tooltip. */
   title?: string;
   width?: number | string;
