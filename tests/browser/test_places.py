@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from support import huge
 from support.archives import tar_of
-from support.commands import backspan
+from support.commands import backspan, until
 from support.jobs import TRAINING as SCRIPT
 from support.pictures import TRAINING, trace_of
 from support.ranks import JOB
@@ -154,8 +154,9 @@ def test_a_long_table_shows_its_costliest_rows_first_and_says_so_until_it_is_who
     page.goto(f"{service.url}/runs/{run}")
     expect(page.get_by_role("region", name="Costliest ops")).to_contain_text("aten::op3")
     assert not held
-    with page.expect_request(re.compile("whole=ops")):
-        open_view(page, "Code")
+    open_view(page, "Code")
+    # Playwright calls a route's handler only while it is talking to the page.
+    until(lambda: page.title() and held, "the request for the whole table")
     expect(page.get_by_role("table", name="Ops")).to_contain_text("aten::op3")
     expect(page.get_by_role("status")).to_contain_text("The others are loading")
     expect(page.get_by_role("row", name="Whole step")).to_have_count(0)

@@ -124,7 +124,7 @@ const FlameBar = memo(function FlameBar({ box, fullUs, isTabStop, isHighlighted 
   const time = timeText(box.us, pass, useRun().report);
   const name = node.kind !== "root" ? node.label : pass === "python" ? "All Python" : "All ops";
   const label = narrow ? counted(narrow, "narrow item") : name.replace(/^aten::/, "");
-  const through = skipped > 0 && `through ${skipped} more callers`;
+  const through = skipped && `through ${skipped} more callers`;
   const notes = [!narrow && node.detail, through].filter(Boolean);
   const { kind, file, line } = node;
   const place = !narrow && kind === "function" && file !== null && line !== null && { file, line };
