@@ -17,6 +17,7 @@ TRACE = "a100_resnet_ddp.json.gz"
 QUERIES = {
     "events by kind and name": "select kind, name, count(*), sum(duration_us) from events group by all",
     "charges by step and op": "select step, op, phase, sum(us) from charges group by all",
+    "charges with the report": "select op, sum(us / steps) from charges join summary using (rank) group by all",
     "events with their parents": "select parent.name, sum(child.duration_us) from events child "
     "join events parent on child.parent_id = parent.id group by all",
 }

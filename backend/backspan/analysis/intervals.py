@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from backspan.model.columns import NONE, Ints, Mask, pick
+from backspan.model.columns import NONE, Ints, Mask, in_slices, pick
 from backspan.model.recording import Events
 
 
@@ -40,6 +40,9 @@ class Intervals:
         """Return, for each time, whether it lies in one of the intervals."""
         if not len(self.start_ns):
             return np.zeros(len(time_ns), np.bool_)
+        return in_slices(self._cover, time_ns)
+
+    def _cover(self, time_ns: Ints) -> Mask:
         last = np.searchsorted(self.start_ns, time_ns, "right") - 1
         covered: Mask = (last != NONE) & (time_ns < self.end_ns[last])
         return covered

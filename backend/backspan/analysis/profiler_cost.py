@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backspan.model.columns import NONE, Ints
+from backspan.model.columns import Ints
 from backspan.model.recording import Kind, Recording
 from backspan.model.schedule import Floats
 
@@ -24,7 +24,10 @@ def guessed_cost_us(recording: Recording, count: int = 0) -> Floats:
 
 def count_by_step(recording: Recording, time_ns: Ints, count: int) -> Floats:
     step = recording.steps.containing(time_ns)
-    return np.bincount(step[step != NONE], minlength=max(len(recording.steps), count)).astype(np.float64)
+    counts = np.zeros(max(len(recording.steps), count) + 1)
+    # Unlike `np.bincount`, this makes no wider copy of a long column. The last cell takes what is in no step.
+    np.add.at(counts, step, 1.0)
+    return counts[:-1]
 
 
 def _op_us(recording: Recording) -> float:
@@ -32,6 +35,7 @@ def _op_us(recording: Recording) -> float:
     if recording.light:
         # Its ops are not timed one by one.
         return _OP_US
-    idle_ns = np.sort(recording.events.duration_ns[recording.named(_IDLE_OPS.__contains__)])
+    is_idle = recording.named(_IDLE_OPS.__contains__)
+    idle_ns = np.sort(recording.events.end_ns[is_idle] - recording.events.start_ns[is_idle])
     seen_us = idle_ns[(len(idle_ns) - 1) // 2] / 1e3 if len(idle_ns) >= _LEAST_SAMPLES else 0
     return max(_OP_US * (2 if recording.shapes else 1), float(seen_us))

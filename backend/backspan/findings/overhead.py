@@ -97,7 +97,9 @@ class Overhead:
     @cached_property
     def _op_starts_ns(self) -> Ints:
         events = self._recording.events
-        return np.sort(events.start_ns[events.kind == Kind.OP], kind="stable")
+        starts_ns = events.start_ns[events.kind == Kind.OP]
+        starts_ns.sort(kind="stable")
+        return starts_ns
 
 
 def _without_page_faults(each_us: Floats, whole_us: Floats, unprofiled_us: float, scaled_us: Floats) -> Floats:

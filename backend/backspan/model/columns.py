@@ -1,5 +1,6 @@
 """Parallel NumPy arrays as tables, and the helpers for indexes in which -1 means none or unknown."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ Ints: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 _Columns = TypeVar("_Columns", bound="Columns")
 NONE = -1
+_SLICE_ROWS = 1 << 16
 
 
 def no_ints() -> Ints:
@@ -45,6 +47,16 @@ def among(values: Ints, wanted: Ints | list[int]) -> Mask:
     """Return which values are wanted. For values that lie far apart, `np.isin` imports all of `numpy.ma`."""
     ordered: Ints = np.sort(wanted)
     found: Mask = np.searchsorted(ordered, values) != np.searchsorted(ordered, values, "right")
+    return found
+
+
+def in_slices(compute: Callable[[Ints], NDArray[Any]], values: Ints) -> NDArray[Any]:
+    """Apply an element-wise function to a long column a slice at a time, so that its temporaries stay small."""
+    if len(values) <= _SLICE_ROWS:
+        return compute(values)
+    found = np.empty(len(values), compute(values[:1]).dtype)
+    for at in range(0, len(values), _SLICE_ROWS):
+        found[at : at + _SLICE_ROWS] = compute(values[at : at + _SLICE_ROWS])
     return found
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from backspan.model.blocks import NEVER, Census, FailedRequest, Snapshot
 from backspan.model.captured import Light, Loading, Marks, Passes, Saved, Unused, WorkerMarks
-from backspan.model.columns import NONE, Columns, Ints, Mask, no_ints, pick
+from backspan.model.columns import NONE, Columns, Ints, Mask, in_slices, no_ints, pick
 from backspan.model.fingerprint import Fingerprint
 from backspan.model.given_peaks import GivenPeaks
 from backspan.model.observed.all import Observed
@@ -129,6 +129,9 @@ class Steps:
 
     def containing(self, time_ns: Ints) -> Ints:
         """Return the step that contains each time, or -1."""
+        return in_slices(self._containing, time_ns)
+
+    def _containing(self, time_ns: Ints) -> Ints:
         step = np.searchsorted(self.start_ns, time_ns, "right").astype(np.int32) - 1
         return np.where(time_ns < pick(self.end_ns, step), step, NONE)
 

@@ -1,7 +1,7 @@
 """Adds the account and the bounds to the report's rows."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -84,21 +84,23 @@ class _ModelledCalls:
         piece, self._steps = timed.piece[rows], len(attribution.ledger.steps)
         self.op, self.is_backward = charges.op[piece], charges.is_backward[piece]
         self.site = pick(attribution.labels.line, charges.labelled[piece])
-        time_ns, least_ns, compute_ns = timed.time_ns[rows], timed.least_ns[rows], timed.compute_ns[rows]
-        self._columns = (
-            time_ns,
-            time_ns * timed.is_tiny[rows],
-            timed.flops[rows],
-            timed.read_bytes[rows] + timed.written_bytes[rows],
-            compute_ns,
-            least_ns,
-            least_ns * (compute_ns == least_ns),
-        )
+        self._timed = timed
+
+    def _columns(self) -> Iterator[Floats]:
+        """Yield the columns of `_Sum` one at a time, since together they would set the peak of a large trace."""
+        timed, rows = self._timed, self.rows
+        yield timed.time_ns[rows]
+        yield timed.time_ns[rows] * timed.is_tiny[rows]
+        yield timed.flops[rows]
+        yield timed.read_bytes[rows] + timed.written_bytes[rows]
+        yield timed.compute_ns[rows]
+        yield (least_ns := timed.least_ns[rows])
+        yield least_ns * (timed.compute_ns[rows] == least_ns)
 
     def sums(self, key: Ints, count: int) -> Floats:
         """Return sums per step, indexed by key, pass and `_Sum`. Calls whose key is -1 are left out."""
         cell = (key.astype(np.int64) + 1) * 2 + self.is_backward
-        sums = np.stack([np.bincount(cell, column, 2 * count + 2) for column in self._columns], 1)
+        sums = np.stack([np.bincount(cell, column, 2 * count + 2) for column in self._columns()], 1)
         return sums.reshape(count + 1, 2, len(_Sum))[1:] / self._steps
 
 

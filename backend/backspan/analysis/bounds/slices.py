@@ -65,6 +65,7 @@ def _on_host(attribution: Attribution, calls: Calls) -> Slices:
     stretch, at, shared_ns = stretch[kept], at[kept], shared_ns[kept]
     left_ns -= np.bincount(at, shared_ns, len(timed)).astype(np.int64)
 
+    del start_ns, end_ns, lane, from_ns, first, count
     is_call, rest = stretch < len(calls.event), timed[left_ns != 0]
     taken = Slices(timed[at], shared_ns, np.where(is_call, stretch, NONE), np.where(is_call, NONE, event[stretch]))
     return Slices.join([taken, Slices(rest, left_ns[left_ns != 0], unset(len(rest)), unset(len(rest)))])
