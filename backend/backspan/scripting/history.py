@@ -72,7 +72,7 @@ class Series:
 
 
 def runs(
-    project: str = "default",
+    project: str | None = None,
     *,
     name: str | None = None,
     branch: str | None = None,
@@ -82,7 +82,7 @@ def runs(
     server: str | None = None,
     token: str | None = None,
 ) -> list[Run]:
-    """Return a project's runs, newest first: all that match, or the latest `limit`."""
+    """Return the runs of one project or of all, newest first: all that match, or the latest `limit`."""
     if limit is not None and limit < 1:
         raise InputError(f"`limit` must be at least 1, and is {limit}.")
     client = Service(server, token).client
