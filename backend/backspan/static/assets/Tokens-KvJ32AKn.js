@@ -1,1 +1,0 @@
-import{Ar as e}from"./index-Db-RB2Rh.js";var t=e();function n({tokens:e}){return e.map(({text:e,className:n},r)=>n?t.jsx(`span`,{className:n,children:e},r):e)}export{n as t};
