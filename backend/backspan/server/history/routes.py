@@ -46,11 +46,10 @@ async def compare_short(
 
 
 @router.get("/change", openapi_extra=needs("read"))
-def get_change(services: ServicesDep, caller: CallerDep, base: str, new: str) -> schemas.StepChange:
+async def get_change(services: ServicesDep, caller: CallerDep, base: str, new: str) -> schemas.StepChange:
     """Return only the verdict and the ratio that `/compare/short` gives."""
-    for run_id in (base, new):
-        check_owned(services, caller, RunRecord, run_id, "read")
-    found = msgspec.json.decode(compare_costly_rows(services, base, new, None))["comparison"]
+    reply = await compare_short(services, caller, base, new)
+    found = msgspec.json.decode(reply.body)["comparison"]
     return schemas.StepChange(verdict=found["verdict"], ratio=found["ratio"])
 
 
