@@ -14,6 +14,7 @@ from backspan.comparison.t_distribution import critical_value
 from backspan.comparison.verdict import judge
 from backspan.errors import InputError
 from backspan.model.bounds import Bound, PassBound, Roofline
+from backspan.model.notices import Notice
 from backspan.model.report import LineRow, OpRow
 from backspan.model.step_load import StepLoad
 from backspan.render.markdown import comparison_as_markdown
@@ -89,6 +90,16 @@ def profile(lines, speed=1.0, pairing=None, **steps):
 
 
 STEADY = {line: (1, [1000]) for line in range(1, 6)}
+
+
+@pytest.mark.parametrize("light", [["base"], ["base", "new"]])
+def test_the_op_times_of_a_light_recording_do_not_pass_for_the_machines_speed(light):
+    # A light recording spreads a line's time over its ops, so these seem to become a hundred times as fast.
+    runs = {"base": profile(STEADY | {9: (1, [5000])}, speed=100), "new": profile(STEADY)}
+    for side in light:
+        runs[side].report.notices = [Notice("light_recording", "These steps were recorded lightly.")]
+    found = build_comparison(*runs.values())
+    assert (found.verdict, found.machine) == ("faster", None)
 
 
 def test_a_slowdown_measured_while_the_load_fell_is_not_faster_and_its_work_is_named():

@@ -40,6 +40,9 @@ class UnchangedWork:
 
     @classmethod
     def of(cls, base: Report, new: Report) -> "UnchangedWork | None":
+        if _is_light(base) != _is_light(new):
+            # The two recordings time an op in different ways, which would pass for the machine's doing.
+            return None
         by_shape = all(any(row.shape for row in report.shapes) for report in (base, new))
         ours, theirs = _work(base, by_shape), _work(new, by_shape)
         least_us = _LEAST_SHARE * min(base.steps.mean_us, new.steps.mean_us)
@@ -93,6 +96,10 @@ def _stretch(load: StepLoad) -> float:
     return wall_us / max(wall_us - sum(lost_us) - stolen_us, wall_us / _MOST_STRETCH)
 
 
+def _is_light(report: Report) -> bool:
+    return "light_recording" in report.warning_codes
+
+
 def _work(report: Report, by_shape: bool) -> dict[_Kind, tuple[float, Floats]]:
     """Map each op, shape and pass to its calls, and to its time in each process."""
     rows = (
@@ -102,8 +109,10 @@ def _work(report: Report, by_shape: bool) -> dict[_Kind, tuple[float, Floats]]:
     terms: defaultdict[_Kind, list[tuple[float, list[float]]]] = defaultdict(list)
     for op, shape, row in rows:
         if row.calls and not is_remainder(row):
-            passes = {"forward": (row.forward_us, row.forward_steps_us)}
-            passes["backward"] = row.backward_us, row.backward_steps_us
+            passes = {"backward": (row.backward_us, row.backward_steps_us)}
+            # In a light recording an op's forward time is only a share of its line's.
+            if not _is_light(report):
+                passes["forward"] = row.forward_us, row.forward_steps_us
             for name, term in passes.items():
                 calls[op, shape, name] += row.calls
                 terms[op, shape, name].append(term)
