@@ -15,7 +15,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +66,20 @@ with backspan.profile(every=10**9) as profile:
 print(json.dumps([profile.summary().steps.count, resident]))
 """
 BLOCK_S, WARM_S = 0.1, 20
+
+
+class Receiver(BaseHTTPRequestHandler):
+    """Stands for a service on another machine. A real one here would take processor time from the script."""
+
+    protocol_version, requests = "HTTP/1.1", 0
+
+    def do_PUT(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        Receiver.requests += 1
+        self.wfile.write(b'HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\n{"id": "0"}')
+
+    def do_POST(self) -> None:
+        self.do_PUT()
 
 
 class Trainer:
@@ -144,19 +160,15 @@ def main() -> None:
             "XDG_CONFIG_HOME": scratch,
             "BACKSPAN_SPOOL": f"{scratch}/spool",
         }
-        serve = [BACKSPAN, "serve", "--port", "0", "--no-worker", "--data-dir", f"{scratch}/data"]
-        with subprocess.Popen(
-            serve, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as server:
-            try:
-                link = next(word for line in server.stdout or () for word in line.split() if "#token=" in word)
-                variables["BACKSPAN_SERVER"] = link.partition("/#")[0]
-                for name, command in (("backspan watch", [BACKSPAN, "watch"]), ("profile(every=N)", [sys.executable])):
-                    for width in (1024, 384):
-                        time_cost(name, command, width, options.seconds, folder, variables)
-                memory_growth(options.steps, folder, variables)
-            finally:
-                server.terminate()
+        with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            variables["BACKSPAN_SERVER"] = f"http://127.0.0.1:{server.server_port}"
+            for name, command in (("backspan watch", [BACKSPAN, "watch"]), ("profile(every=N)", [sys.executable])):
+                for width in (1024, 384):
+                    time_cost(name, command, width, options.seconds, folder, variables)
+            print(f"{Receiver.requests:,} reports and captures were sent")
+            memory_growth(options.steps, folder, variables)
+            server.shutdown()
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ class Overhead:
     @cached_property
     def _op_starts_ns(self) -> Ints:
         events = self._recording.events
-        starts_ns = events.start_ns[events.kind == Kind.OP]
+        starts_ns: Ints = events.start_ns[events.kind == Kind.OP]
         starts_ns.sort(kind="stable")
         return starts_ns
 
