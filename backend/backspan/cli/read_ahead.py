@@ -3,6 +3,7 @@
 For such a trace the imports take about as long as the decoding. This file itself must import next to nothing.
 """
 
+import atexit
 import contextlib
 import os
 import pickle
@@ -45,11 +46,16 @@ def read_ahead(files: list[Path]) -> Decoded | None:
                 recording: Recording | None = pickle.load(pipe)
         except (EOFError, pickle.UnpicklingError):
             recording = None
-        with contextlib.suppress(ChildProcessError):
-            os.waitpid(child, 0)
+        # The child needs some milliseconds to free its memory, so it is reaped only at exit.
+        atexit.register(_reap, child)
         return recording
 
     return wait
+
+
+def _reap(child: int) -> None:
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(child, 0)
 
 
 def _grow_heap_until_readable(pipe: int) -> None:
@@ -66,9 +72,14 @@ def _is_small_trace(path: Path) -> bool:
 
 
 def _decode(path: Path, writing: int) -> None:
+    import fcntl
+
     from backspan.files.archives import Unpacker
     from backspan.importers.kineto import trace
 
+    with contextlib.suppress(AttributeError, OSError):
+        # With Linux's usual 64 kB, the two processes would wake each other hundreds of times.
+        fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 1 << 20)
     with Unpacker() as unpacker:
         source = unpacker.file(path)
         recording = trace.read(source) if unpacker.members(source) is None and trace.detect(source) else None

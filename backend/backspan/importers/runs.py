@@ -13,10 +13,9 @@ from backspan.files.source import Progress, Source
 from backspan.importers.formats import detect_format, format_of
 from backspan.importers.identity import MAX_RANKS, MergedRanks
 from backspan.importers.ranks import sort_into_ranks
-from backspan.importers.torch_capture import run_file
 from backspan.model.notices import first_warnings
 from backspan.model.recording import Recording
-from backspan.runfile.layout import PART_PREFIX
+from backspan.runfile.layout import PART_PREFIX, TRACES
 from backspan.runfile.reader import Manifest, Members, RunSources, detect, read_manifest, repeats
 
 _PART = re.compile(rf"{PART_PREFIX}(\d{{1,9}})(\.[\w.]*)?")
@@ -96,7 +95,7 @@ def _find_run(unpacker: Unpacker, paths: Sequence[Path]) -> RunInput:
         if members is None:
             _require_known_format(source)
         by_name = {member.name: member for member in members or []}
-        if detect(by_name) or (unpacker.warnings and by_name.keys() & run_file.TRACES):
+        if detect(by_name) or (unpacker.warnings and by_name.keys() & TRACES):
             if len(paths) > 1:
                 raise InputError(f"{path} is a run file, which is a whole run and no rank of another.")
             return _open_run_file(unpacker, source, by_name)
@@ -159,6 +158,9 @@ def _read_part(unpacker: Unpacker, source: Source, progress: Progress) -> Record
 def _read_run_file(members: Members, progress: Progress) -> Recording:
     manifest = read_manifest(members, Manifest)
     if manifest.samples is None:
+        # These imports are late so that a stock trace does not pay for them.
+        from backspan.importers.torch_capture import run_file
+
         return run_file.read(members, progress)
     from backspan.importers.julia import recorded
 

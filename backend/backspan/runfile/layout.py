@@ -13,6 +13,8 @@ OBSERVED = "rank0/observed.json"
 LIGHT = "rank0/light.json"
 # This takes the name of a column.
 LIGHT_COLUMN = "rank0/light/{}.json"
+# The traces come first in the archive, so they identify a run file that was cut off before its manifest.
+TRACES = {PROFILED_TRACE, DETAIL_TRACE, LIGHT_COLUMN.format("mark_ns")}
 # These take a number.
 SCRIPT_TRACE = "rank0/own{}.json"
 SOURCE = "sources/{}.txt"

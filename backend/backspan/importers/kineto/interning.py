@@ -60,6 +60,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _WINDOWS_PATH = re.compile(r"^[A-Za-z]:[\t\n\r\b\f]|^[^\x00]*[\t\n\r\b\f].*\.py\(\d+\): ", re.S)
 _ESCAPES = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r", "\b": r"\b", "\f": r"\f"})
 _IDENTITY = attrgetter("ph", "cat", "name", "pid", "tid")
+_RAW_ARGS = attrgetter("dims", "values", "types", "strides", "group_ranks")
 _TENSORS, _TENSORS_AND_VALUES = attrgetter("dims", "types", "strides"), attrgetter("dims", "types", "strides", "values")
 # JSON cannot hold this byte.
 _SEPARATOR = b"\0"
@@ -192,7 +193,7 @@ class Interner:
 
     def args_index(self, args: EventArgs) -> int:
         raw = (
-            *map(bytes, (args.dims, args.values, args.types, args.strides, args.group_ranks)),
+            *_SEPARATOR.join(_RAW_ARGS(args)).split(_SEPARATOR),
             args.stack and self._shared_stack(args.stack),
             args.collective,
             args.group_name,

@@ -23,8 +23,6 @@ from backspan.runfile.light_reader import read_light
 from backspan.runfile.reader import Members, describe, member_source
 from backspan.runfile.torch_reader import StoredLabels, StoredTrace, read_torch_run
 
-# The traces come first in the archive, so they identify a run file that was cut off before its manifest.
-TRACES = {layout.PROFILED_TRACE, layout.DETAIL_TRACE, layout.LIGHT_COLUMN.format("mark_ns")}
 _ASSUMED_EVENTS = 10
 _THREAD_MARK = re.compile(rf"{layout.THREAD_MARK_PREFIX}(\d{{1,9}}):(\d{{1,9}})")
 
