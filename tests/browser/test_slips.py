@@ -45,13 +45,43 @@ def test_no_slip_on_the_list_of_members_costs_anyone_their_role(page, team, expe
     expect(page.get_by_role("alert")).to_contain_text("di is already a developer")
     page.keyboard.press("Escape")
     page.get_by_label("Role of ada").select_option("viewer")
-    page.get_by_role("button", name="Change my role").click()
+    page.get_by_role("button", name="Change role").click()
     expect(page.get_by_role("alert")).to_contain_text("only manager")
+    page.keyboard.press("Escape")
+    page.get_by_label("Role of cy").press("ArrowDown")
+    expect(page.get_by_role("dialog")).to_contain_text("Make cy a manager?")
     page.keyboard.press("Escape")
     page.get_by_role("row", name="bob").get_by_role("button", name="Remove").dblclick()
     page.get_by_role("button", name="Remove member").dblclick()
     expect(page.get_by_role("row", name="bob")).to_have_count(0)
     assert roles(team) == {name: role for name, role in before.items() if name != "bob"}
+
+
+@pytest.mark.parametrize("view", ["projects", "alerts"])
+def test_a_link_to_a_projects_settings_never_opens_another_project(page, team, view):
+    team.owner.post("/projects", json={"name": f"old {view}"})
+    team.owner.patch("/projects", params={"project": f"old {view}"}, json={"name": f"zz {view}"})
+    sign_in(page, f"{team.url}/settings?view={view}&project=VISION", "root")
+    expect(page.get_by_label("Project", exact=True)).to_have_value("vision")
+    page.goto(f"{team.url}/settings?view={view}&project=old {view}")
+    expect(page.get_by_label("Project", exact=True)).to_have_value(f"zz {view}")
+    page.goto(f"{team.url}/settings?view={view}&project=nope")
+    expect(page.get_by_text("You manage no project named nope")).to_be_visible()
+    expect(page.get_by_role("button", name="Delete")).to_have_count(0)
+
+
+def test_an_example_replaces_the_users_script_only_when_they_agree(page, team):
+    sign_in(page, f"{team.url}/jobs/new", "di")
+    script = page.get_by_role("textbox", name="Script")
+    script.click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.insert_text("print('mine')")
+    page.get_by_role("button", name="Slow interpolation").click()
+    page.get_by_role("button", name="Cancel").click()
+    expect(script).to_have_text("print('mine')")
+    page.get_by_role("button", name="Slow interpolation").click()
+    page.get_by_role("button", name="Replace it").click()
+    expect(script).to_contain_text("def point_by_point")
 
 
 def test_a_token_is_made_once_shows_its_project_and_keeps_its_secret_while_another_is_revoked(page, team):

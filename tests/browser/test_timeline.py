@@ -132,6 +132,14 @@ def test_a_range_gives_a_table_of_what_ran_in_it_and_can_be_exported(page, drawn
     ]
 
 
+def test_a_search_during_an_outage_answers_when_the_service_returns(page, drawn, expected_statuses):
+    expected_statuses.add(502)
+    opened(page, drawn)
+    page.route("**/timeline/search*", lambda route: route.fulfill(status=502), times=1)
+    page.get_by_label("Search spans").fill("op:aten::mul")
+    expect(page.get_by_label("Matches")).to_have_text("2 found")
+
+
 def test_search_steps_through_its_matches_and_dims_the_rest(page, drawn):
     canvas = opened(page, drawn)
 

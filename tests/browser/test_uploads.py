@@ -36,6 +36,14 @@ def test_a_first_upload_that_fails_behind_a_second_is_reported(page, service, si
     expect(page.get_by_role("alert")).to_contain_text("first.json: The disk is full.")
 
 
+def test_a_file_that_is_taken_and_cannot_be_read_is_reported_on_any_page(page, service, signed_in):
+    drop(page, "junk.backspan", "not a run")
+    upload = held_request(page, "**/api/v1/runs?filename=junk*", lambda: upload_to(page, "default"))
+    page.keyboard.press("a")
+    upload.continue_()
+    expect(page.get_by_role("alert")).to_contain_text("junk.backspan could not be read", timeout=60_000)
+
+
 def test_a_finished_upload_leaves_an_open_dialog_alone_and_offers_its_run(page, service):
     open_link(page, service, "/settings")
     upload = hold_upload(page, "patient.json")

@@ -25,6 +25,10 @@ def test_a_live_job_is_followed_and_captured_on_demand(page, service, tmp_path):
         findings = page.get_by_role("region", name="Findings")
         expect(findings).to_contain_text(f"train.py:{script.line('stalls')}", **PATIENT)
 
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert findings.locator(".place").first.bounding_box()["width"] > 60
+        page.set_viewport_size({"width": 1280, "height": 800})
+
         page.get_by_role("button", name="Capture now").click(**PATIENT)
         requested = page.get_by_role("row").filter(has_text="Requested")
         expect(requested.get_by_role("link", name="Compare with")).to_be_visible(**PATIENT)
@@ -35,3 +39,7 @@ def test_a_live_job_is_followed_and_captured_on_demand(page, service, tmp_path):
         expect(page.get_by_role("button", name="Capture now")).to_have_count(0)
     requested.get_by_role("link", name="Open run").click()
     expect(page.get_by_text(f"train.py:{script.line('trains')}").first).to_be_visible(**PATIENT)
+    # A capture can be healthy in a job that is not, so the project's page keeps the job's finding in sight.
+    page.goto(f"{service.url}/project?name=watched")
+    (listed,) = service.owner.get("/watches", params={"project": "watched", "q": "<b>live</b>"}).json()["items"]
+    expect(page.get_by_role("table", name="Live jobs").get_by_title(listed["top_finding"])).to_be_visible()

@@ -119,6 +119,10 @@ def test_a_projects_runs_come_from_every_page_and_a_series_has_its_points(served
     assert [run.id for run in backspan.runs("scripting-history")] == ids[::-1]
     assert [run.id for run in backspan.runs("scripting-history", limit=1)] == ids[-1:]
     assert backspan.runs("scripting-history", name="other") == []
+    with pytest.raises(backspan.InputError, match="no project 'nope'"):
+        backspan.runs("nope")
+    with pytest.raises(backspan.InputError, match="has the phase 'backwrd'"):
+        backspan.series("scripting-history", "net", metric="phase", key="backwrd")
     series = backspan.series("scripting-history", "net")
     for frame in (pandas.DataFrame(series.points), polars.DataFrame(series.points)):
         assert (list(frame["run_id"]), list(frame["value"])) == (ids, pytest.approx([1000, 1100, 1200]))

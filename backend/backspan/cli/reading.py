@@ -55,14 +55,17 @@ def _spread(
 
 
 def read_and_write_html(
-    paths: list[Path], title: str, rank: int | None, html: Path, *, keep_source: bool, peaks: str | None
+    paths: list[Path], name: str | None, rank: int | None, html: Path, *, keep_source: bool, peaks: str | None
 ) -> list["Report"]:
-    """Read the files as one run, write it as an HTML file that opens on `rank`, and return each rank's report."""
+    """Read the files as one run, write it as an HTML file that opens on `rank`, and return each rank's report.
+
+    With no `name`, the run has the one that it was recorded under, or else its file's.
+    """
     from backspan.pipeline import of_rank
     from backspan.render.html import RunDetails, check_html_path, write_html
 
     check_html_path(html)
-    details = RunDetails()
+    details = RunDetails(name)
     reports = read_with_progress(paths, details.collect, keep_source=keep_source, peaks=peaks)
-    write_html(html, title, reports, of_rank(reports, rank), details)
+    write_html(html, title_of(paths), reports, of_rank(reports, rank), details)
     return reports

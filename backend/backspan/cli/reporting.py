@@ -63,7 +63,7 @@ def show_reports(
         )
         return
     if html:
-        reports = read_and_write_html(files, title_of(files), rank, html, keep_source=keep_source, peaks=peaks)
+        reports = read_and_write_html(files, None, rank, html, keep_source=keep_source, peaks=peaks)
     else:
         decoded = decoding() if decoding else None
         reports = read_run_with_progress(files, keep_source=keep_source, peaks=peaks, decoded=decoded).reports

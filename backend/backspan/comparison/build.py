@@ -162,6 +162,7 @@ def _side(run: ComparedRun, is_unprofiled: bool) -> Side:
         git_dirty=report.provenance.git_dirty,
         flaw=report.provenance.flaw,
         is_whole_peak=report.memory[0].includes_earlier if report.memory else None,
+        is_timed=report.sampling is None or report.sampling.is_timed,
     )
 
 

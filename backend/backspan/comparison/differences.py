@@ -70,6 +70,8 @@ def _merged(base: list[str], new: list[str]) -> list[str]:
 
 
 def _settings(report: Report) -> str:
+    if report.sampling:
+        return "Julia's sampling profiler"
     if report.provenance.is_own_capture:
         return "Backspan's capture" + (" with line tracing" if report.steps.traced else "")
     # A trace does not store the profiler's flags, so each is inferred from what it adds to the report.

@@ -26,6 +26,8 @@ class Side:
     flaw: Flaw | None = None
     # Whether `peak_bytes` includes what was allocated before the recording.
     is_whole_peak: bool | None = None
+    # False for an imported Julia profile, whose times are counts of samples at an assumed rate.
+    is_timed: bool = True
 
 
 @dataclass

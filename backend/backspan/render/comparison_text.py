@@ -8,6 +8,8 @@ _ROWS = 8
 _NAMED_GRADIENTS = 5
 _KIND_TITLES = {str(kind): title for kind, title in KIND_TITLES.items()}
 _LEAST_MEMORY_SHARE = 0.005
+# A ratio that nothing bounds gets an interval of over a million times either way.
+_UNBOUNDED = 1e12
 
 
 def verdict(comparison: Comparison) -> str:
@@ -20,6 +22,8 @@ def step_ratio(comparison: Comparison) -> str:
 
 def ratio_text(found: Verdict, ratio: float, interval: list[float]) -> str:
     low, high = interval
+    if high > _UNBOUNDED * low:
+        return f"the step takes {_times(ratio)}× as long (95% interval unbounded)"
     # A large gain is inverted, because "107× as fast" is easier to read than "0.00931× as long".
     if found == "faster" and ratio < 0.5 and low > 0:
         return f"the step is {_times(1 / ratio)}× as fast (95% interval {_times(1 / high)} to {_times(1 / low)})"

@@ -94,6 +94,9 @@ def runs(
         page = msgspec.convert(client.get("/runs", **wanted, limit=page_runs, offset=offset)["items"], list[Run])
         found |= {run.id: run for run in page}
         offset += page_runs
+        if project and not found:
+            # This raises if there is no such project.
+            client.get("/project", name=project)
         if len(page) < page_runs or (limit and len(found) >= limit):
             return list(found.values())[:limit]
 
@@ -123,7 +126,10 @@ def series(
             raise InputError(f"The project {project!r} has no run named {name!r}.")
         hardware = latest[0]["hardware"]
     wanted = _given(hardware=hardware, branch=branch, metric=metric, key=key, part=part, limit=limit)
-    return msgspec.convert(client.get("/series", project=project, name=name, **wanted), Series)
+    found = msgspec.convert(client.get("/series", project=project, name=name, **wanted), Series)
+    if key and all(point.value is None for point in found.points):
+        raise InputError(f"No run of this series has the {metric} {key!r}.")
+    return found
 
 
 def _given(**params: Any) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class EventFiles:
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         # For each table, a file for each process.
         self.paths: dict[str, list[Path]] = {name: [] for name in SCHEMAS}
-        # What the events lack, and what was repaired.
+        # What the first process's events lack, and what was repaired.
         self.warnings: list[str] = []
         self._repeats, self._next_id = Counter[int](), 0
         with run.files() as paths, showing(f"Reading {plain(run.name)}") as progress:
@@ -67,7 +67,8 @@ class EventFiles:
             with pq.ParquetWriter(path, SCHEMAS[name]) as writer:
                 for batch in batches:
                     writer.write_batch(batch)
-        self.warnings += _warnings(recording, attribution)
+        if len(self.paths["events"]) == 1:
+            self.warnings = _warnings(recording, attribution)
 
 
 def _warnings(recording: Recording, attribution: Attribution) -> list[str]:

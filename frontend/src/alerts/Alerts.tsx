@@ -3,7 +3,8 @@ import { getRouteApi } from "@tanstack/react-router";
 import { useState } from "react";
 import { api, dataOf } from "../api/client";
 import type { Schemas } from "../api/schemas";
-import { useChange, useProjects } from "../settings/changes";
+import { useChange, useManagedProject } from "../settings/changes";
+import { NoProject } from "../settings/NoProject";
 import { Confirm } from "../ui/Confirm";
 import { counted, dateTime } from "../ui/format";
 import { Empty, ErrorNotice, Loaded, Status } from "../ui/states";
@@ -16,13 +17,12 @@ const TESTING_POLL_MS = 500;
 const POLL_MS = 5000;
 
 export function Alerts() {
-  const projects = useProjects("manage");
   const { project: chosen } = route.useSearch();
   const navigate = route.useNavigate();
-  const project = projects?.find((name) => name === chosen) ?? projects?.[0];
+  const { projects, project, isLoading } = useManagedProject(chosen);
   const show = (name: string) => void navigate({ search: { view: "alerts", project: name }, replace: true });
-  if (!projects) return null;
-  if (!project) return <Empty title="No projects yet" />;
+  if (!projects || isLoading) return null;
+  if (!project) return <NoProject named={chosen} view="alerts" />;
   return <Destinations key={project} project={project} projects={projects} onProject={show} />;
 }
 

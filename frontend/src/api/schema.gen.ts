@@ -2808,6 +2808,11 @@ export interface components {
              * Format: date-time
              */
             seen_at: string;
+            /**
+             * Top Finding
+             * @description The title of the gravest alarm that the lowest ranks show.
+             */
+            top_finding: string | null;
         };
         /** Log */
         Log: {
@@ -3645,6 +3650,8 @@ export interface components {
         Project: {
             /** Name */
             name: string;
+            /** Former Names */
+            former_names: string[];
             /** Runs */
             runs: number;
             /** Latest Run At */
@@ -4500,6 +4507,11 @@ export interface components {
             flaw?: ("script_failed" | "stalled" | "out_of_memory" | "damaged") | null;
             /** Is Whole Peak */
             is_whole_peak?: boolean | null;
+            /**
+             * Is Timed
+             * @default true
+             */
+            is_timed?: boolean;
         };
         /** Site */
         Site: {

@@ -41,7 +41,7 @@ export function StrategyTable({ bench, timed }: { bench: Bench; timed: Measured[
                 <td className="strong muted">{one.name}</td>
                 <td className="number muted">skipped</td>
                 <td className="named" colSpan={figures.length}>
-                  {one.skipped}
+                  <div className="skip-reason">{one.skipped}</div>
                 </td>
               </tr>
             ),

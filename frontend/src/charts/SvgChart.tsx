@@ -60,7 +60,7 @@ export function SvgChart<T>({ label, of, plot }: ChartProps<T>) {
           </g>
         ))}
         {ticks(left, right, xTicks).map((value) => (
-          <text key={value} x={across(value)} y="100%" dy={17} textAnchor="middle">
+          <text key={value} className="x-tick" x={across(value)} y="100%" dy={17} textAnchor="middle">
             {layout.xaxis?.tickprefix}
             {value}
             {layout.xaxis?.ticksuffix}

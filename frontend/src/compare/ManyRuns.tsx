@@ -8,7 +8,16 @@ import { peakText } from "../memory/kinds";
 import { duration, UNKNOWN } from "../ui/format";
 import { Place, placeText } from "../ui/Place";
 import { ErrorNotice } from "../ui/states";
-import { changeClass, type Comparison, type NamedDelta, signed, times, VERDICTS } from "./format";
+import {
+  changeClass,
+  type Comparison,
+  intervalText,
+  type NamedDelta,
+  signed,
+  stepText,
+  times,
+  VERDICTS,
+} from "./format";
 import { runDetails } from "./runLabels";
 
 const TOP_ROWS = 10;
@@ -77,12 +86,17 @@ export function ManyRuns({ ids: all, onRemove }: { ids: string[]; onRemove: (ind
               </Link>
             ))}
             {line("Times as long", "", ({ ratio }) => times(ratio))}
-            {line("95% interval", "", ({ interval }) => interval.map(times).join(" to "))}
-            {line(
-              "Step",
-              first && `${duration(first.base.step_us)} ${first.basis}`,
-              (one) => `${duration(one.new.step_us)} ${one.basis}`,
-            )}
+            {line("95% interval", "", ({ interval }) => intervalText(interval))}
+            {line("Step", first && `${stepText(first.base)} ${first.basis}`, (one) => (
+              <>
+                {stepText(one.new)} {one.basis}
+                {one.basis !== first?.basis && (
+                  <div className="muted">
+                    base {stepText(one.base)} {one.basis}
+                  </div>
+                )}
+              </>
+            ))}
             {line("Peak memory", first && peakText(first.base), (one) => peakText(one.new))}
             {line("Gradients", "", ({ gradients, gradients_reason }) => (
               <span className={gradients === "differ" ? "slower" : ""} title={gradients_reason}>
@@ -129,7 +143,7 @@ function RunHeading({ id, index, onRemove }: { id: string; index: number; onRemo
   return (
     <th className="number">
       <div className="run-name">
-        <Link to="/runs/$runId" params={{ runId: id }} className="clip" title={run?.name}>
+        <Link to="/runs/$runId" params={{ runId: id }} title={run?.name}>
           {index + 1}. {run?.name ?? id}
         </Link>
         {/* The next run's button moves under the pointer, so a double click would remove that one too. */}

@@ -1,9 +1,9 @@
 import { PARTIAL_PEAK } from "../memory/kinds";
 import { Figure } from "../ui/Figure";
-import { bytes, duration, UNKNOWN } from "../ui/format";
+import { bytes, UNKNOWN } from "../ui/format";
 import { Sentence } from "../ui/Panel";
 import { Warnings } from "../ui/Warnings";
-import { type Comparison, signedBytes, times, VERDICTS } from "./format";
+import { type Comparison, intervalText, signedBytes, stepText, times, VERDICTS } from "./format";
 
 const NAMED_GRADIENTS = 6;
 
@@ -21,13 +21,13 @@ export function Summary({ comparison }: { comparison: Comparison }) {
           value={<span className={verdict}>{VERDICTS[verdict]}</span>}
           aside={isLargeSpeedup ? `${times(1 / ratio)}× as fast` : `${times(ratio)}× as long`}
         >
-          95% interval {(isLargeSpeedup ? interval.map((end) => 1 / end).reverse() : interval).map(times).join(" to ")}
+          95% interval {intervalText(isLargeSpeedup ? interval.map((end) => 1 / end).reverse() : interval)}
         </Figure>
         <Figure
           label={basis === "unprofiled" ? "Step, no profiler" : "Step, profiled"}
-          value={duration(comparison.new.step_us)}
+          value={stepText(comparison.new)}
         >
-          from {duration(base.step_us)}
+          from {stepText(base)}
         </Figure>
         <Figure
           label="Gradients"

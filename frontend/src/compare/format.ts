@@ -1,6 +1,6 @@
 // Formats the changes in a comparison.
 import type { Schemas } from "../api/schemas";
-import { bytes, count, duration, flops } from "../ui/format";
+import { bytes, count, duration, flops, UNKNOWN } from "../ui/format";
 import { placeText, type SourceLocation } from "../ui/Place";
 
 export type Comparison = Schemas["Comparison"];
@@ -17,6 +17,10 @@ export const VERDICTS: Record<Comparison["verdict"], string> = {
 
 export const signed = (us: number) => `${us > 0 ? "+" : ""}${duration(us).replace("-", "−")}`;
 export const times = (ratio: number) => (ratio >= 100 ? ratio.toFixed(0) : ratio.toPrecision(3));
+/** The server gives a ratio that nothing bounds an interval of over a million times either way. */
+export const intervalText = ([low = 0, high = 0]: number[]) =>
+  high > 1e12 * low ? "unbounded" : `${times(low)} to ${times(high)}`;
+export const stepText = (side: Schemas["Side"]) => (side.is_timed === false ? UNKNOWN : duration(side.step_us));
 export const percent = (ratio: number) => `${ratio > 1 ? "+" : "−"}${(100 * Math.abs(ratio - 1)).toFixed(1)}%`;
 
 /** Sort significant changes first, and each kind by size. */

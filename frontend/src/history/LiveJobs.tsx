@@ -6,15 +6,21 @@ import { count, dateTime, duration } from "../ui/format";
 import { Panel } from "../ui/Panel";
 import { ErrorNotice, Status } from "../ui/states";
 import { isLive, watchesQuery } from "../watch/queries";
+import { TopFinding } from "../watch/TopFinding";
 
 const MAX_JOBS = 8;
 const MAX_WATCHES = 100;
+const DAY_MS = 86_400_000;
 
-/** The project's jobs that wait or run, and its watched jobs that still report. */
+/** The project's jobs that wait or run, and its watched jobs that still report or ended today with a finding. */
 export function LiveJobs({ project }: { project: string }) {
   const jobs = useQuery(jobsQuery({ project, status: ["queued", "running"], limit: MAX_JOBS }));
   const watches = useQuery(watchesQuery({ project, limit: MAX_WATCHES }));
-  const watched = watches.data?.items.filter(({ state }) => isLive(state)) ?? [];
+  const watched =
+    watches.data?.items.filter(
+      ({ state, top_finding, seen_at }) =>
+        isLive(state) || (top_finding && watches.dataUpdatedAt - Date.parse(seen_at) < DAY_MS),
+    ) ?? [];
   const { items = [], total = 0 } = jobs.data ?? {};
   return (
     <Panel
@@ -46,6 +52,7 @@ export function LiveJobs({ project }: { project: string }) {
                 <td className="prose muted">
                   At step {count(watch.steps)}
                   {watch.recent_us !== null && `, taking ${duration(watch.recent_us)} a step`}.
+                  <TopFinding watch={watch} />
                 </td>
               </tr>
             ))}

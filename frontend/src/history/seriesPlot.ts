@@ -77,7 +77,8 @@ export function seriesPlot({ series, isBytes, byCommit }: SeriesPlotInput): Plot
       margin: { r: pinned.length ? 64 : 16 },
       xaxis: byCommit
         ? { type: "category", categoryorder: "array", categoryarray: points.map(x), nticks: 14 }
-        : { type: "date" },
+        : // Around a single date, Plotly would draw an axis of two milliseconds.
+          { type: "date", ...(points.length === 1 && { tickvals: points.map(x), tickformat: "%b %-d, %H:%M" }) },
       yaxis: { ticksuffix: ` ${unit}`, rangemode: "normal" },
       shapes: pinned.map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line })),
       annotations: pinned.map((y) => ({ text: "baseline", xref: "paper", x: 1, y, xanchor: "left", showarrow: false })),

@@ -5,6 +5,7 @@ import { api, dataOf } from "../api/client";
 import { examplesQuery, workersQuery } from "../api/queries";
 import type { Schemas } from "../api/schemas";
 import { ProjectField } from "../shell/ProjectField";
+import { Confirm } from "../ui/Confirm";
 import { usePermissions } from "../shell/permissions";
 import { TokenForm } from "../shell/TokenForm";
 import { Field, textOf, Checkbox } from "../ui/Field";
@@ -54,13 +55,23 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
   }, [draft, first]);
   const submit = useMutation({
     mutationFn: (form: FormData) => dataOf(api.POST("/api/v1/jobs", { body: jobOf(draft, textOf(form, "project")) })),
-    onSuccess: (job) => navigate({ to: "/jobs/$jobId", params: { jobId: job.id } }),
+    onSuccess: async (job) => {
+      // Back then returns to the form with its project.
+      await navigate({ to: "/jobs/new", search: { project: job.project }, replace: true });
+      await navigate({ to: "/jobs/$jobId", params: { jobId: job.id } });
+    },
   });
   const change = (changes: Partial<Draft>) => setDraft((before) => ({ ...before, ...changes }));
   const bind = (key: TextField) => ({
     value: draft[key],
     onChange: (event: ChangeEvent<{ value: string }>) => change({ [key]: event.target.value }),
   });
+  const [offered, setOffered] = useState<Schemas["Example"]>();
+  const isOwnScript = draft.script.trim() !== "" && !examples.some(({ script }) => script === draft.script);
+  const take = (example: Schemas["Example"]) => {
+    setDraft(withExample(draft, example));
+    setOffered(undefined);
+  };
   const isBench = draft.kind === "bench";
   const emptied = emptiedLabels(draft);
   async function open(file?: File) {
@@ -75,7 +86,7 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
         <h1 className="grow">New job</h1>
         <span className="muted">Start from</span>
         {examples.map((example) => (
-          <button key={example.name} onClick={() => setDraft(withExample(draft, example))}>
+          <button key={example.name} onClick={() => (isOwnScript ? setOffered : take)(example)}>
             {example.title}
           </button>
         ))}
@@ -91,6 +102,16 @@ function JobForm({ examples, allowed }: { examples: Schemas["Example"][]; allowe
           }}
         />
       </div>
+      {offered && (
+        <Confirm
+          title="Replace your script?"
+          action="Replace it"
+          change={{ mutate: () => take(offered), error: null, isPending: false }}
+          onClose={() => setOffered(undefined)}
+        >
+          <p>The example takes the place of your script and its arguments.</p>
+        </Confirm>
+      )}
       <div className="submit">
         <div className="panel">
           {draft.gitUrl.trim() ? (

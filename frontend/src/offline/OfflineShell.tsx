@@ -18,7 +18,7 @@ export function OfflineShell() {
           <img src={iconUrl} alt="" width={20} height={20} />
           Backspan
         </Link>
-        <span className="muted grow">Offline report, written by version {version}</span>
+        <span className="muted grow clip">Offline report, written by version {version}</span>
         <a className="muted" href={licencesUrl} download="licences.txt">
           Licences
         </a>

@@ -27,16 +27,13 @@ const send = (project: string, { user, role }: Change) =>
     : api.DELETE("/api/v1/members", { params: { query: { project, user } } });
 
 export function Members({ project }: { project: string }) {
-  const { me } = usePermissions();
   const members = useQuery({
     queryKey: ["members", project],
     queryFn: () => dataOf(api.GET("/api/v1/members", { params: { query: { project } } })),
   });
-  const change = useChange((one: Change) => send(project, one));
   const [asked, setAsked] = useState<Change>();
   return (
     <>
-      <ErrorNotice error={change.error} />
       <Loaded query={members}>
         {(items) =>
           items.length ? (
@@ -58,9 +55,7 @@ export function Members({ project }: { project: string }) {
                         <select
                           aria-label={`Role of ${user}`}
                           value={role}
-                          onChange={({ target }) =>
-                            (user === me?.name ? setAsked : change.mutate)({ user, role: target.value as Role })
-                          }
+                          onChange={({ target }) => setAsked({ user, role: target.value as Role })}
                         >
                           {Object.keys(ROLES).map((one) => (
                             <option key={one}>{one}</option>
@@ -92,10 +87,11 @@ function ConfirmChange({ project, asked, onClose }: { project: string; asked: Ch
   const { me, may } = usePermissions();
   const change = useChange(() => send(project, asked), onClose);
   const isOwn = asked.user === me?.name;
+  const who = isOwn ? "yourself" : asked.user;
   return (
     <Confirm
-      title={asked.role ? `Make yourself a ${asked.role}?` : `Remove ${isOwn ? "yourself" : asked.user}?`}
-      action={asked.role ? "Change my role" : "Remove member"}
+      title={asked.role ? `Make ${who} a ${asked.role}?` : `Remove ${who}?`}
+      action={asked.role ? "Change role" : "Remove member"}
       change={change}
       onClose={onClose}
     >

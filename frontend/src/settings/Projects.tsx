@@ -7,9 +7,10 @@ import { usePermissions } from "../shell/permissions";
 import { Dialog } from "../ui/Dialog";
 import { Field, textOf } from "../ui/Field";
 import { counted } from "../ui/format";
-import { Empty, ErrorNotice } from "../ui/states";
-import { useChange, useProjects } from "./changes";
+import { ErrorNotice } from "../ui/states";
+import { useChange, useManagedProject } from "./changes";
 import { Members, NewMember } from "./Members";
+import { NoProject } from "./NoProject";
 
 const route = getRouteApi("/settings");
 
@@ -17,11 +18,10 @@ const route = getRouteApi("/settings");
 type Open = { dialog: "new" } | { dialog: "member" | "rename" | "delete"; project: string };
 
 export function Projects() {
-  const projects = useProjects("manage");
   const { project: chosen } = route.useSearch();
   const navigate = route.useNavigate();
   const show = (project?: string) => void navigate({ search: { view: "projects", project }, replace: true });
-  const project = projects?.find((name) => name === chosen) ?? projects?.[0];
+  const { projects, project, isLoading } = useManagedProject(chosen);
   const [open, setOpen] = useState<Open>();
   const dialog = { onClose: () => setOpen(undefined), onDone: show };
   return (
@@ -44,7 +44,11 @@ export function Projects() {
         {project && <button onClick={() => setOpen({ dialog: "member", project })}>Add member</button>}
         {usePermissions().may("administer") && <button onClick={() => setOpen({ dialog: "new" })}>New project</button>}
       </div>
-      {project ? <Members key={project} project={project} /> : projects && <Empty title="No projects yet" />}
+      {project ? (
+        <Members key={project} project={project} />
+      ) : (
+        !isLoading && <NoProject named={chosen} view="projects" />
+      )}
       {open?.dialog === "new" && <NewProject existing={projects ?? []} {...dialog} />}
       {open?.dialog === "member" && <NewMember project={open.project} onClose={dialog.onClose} />}
       {open?.dialog === "rename" && <RenameProject project={open.project} {...dialog} />}

@@ -4,7 +4,7 @@ import { downloadZip } from "client-zip";
 /** Only traces can be the ranks of one run. */
 const TRACE_NAME = /\.json(\.\w+)?$/i;
 /** Each of these is a run by itself. A log folder can hold checkpoints too, which are not worth sending. */
-const RUN_NAME = /(\.backspan|\.pb(\.gz)?|(tree|profile)[^/]*\.txt|(snapshot|mem)[^/]*\.(pickle|pkl)(\.gz)?)$/i;
+const RUN_NAME = /(\.backspan|\.pb(\.gz)?|(tree|profile)[^/]*\.txt(\.gz)?|(snapshot|mem)[^/]*\.(pickle|pkl)(\.gz)?)$/i;
 const TRACE_START = /"(traceEvents|schemaVersion|ph)"/;
 const SNIFFED_BYTES = 65_536;
 

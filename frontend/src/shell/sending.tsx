@@ -1,8 +1,9 @@
 // Sends uploads, and says how each one ended.
+import { QueryObserver } from "@tanstack/react-query";
 import { linkOptions, useRouter } from "@tanstack/react-router";
 import { useRef, useState } from "react";
 import { uploadRun } from "../api/client";
-import { noticeSignOut, queryClient } from "../api/queries";
+import { noticeSignOut, queryClient, runQuery } from "../api/queries";
 import { counted } from "../ui/format";
 import { tell, tellFailure } from "../ui/notices";
 import { zipped } from "./files";
@@ -37,6 +38,7 @@ export function useSending(): [send: (upload: Upload) => void, share: number | u
         ? linkOptions({ to: "/", search: { project: upload.project } })
         : linkOptions({ to: "/runs/$runId", params: { runId: first.id }, search: { rank: undefined } });
     if (isAwaited && isUndisturbed && sent.isWhole) return router.navigate(target);
+    for (const run of sent.runs) tellIfUnreadable(run);
     tell(
       <>
         Uploaded {sent.runs.length > 1 ? counted(sent.runs.length, "file") : first.name}.{" "}
@@ -55,6 +57,15 @@ export function useSending(): [send: (upload: Upload) => void, share: number | u
 
   const share = shares.size ? [...shares.values()].reduce((a, b) => a + b) / shares.size : undefined;
   return [(upload) => void send(upload), share];
+}
+
+/** The server reads a file after it has taken it, and the user is on another page by then. */
+function tellIfUnreadable({ id, name }: { id: string; name: string }): void {
+  const observer = new QueryObserver(queryClient, { ...runQuery(id), refetchIntervalInBackground: true });
+  const stop = observer.subscribe(({ data, isError }) => {
+    if (data?.status === "failed") tellFailure(`${name} could not be read. ${data.error ?? ""}`);
+    if (isError || (data && data.status !== "processing")) stop();
+  });
 }
 
 async function sendFiles({ offer: { traces, others }, project, joinsTraces }: Upload, report: (share: number) => void) {

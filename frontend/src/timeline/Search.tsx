@@ -1,6 +1,6 @@
 import { useMutation } from "@tanstack/react-query";
 import { type KeyboardEvent, useEffect, useEffectEvent, useRef } from "react";
-import { api, dataOf } from "../api/client";
+import { api, dataOf, isOutage } from "../api/client";
 import { RETRY_WHILE_PREPARING, errorOf } from "../api/retry";
 import { queryClient } from "../api/queries";
 import { count } from "../ui/format";
@@ -10,6 +10,7 @@ import type { Change, View } from "./view";
 import type { TimeWindow } from "./window";
 
 const TYPING_MS = 250;
+const RETRY_MS = 2000;
 
 interface Props {
   section: LoadedSection;
@@ -69,6 +70,13 @@ export function Search({ section, view, change, window, onFound }: Props) {
     if (q && !isCurrent) go(view.window || view.span || view.range ? undefined : "next", q);
   });
   useEffect(() => follow(view.q), [view.q, within]);
+  // Queries are fetched again after an outage, but this is a mutation.
+  const repeat = useEffectEvent(() => go(search.variables?.direction));
+  useEffect(() => {
+    if (!search.error || !isOutage(search.error)) return;
+    const timer = setTimeout(repeat, RETRY_MS);
+    return () => clearTimeout(timer);
+  }, [search.error]);
   useShortcuts({ "/": () => input.current?.select(), n: () => go("next"), N: () => go("previous") });
 
   const found = isCurrent ? search.data : undefined;

@@ -1,6 +1,7 @@
 import type { Schemas } from "../api/schemas";
 import { counted, duration } from "../ui/format";
 import { Sentence } from "../ui/Panel";
+import { Place } from "../ui/Place";
 import { rankList } from "./format";
 import { isLive } from "./queries";
 
@@ -18,8 +19,10 @@ export function WatchFindings({ summary: { findings, state, ranks } }: { summary
             <b>
               <Sentence>{finding.title}</Sentence>
             </b>
-            <code className="muted clip grow">
-              {finding.file !== null && `${finding.file}:${finding.line}  ${finding.source ?? ""}`}
+            <code className="muted clip where" title={finding.source ?? undefined}>
+              {finding.file !== null && finding.line !== null && (
+                <Place place={{ file: finding.file, line: finding.line }} />
+              )}
             </code>
             {finding.share !== null && (
               <span className="gain">
@@ -31,6 +34,11 @@ export function WatchFindings({ summary: { findings, state, ranks } }: { summary
           <div className="finding">
             <div>
               <h3>In this job</h3>
+              {finding.source && (
+                <p>
+                  <code>{finding.source}</code>
+                </p>
+              )}
               <ul>
                 {finding.evidence.map((text) => (
                   <li key={text}>

@@ -7,6 +7,7 @@ import { count, dateTime, duration } from "../ui/format";
 import { PagedList } from "../ui/PagedList";
 import { Empty, Status, Title } from "../ui/states";
 import { watchesQuery } from "./queries";
+import { TopFinding } from "./TopFinding";
 
 const route = getRouteApi("/watches");
 
@@ -68,8 +69,9 @@ function WatchesTable({ watches }: { watches: Schemas["ListedWatch"][] }) {
                 </Link>
                 <small>{watch.project}</small>
               </td>
-              <td>
+              <td className="prose">
                 <Status status={watch.state} />
+                <TopFinding watch={watch} />
               </td>
               <td className="number" data-label="ranks">
                 {count(watch.world_size)}

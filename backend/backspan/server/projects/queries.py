@@ -18,6 +18,7 @@ def list_projects(session: Session, caller: Caller) -> list[schemas.Project]:
         "jobs": select(func.count(JobRecord.id)).where(of_jobs),
         "active_jobs": select(func.count(JobRecord.id)).where(of_jobs, JobRecord.status.in_(("queued", "running"))),
     }
-    query = select(ProjectRecord.name, *(figure.scalar_subquery().label(name) for name, figure in figures.items()))
+    labelled = (figure.scalar_subquery().label(name) for name, figure in figures.items())
+    query = select(ProjectRecord.name, ProjectRecord.former_names, *labelled)
     found = session.execute(query.where(caller.reads(ProjectRecord.id))).mappings()
     return sorted(map(schemas.Project.model_validate, found), key=lambda project: project.name.casefold())

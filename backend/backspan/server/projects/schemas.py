@@ -13,6 +13,7 @@ class NewProject(Input):
 
 class Project(BaseModel):
     name: str
+    former_names: list[str]
     runs: int
     latest_run_at: datetime | None
     jobs: int

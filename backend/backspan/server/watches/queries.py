@@ -1,6 +1,7 @@
 """Reads watched jobs for the list and the live page."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from backspan.model.watch import JobCapture, JobSummary, RankState, StepHistory
+from backspan.model.watch import JobCapture, JobSummary, RankState, RankStatus, StepHistory
 from backspan.server.auth.rights import Caller
 from backspan.server.errors import NotFoundError
 from backspan.server.projects.lookup import is_in_project
@@ -18,9 +19,11 @@ from backspan.server.watches.lookup import find_watch, last_request, seen_ranks
 from backspan.server.watches.tables import WatchRankRecord, WatchRecord, WatchRunRecord
 from backspan.server.web.fields import Page
 from backspan.server.web.listing import has_words, page_of
-from backspan.trends.job import is_lost, is_pending, job_state, report_interval_s, summarise
+from backspan.trends.job import SeenRank, is_lost, is_pending, job_state, report_interval_s, summarise
 
 _MOST_CAPTURES = 200
+# A list decodes the reports of only so many ranks of each job.
+_LISTED_RANKS = 8
 
 
 def list_watches(session: Session, caller: Caller, wanted: schemas.WatchFilter) -> Page[schemas.ListedWatch]:
@@ -35,7 +38,7 @@ def list_watches(session: Session, caller: Caller, wanted: schemas.WatchFilter) 
     groups: dict[str, list[list[Any]]] = defaultdict(list)
     for watch_id, *group in session.execute(by_state.group_by(rank.watch_id, rank.state)):
         groups[watch_id].append(group)
-    items = []
+    items, findings = [], _top_findings(session, watches)
     for watch in watches:
         states: set[RankState] = {
             "lost"
@@ -55,9 +58,23 @@ def list_watches(session: Session, caller: Caller, wanted: schemas.WatchFilter) 
                 world_size=watch.world_size,
                 created_at=watch.created_at,
                 seen_at=max(latest),
+                top_finding=findings.get(watch.id),
             )
         )
     return Page(items=items, total=total, limit=wanted.limit, offset=wanted.offset)
+
+
+def _top_findings(session: Session, watches: Sequence[WatchRecord]) -> dict[str, str | None]:
+    rank, by_id = WatchRankRecord, {watch.id: watch for watch in watches}
+    lowest = select(rank.watch_id, rank.status).where(rank.watch_id.in_(by_id), rank.rank < _LISTED_RANKS)
+    seen: dict[str, list[SeenRank]] = defaultdict(list)
+    for watch_id, status in session.execute(lowest):
+        seen[watch_id].append(SeenRank(msgspec.json.decode(status, type=RankStatus)))
+    titles = {}
+    for watch_id, ranks in seen.items():
+        findings = summarise(by_id[watch_id].name, by_id[watch_id].world_size, ranks).findings
+        titles[watch_id] = next((one.title for one in findings if one.severity != "info"), None)
+    return titles
 
 
 def describe_watch(session: Session, caller: Caller, watch_id: str, rank: int | None) -> schemas.Watch:

@@ -57,6 +57,7 @@ class ListedWatch(BaseModel):
     world_size: int | None
     created_at: datetime
     seen_at: datetime
+    top_finding: str | None = Field(description="The title of the gravest alarm that the lowest ranks show.")
 
 
 class Watch(BaseModel):

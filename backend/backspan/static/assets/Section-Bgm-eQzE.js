@@ -1,1 +1,0 @@
-import{ei as e,ni as t,ri as n}from"./index-DRVLUeNg.js";var r=n(t(),1),i=e();function a({title:e,startsOpen:t,children:n}){let[a]=r.useState(t);return i.jsxs(`details`,{open:a,children:[i.jsx(`summary`,{children:e}),n]})}export{a as t};

@@ -1,1 +1,0 @@
-import{jn as e,wt as t}from"./index-DRVLUeNg.js";function n(e){return t([...e.is_module?[`-m`]:[],e.target,...e.args])}function r({started_at:t,finished_at:n}){return t&&n?e((Date.parse(n)-Date.parse(t))*1e3):``}function i(e){return e.decision?.result===`undecided`?`undecided`:e.out_of_memory?`out_of_memory`:e.status}export{r as n,i as r,n as t};
