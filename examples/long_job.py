@@ -6,15 +6,15 @@ import torch
 from torch import nn
 
 torch.set_num_threads(1)
-model = nn.Sequential(nn.Linear(256, 512), nn.GELU(), nn.Linear(512, 64))
+model = nn.Sequential(*(layer for _ in range(16) for layer in (nn.Linear(128, 128), nn.GELU())))
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-validation = torch.randn(4096, 256)
+validation = torch.randn(1024, 128)
 predictions = []
 
 step, deadline = 0, time.monotonic() + 40
 while time.monotonic() < deadline:
     optimizer.zero_grad()
-    output = model(torch.randn(256, 256))
+    output = model(torch.randn(128, 128))
     output.square().mean().backward()
     optimizer.step()
     predictions.append(output.detach())

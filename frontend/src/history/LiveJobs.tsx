@@ -24,7 +24,7 @@ export function LiveJobs({ project }: { project: string }) {
   const { items = [], total = 0 } = jobs.data ?? {};
   return (
     <Panel
-      title="Live jobs"
+      title="Live and recent jobs"
       aside={
         <>
           {total > items.length && <span className="muted">{`The ${items.length} latest of ${count(total)}`}</span>}

@@ -5,8 +5,10 @@ import { Sentence } from "../ui/Panel";
 export function TopFinding({ watch: { top_finding } }: { watch: Schemas["ListedWatch"] }) {
   if (!top_finding) return null;
   return (
-    <small className="two-lines slower" title={top_finding}>
-      <Sentence>{top_finding}</Sentence>
+    <small className="two-lines" title={top_finding}>
+      <b className="slower">
+        <Sentence>{top_finding}</Sentence>
+      </b>
     </small>
   );
 }

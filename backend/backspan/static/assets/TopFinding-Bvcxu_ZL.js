@@ -1,1 +1,0 @@
-import{_t as e,ri as t}from"./index-B9b-2kll.js";var n=t();function r({watch:{top_finding:t}}){return t?n.jsx(`small`,{className:`two-lines slower`,title:t,children:n.jsx(e,{children:t})}):null}export{r as t};
