@@ -63,8 +63,11 @@ def by_brute_force(spans, level, index):
 @given(recordings, st.integers(3, 12), small, st.sampled_from([1, 3, 100]))
 def test_a_tile_has_each_buckets_longest_span_count_and_busy_time(recording, level, index, block_spans):
     blocks, spans = stored(recording, block_spans)
-    named = [span for span in spans if span.name == "aten::mul"]
-    for wanted, only in ((spans, None), (named, search.Query(blocks, "name:aten::mul"))):
+    query = search.Query(blocks, "name:aten::mul")
+    # A search skips an op that lies directly inside one of the same name.
+    named = [span for span, found in zip(spans, query(blocks.by_id(range(len(spans)))), strict=True) if found]
+    assert {span.name for span in named} == {"aten::mul"}
+    for wanted, only in ((spans, None), (named, query)):
         tile = cut_tile(blocks, level, index, only)
         assert list(zip(tile.id, tile.count, tile.busy_ns, strict=True)) == by_brute_force(wanted, level, index)
 

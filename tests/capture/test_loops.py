@@ -6,9 +6,13 @@ import sys
 import pytest
 import torch
 
+from backspan.analysis.attribution.build import attribute
+from backspan.analysis.report import assemble_report
 from backspan.capture.hooks.torch_version import require_supported_torch
 from backspan.errors import InputError
+from backspan.findings.diagnose import diagnose
 from support.commands import DELAY_US, Script
+from support.recordings import load
 from support.reports import assert_adds_up, costliest_backward, kinds, row, times
 from support.warm import warm_python
 
@@ -45,6 +49,17 @@ def busy(tmp_path_factory):
         """,
     )
     return script, script.report()
+
+
+def test_all_checks_run_on_a_disturbed_run_with_more_detail_steps_than_profiled_ones(busy):
+    script, _ = busy
+    recording = load(next(script.path.parent.glob("*.backspan")))
+    attribution = attribute(recording)
+    report = assemble_report(recording, attribution)
+    assert len(attribution.detailed.ledger.steps) > report.steps.count
+    report.steps.disturbed, report.steps.load = True, []
+    diagnose(recording, attribution, report)
+    assert "check_failed" not in report.warning_codes
 
 
 def test_a_step_that_the_scaler_skips_is_still_a_step(busy):

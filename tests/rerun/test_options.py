@@ -46,7 +46,7 @@ GIVEN = {
     "script": "train.py",
     "args": "--lr 1",
 }
-OF_THE_COMMAND = {"wait", "as_json", "by", "top", "server", "token", "markdown"}
+OF_THE_COMMAND = {"wait", "as_json", "brief", "by", "top", "server", "token", "markdown"}
 OF_THE_CODE = {"is_module", "folder", "include", "git", "revision"}
 OF_A_BENCH = {"bench", "sweep", "skip", "budget", "memory"}
 # A rerun's base is its original, and it has no limit. tests/jobs/test_gate_jobs.py follows these to the worker.

@@ -41,14 +41,14 @@ class Evidence:
     in microseconds per step. A site is an index into `labels.sites`, which holds source lines or functions.
     """
 
-    def __init__(self, attribution: Attribution, report: Report) -> None:
+    def __init__(self, attribution: Attribution, report: Report, overhead: Overhead | None = None) -> None:
         self.attribution, self.report = attribution, report
         self.recording, self.links = attribution.structure.recording, attribution.structure.links
         self.events, self.labels = self.recording.events, attribution.labels
         self.charges, self.pieces = attribution.ledger.charges, attribution.ledger.charges.pieces
         self.step_count = len(attribution.ledger.steps)
         self.on_device = attribution.clock == "device"
-        self.overhead = Overhead(attribution, report)
+        self.overhead = overhead or Overhead(attribution, report)
         self.step_us = self.overhead.step_us
         self.derived: dict[object, Any] = {}
 
@@ -63,7 +63,8 @@ class Evidence:
     @cached_property
     def _detailed(self) -> "Evidence | None":
         detailed = self.attribution.detailed
-        return None if detailed is self.attribution else Evidence(detailed, self.report)
+        # The overhead is that of the report's steps, of which there may be fewer than detail steps.
+        return None if detailed is self.attribution else Evidence(detailed, self.report, self.overhead)
 
     @cached_property
     def shapes(self) -> ShapeSizes:
