@@ -113,10 +113,10 @@ class Agent:
         reports = self._of(key)
         if self._reporter:
             request = self._reporter.latest_request(key)
-            if key not in self._announced and (link := self._reporter.links.get(key)):
+            has_first_rank = any(report.status.rank == 0 for report in reports)
+            if has_first_rank and key not in self._announced and (link := self._reporter.links.get(key)):
                 self._announced.add(key)
-                if any(report.status.rank == 0 for report in reports):
-                    os.write(2, f"backspan: watching at {link}\n".encode())
+                os.write(2, f"backspan: watching at {link}\n".encode())
         elif reason := next((report.status.wants for report in reports if report.status.wants), None):
             seen, world_size = [SeenRank(report.status, 2.0) for report in reports], reports[0].world_size
             request = last if is_pending(last, seen, world_size) else plan_capture(last, reason, seen, world_size)

@@ -1,0 +1,23 @@
+"""The process beside a watched script, a turn at a time."""
+
+import os
+from unittest.mock import Mock
+
+import psutil
+
+from backspan.watching.agent import Agent
+from backspan.watching.folder import WatchFolder
+from support.watched import simulated_report
+
+
+def test_the_link_is_printed_once_although_another_rank_reports_before_rank_0(tmp_path, capfd):
+    folder = WatchFolder(tmp_path)
+    reporter = Mock(links={"job": "http://server/watches/1"}, latest_request=lambda key: None)
+    agent = Agent(folder, psutil.Process(), Mock(), reporter, keep_source=True)
+    printed = []
+    for turn, rank in enumerate((1, 0, 1, 0)):
+        folder.publish(simulated_report(world_size=2, rank=rank, pid=(os.getpid(), os.getppid())[rank]))
+        os.utime(next(folder.reports()), (turn, turn))
+        agent._take_turn(is_over=False)
+        printed.append(capfd.readouterr().err)
+    assert printed == ["", "backspan: watching at http://server/watches/1\n", "", ""]
