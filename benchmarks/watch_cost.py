@@ -1,53 +1,63 @@
 """What watching costs between captures, and how its memory grows over ten million steps.
 
-    python benchmarks/watch_cost.py [--seconds 15] [--steps 10000000]
+    python benchmarks/watch_cost.py [--seconds 120] [--steps 10000000]
 
-Two runs of a script differ by more than 1%, so the cost is measured twice. A watched and a plain process take turns in
-short blocks, and each is frozen while the other runs. And the processor time of the watch's threads is read. The
-first 20 s are not measured: stacks are sampled more often in them.
+Two processes of one script differ by up to 1%, so all is measured in one. Its steps are watched and plain by turns,
+which gives the cost of the hook. Each step during which the watch's threads ran is compared with the last like step
+during which they did not, which gives theirs. The first 20 s are left out: stacks are sampled more often in them.
 """
 
 import argparse
 import json
 import os
-import signal
-import statistics
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 BACKSPAN = str(Path(sys.executable).with_name("backspan"))
 TRAINING = """
-import contextlib, sys, threading, time
+import array, contextlib, json, sys, time
 import torch
 from torch import nn
+from torch.autograd.profiler import record_function
 
-width, inside = int(sys.argv[1]), sys.argv[2] == "inside"
+width, inside, seconds = int(sys.argv[1]), sys.argv[2] == "inside", float(sys.argv[3])
 model = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 batch = torch.randn(256, width)
 if inside:
     import backspan
-# Reports go by this clock, so it must not run on while the process is frozen.
-clock, frozen = time.monotonic, [0.0, None]
-time.monotonic = lambda: (frozen[1] or clock()) - frozen[0]
+# `backspan watch` sees a step end through this method.
+hooked = record_function.__exit__
+plain = getattr(hooked, "__wrapped__", hooked)
+
+def step(is_watched):
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    optimizer.step()
+    if inside and is_watched:
+        profile.step()
+
+def by_turns(seconds):
+    rows, deadline = array.array("d"), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        for is_watched in (False, True):
+            record_function.__exit__ = hooked if is_watched else plain
+            began = time.perf_counter()
+            step(is_watched)
+            rows.extend((time.perf_counter() - began, time.process_time() - time.thread_time()))
+    return rows
+
 with backspan.profile(every=10**9) if inside else contextlib.nullcontext() as profile:
-    for line in sys.stdin:
-        frozen[:] = clock() - time.monotonic(), None
-        began = time.perf_counter()
-        for _ in range(int(line)):
-            optimizer.zero_grad()
-            model(batch).square().mean().backward()
-            optimizer.step()
-            if inside:
-                profile.step()
-        frozen[1] = clock()
-        print(time.perf_counter() - began, time.process_time() - time.thread_time(), flush=True)
+    for _ in range(100):
+        step(True)
+    by_turns(20)
+    print(json.dumps(by_turns(seconds).tolist()))
 """
 LONG_LOOP = """
 import json, sys, time
@@ -65,7 +75,8 @@ with backspan.profile(every=10**9) as profile:
             resident.append(psutil.Process().memory_info().rss)
 print(json.dumps([profile.summary().steps.count, resident]))
 """
-BLOCK_S, WARM_S = 0.1, 20
+# The two clocks are not read at one instant, so other threads seem to take a little time in every step.
+LEAST_THREAD_S = 1e-5
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -82,55 +93,22 @@ class Receiver(BaseHTTPRequestHandler):
         self.do_PUT()
 
 
-class Trainer:
-    def __init__(self, command: list[str], folder: Path, variables: dict[str, str]) -> None:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen(command, cwd=folder, env=variables, text=True, **pipes)
-        self.other_threads_s = 0.0
-
-    def block(self, steps: int) -> float:
-        self.process.send_signal(signal.SIGCONT)
-        print(steps, file=self.process.stdin, flush=True)
-        assert self.process.stdout is not None
-        took_s, self.other_threads_s = map(float, self.process.stdout.readline().split())
-        self.process.send_signal(signal.SIGSTOP)
-        return took_s
-
-    def close(self) -> None:
-        self.process.send_signal(signal.SIGCONT)
-        self.process.communicate()
-
-
-def time_cost(
-    name: str, command: list[str], width: int, seconds: float, folder: Path, variables: dict[str, str]
-) -> None:
-    mode = "inside" if name.startswith("profile") else "plain"
-    plain = Trainer([sys.executable, "train.py", str(width), "plain"], folder, variables)
-    watched = Trainer([*command, "train.py", str(width), mode], folder, variables)
-    try:
-        for trainer in (plain, watched):
-            trainer.block(60)
-        steps = max(round(BLOCK_S * 20 / plain.block(20)), 1)
-        warm_s = 0.0
-        while warm_s < WARM_S:
-            warm_s += watched.block(5 * steps)
-        pairs: list[tuple[float, float]] = []
-        threads_s, deadline = watched.other_threads_s, time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            order = (plain, watched) if len(pairs) % 2 else (watched, plain)
-            took = {trainer: trainer.block(steps) for trainer in order}
-            pairs.append((took[plain], took[watched]))
-    finally:
-        plain.close()
-        watched.close()
-    # The watch's reports fall into only some blocks, so a median would leave them out.
-    plain_s, watched_s = map(sum, zip(*pairs, strict=True))
-    error = 2 * statistics.stdev(after - before for before, after in pairs) * len(pairs) ** 0.5 / plain_s
-    step_ms = 1e3 * statistics.median(before for before, _ in pairs) / steps
-    threads = (watched.other_threads_s - threads_s) / watched_s
+def time_cost(name: str, command: list[str], folder: Path, variables: dict[str, str]) -> None:
+    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=True)
+    took_s, threads_s = np.array(json.loads(done.stdout)).reshape(-1, 2).T
+    # A row is a plain step and the watched one after it.
+    took_s, threads_s = took_s[2:].reshape(-1, 2), np.diff(threads_s)[1:].reshape(-1, 2)
+    is_quiet = threads_s < LEAST_THREAD_S
+    hook_s = np.diff(took_s[is_quiet.all(axis=1)]).ravel()
+    last_quiet = np.maximum.accumulate(np.where(is_quiet, np.arange(len(took_s))[:, None], 0))
+    delays_s = (took_s - np.take_along_axis(took_s, last_quiet, axis=0))[~is_quiet]
+    step_s = took_s[is_quiet[:, 0], 0].mean()
+    hook, threads = hook_s.mean() / step_s, delays_s.sum() / took_s.size / step_s
+    error = 2 * np.hypot(hook_s.std() / len(hook_s) ** 0.5, np.linalg.norm(delays_s) / took_s.size) / step_s
     print(
-        f"{name:<17} {step_ms:6.2f} ms a step: {watched_s / plain_s:.4f} ± {error:.4f} times the plain script; "
-        f"its threads take {threads:.2%} of a core"
+        f"{name:<17} {1e3 * step_s:6.2f} ms a step: {1 + hook + threads:.4f} ± {error:.4f} times a plain step. "
+        f"The hook costs {hook:.2%} (median {1e6 * np.median(hook_s):.0f} µs), and the threads {threads:.2%}",
+        flush=True,
     )
 
 
@@ -145,7 +123,7 @@ def memory_growth(steps: int, folder: Path, variables: dict[str, str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15, help="for each of the four timings")
+    parser.add_argument("--seconds", type=float, default=120, help="for each of the five timings")
     parser.add_argument("--steps", type=int, default=10_000_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -163,9 +141,13 @@ def main() -> None:
         with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             variables["BACKSPAN_SERVER"] = f"http://127.0.0.1:{server.server_port}"
-            for name, command in (("backspan watch", [BACKSPAN, "watch"]), ("profile(every=N)", [sys.executable])):
-                for width in (1024, 384):
-                    time_cost(name, command, width, options.seconds, folder, variables)
+            for name, command, mode, widths in (
+                ("no watch", [sys.executable], "plain", [384]),
+                ("backspan watch", [BACKSPAN, "watch"], "plain", [384, 768]),
+                ("profile(every=N)", [sys.executable], "inside", [384, 768]),
+            ):
+                for width in widths:
+                    time_cost(name, [*command, "train.py", str(width), mode, str(options.seconds)], folder, variables)
             print(f"{Receiver.requests:,} reports and captures were sent")
             memory_growth(options.steps, folder, variables)
             server.shutdown()

@@ -143,7 +143,7 @@ class profile:
 
     def step(self) -> None:
         """Mark the end of a step."""
-        if self._inside:
+        if self._inside is not None:
             self._inside.watch.step()
         elif self._sampler:
             self._sampler.step()

@@ -164,7 +164,7 @@ def test_a_sampled_loop_is_watched_and_summed_up(server, capsys):
 
 
 def test_a_watch_that_fails_leaves_training_alone(server, monkeypatch, caplog):
-    monkeypatch.setattr(StepRecorder, "_read_memory", lambda self, now_ns: self.steps > 2 and 1 / 0)
+    monkeypatch.setattr(StepRecorder, "_read_memory", lambda self, now_s: self.steps > 2 and 1 / 0)
     bare, left = hooks(), []
     with backspan.profile(every=8, **SHORT) as profile:
         losses = train(20, lambda: (profile.step(), left.append(hooks() == bare)))

@@ -28,7 +28,7 @@ class CodePlace(_Message):
     is_library: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class StepRange(_Message):
     """Consecutive steps. The times leave out the job's first step and captured ones, and are None if that is all."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import json
 import os
@@ -30,9 +31,20 @@ class WatchRequest:
     joins_ranks: bool = True
 
 
+_to_json = json.JSONEncoder(default=vars, separators=(",", ":"), ensure_ascii=False).encode
+# Most of a report is ranges of steps that the one before had too.
+_range_to_json = functools.lru_cache(maxsize=1024)(_to_json)
+
+
 def encode_report(report: RankReport) -> bytes:
     """A file name that is not UTF-8 loses its odd bytes, which JSON cannot hold."""
-    return json.dumps(report, default=vars, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+    fields = {name: _to_json(value) for name, value in vars(report).items() if name != "history"}
+    ranges = {name: f"[{','.join(map(_range_to_json, some))}]" for name, some in vars(report.history).items()}
+    return _joined(fields | {"history": _joined(ranges)}).encode(errors="replace")
+
+
+def _joined(fields: dict[str, str]) -> str:
+    return "{" + ",".join(f'"{name}":{text}' for name, text in fields.items()) + "}"
 
 
 @dataclass(frozen=True)

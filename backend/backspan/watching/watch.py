@@ -13,7 +13,7 @@ from typing import ClassVar, Protocol
 
 from backspan.capture.hooks.guard import FailureGuard
 from backspan.capture.hooks.signal_handlers import handlers_deferred
-from backspan.capture.hooks.torch_internals import never_compiled, profiler_enabled
+from backspan.capture.hooks.torch_internals import never_compiled, profiler_state
 from backspan.capture.lines.user_code import UserFiles
 from backspan.capture.output import source_root
 from backspan.capture.provenance import Subject, find_checkout
@@ -96,10 +96,10 @@ class Watch:
             return
         try:
             recorder = self._recorder
-            recorder.step_ended(time.perf_counter_ns())
+            recorder.step_ended(time.perf_counter())
             steps = recorder.steps
             if recorder.is_timed and steps < self.captures.due_step and steps < self._probe.next_step:
-                recorder.is_timed = Session.running is None and not profiler_enabled()
+                recorder.is_timed = Session.running is None and not profiler_state._is_profiler_enabled
             else:
                 with handlers_deferred():
                     self._between_steps(steps)
@@ -110,9 +110,9 @@ class Watch:
             self._is_over = True
             self.captures.sampler.close("The watch failed")
 
-    def steps_found(self, ends_ns: list[int], forgets_earlier: bool) -> None:
+    def steps_found(self, ends_s: list[float], forgets_earlier: bool) -> None:
         """Count the steps that ended while it was not yet known what a step is. The last has just ended."""
-        if self._is_over or not ends_ns:
+        if self._is_over or not ends_s:
             return
         if forgets_earlier:
             self.captures.sampler.close("Training began")
@@ -122,8 +122,8 @@ class Watch:
                 self._probe = VariableProbe(self._files, self._reader)
                 self.captures.start_afresh()
         self._recorder.is_timed = False
-        for end_ns in ends_ns[:-1]:
-            self._recorder.step_ended(end_ns)
+        for end_s in ends_s[:-1]:
+            self._recorder.step_ended(end_s)
         self.step()
 
     def note_error(self, error: BaseException) -> None:
@@ -159,9 +159,9 @@ class Watch:
         if steps >= self._probe.next_step and not sampler.is_running:
             with harmless("The program's variables could not be searched for leaks."):
                 self._probe.look(steps)
-        recorder.step_began_ns = time.perf_counter_ns()
+        recorder.step_began_s = time.perf_counter()
         # The step after a capture has to fetch the memory again that the capture gave back.
-        recorder.is_timed = not was_capturing and Session.running is None and not profiler_enabled()
+        recorder.is_timed = not was_capturing and Session.running is None and not profiler_state._is_profiler_enabled
 
     def _run(self) -> None:
         # A signal that this thread took would not interrupt the main thread's system call.
@@ -215,7 +215,7 @@ class Watch:
             tracker.whole.range,
             tracker.recent_us,
             time.monotonic() - self._began_s,
-            (time.perf_counter_ns() - recorder.step_began_ns) / 1e9,
+            time.perf_counter() - recorder.step_began_s,
             tracker.whole.max_us / 1e6,
             self._error_stack if ending else recorder.stack(),
             *recorder.memory,

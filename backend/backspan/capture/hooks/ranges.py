@@ -18,18 +18,21 @@ _enter: Callable[..., object] = record_function.__enter__
 _exit: Callable[..., object] = record_function.__exit__
 
 # The prefixes of the names that each observer wants, and its callback.
-_exit_observers: list[tuple[tuple[str, ...], Callable[[str, FrameType], None]]] = []
+_exit_observers: list[tuple[tuple[str, ...], Callable[[str], None]]] = []
 
 
-def observe_exits(prefixes: tuple[str, ...], on_exit: Callable[[str, FrameType], None]) -> None:
-    """For the rest of the process, call back just after a range has ended normally, during captures too."""
+def observe_exits(prefixes: tuple[str, ...], on_exit: Callable[[str], None]) -> None:
+    """For the rest of the process, call back just after a range has ended normally, during captures too.
+
+    The frame that holds the range is the callback's `sys._getframe(2)`. It is not passed, since that takes time.
+    """
 
     @functools.wraps(_exit)
     @never_compiled
     def leave(span: record_function, kind: Any, error: Any, traceback: Any) -> None:
         _exit(span, kind, error, traceback)
         if span.name.startswith(prefixes) and kind is None:
-            on_exit(span.name, sys._getframe(1))
+            on_exit(span.name)
 
     _exit_observers.append((prefixes, on_exit))
     record_function.__exit__ = leave  # type: ignore[method-assign]
@@ -90,7 +93,7 @@ class RangeHooks:
                 on_exit(span.name, sys._getframe(1), kind is None)
             for wanted, observer in _exit_observers:
                 if span.name.startswith(wanted) and kind is None:
-                    observer(span.name, sys._getframe(1))
+                    observer(span.name)
 
         self._replacements = {"__enter__": enter, "__exit__": leave}
 

@@ -31,6 +31,9 @@ fast_range: Callable[[str], AbstractContextManager[None]] = _private("_C._profil
 # Switches this thread's profiler callbacks on or off.
 enable_recording: Callable[[bool], None] = _private("autograd._enable_record_function")
 profiler_enabled: Callable[[], bool] = _private("autograd._profiler_enabled")
+# The module's `_is_profiler_enabled` covers every thread, and reading it is cheaper than any call.
+profiler_state = _private("autograd.profiler")
+_private("autograd.profiler._is_profiler_enabled")
 # Returns -1 outside a backward pass. It works on the engine's own threads too.
 graph_task_id: Callable[[], int] = _private("_C._current_graph_task_id")
 # Whether a torch.func transform is running. Reading functorch's stack instead would create one, which the engine then

@@ -27,7 +27,7 @@ from backspan.runfile.layout import LOADER_FETCH_PREFIX, OPTIMIZER_STEP_PREFIX
 
 @dataclass
 class _TimedSignal(Signal):
-    at_ns: int = field(default_factory=time.perf_counter_ns)
+    at_s: float = field(default_factory=time.perf_counter)
 
 
 class StepFinder:
@@ -36,7 +36,7 @@ class StepFinder:
         files: UserFiles,
         guard: FailureGuard,
         on_step: Callable[[], None],
-        on_found: Callable[[list[int], bool], None],
+        on_found: Callable[[list[float], bool], None],
         is_capturing: Callable[[], bool],
     ) -> None:
         """Once the step is known, `on_found` gets the times at which the steps so far ended.
@@ -77,7 +77,7 @@ class StepFinder:
         if self._pattern is None and self._detector.signals:
             self._report_found()
 
-    def _range_left(self, name: str, frame: FrameType) -> None:
+    def _range_left(self, name: str) -> None:
         try:
             if name.startswith(LOADER_FETCH_PREFIX):
                 if not self._has_one_optimizer:
@@ -85,7 +85,7 @@ class StepFinder:
             elif self._has_one_optimizer and not (self._may_use_graphs and capturing_cuda_graph()):
                 self._updates += 1
                 self._on_step()
-            elif _is_inside_update(frame):
+            elif _is_inside_update(frame := sys._getframe(2)):
                 self._has_nested_updates = True
             else:
                 self._updates += 1
@@ -174,7 +174,7 @@ class StepFinder:
         kind = self._detector.signals[-1].kind
         was_no_training = self._reported_kind == "loader" and kind != "loader"
         self._reported_kind = kind
-        ends = [signal.at_ns for signal in self._detector.step_ends() if isinstance(signal, _TimedSignal)]
+        ends = [signal.at_s for signal in self._detector.step_ends() if isinstance(signal, _TimedSignal)]
         self._on_found(ends, was_no_training)
 
 
