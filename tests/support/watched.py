@@ -94,7 +94,7 @@ def endless_script(folder, body="", setup=""):
             stop.fill_(os.path.exists("stop"))
             if torch.distributed.is_initialized():
                 torch.distributed.all_reduce(stop)  # meets
-        print("took", steps, "steps", flush=True)
+        os.write(1, b"took %d steps\\n" % steps)  # One write, since ranks share the log.
         """
     return Script(folder, text)
 
