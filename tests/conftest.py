@@ -28,6 +28,13 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Freeze what earlier modules imported and cached too, so that a test's speed does not depend on the order."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """Keep tests away from the real token and data folder, and limit torch to one thread."""

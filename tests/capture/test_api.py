@@ -1,9 +1,9 @@
 """`backspan.profile`, in this process."""
 
-import gc
 import sys
 import threading
 import time
+import weakref
 
 import pytest
 import torch
@@ -45,18 +45,28 @@ def test_a_loop_is_profiled_without_being_stopped_or_changed(tmp_path):
     assert_adds_up(report)
 
 
-def recordings():
-    return {id(one) for one in gc.get_objects() if type(one) is torch.autograd.profiler.profile}
+@pytest.fixture
+def recordings(monkeypatch):
+    """The profilers made during the test that are still alive.
+
+    A scan of the heap would not do: inside a traced step, a large heap uses up the warm-up's budget.
+    """
+    alive, create = weakref.WeakSet(), torch.autograd.profiler.profile.__init__
+
+    def created(self, *args, **options):
+        alive.add(self)
+        create(self, *args, **options)
+
+    monkeypatch.setattr(torch.autograd.profiler.profile, "__init__", created)
+    return alive
 
 
 @pytest.mark.slow
-def test_a_large_warmup_is_out_of_memory_during_the_baseline_and_still_the_fallback(tmp_path, monkeypatch):
+def test_a_large_warmup_is_out_of_memory_during_the_baseline_and_still_the_fallback(tmp_path, monkeypatch, recordings):
     monkeypatch.setattr(warmup, "_MANY_NODES", 1)
-    gc.collect()
-    before = recordings()
     with backspan.profile(tmp_path / "short.backspan") as profile:
         train(5, profile.step)
-        assert recordings() <= before
+        assert not recordings
         assert list(tmp_path.iterdir()) == []
     report = profile.report()
     assert (report.steps.traced, len(report.steps.unprofiled_us)) == (True, 2)
@@ -64,21 +74,19 @@ def test_a_large_warmup_is_out_of_memory_during_the_baseline_and_still_the_fallb
 
 
 @pytest.mark.slow
-def test_recordings_are_freed_while_the_loop_goes_on(tmp_path):
+def test_recordings_are_freed_while_the_loop_goes_on(tmp_path, recordings):
     def batches():
         while True:
             yield torch.randn(4)
 
     weight, source = torch.ones(4, requires_grad=True), batches()
-    gc.collect()
-    before = recordings()
     with backspan.profile(tmp_path / "loop.backspan") as profile:
         while profile.path is None:
-            held = recordings() - before
+            held = len(recordings)
             (weight * next(source)).sum().backward()
             profile.step()
-        assert len(held) == 3
-        assert recordings() <= before
+        assert held == 3
+        assert not recordings
     assert profile.report().steps.count == 5
 
 

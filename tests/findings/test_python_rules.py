@@ -145,7 +145,6 @@ def test_the_code_of_the_advice_runs_and_keeps_the_result(advice, tmp_path):
         with ThreadPoolExecutor(1) as pool:
             assert run(advice.before, pool) == run(advice.after, pool)
     finally:
-        gc.unfreeze()
         gc.set_threshold(*thresholds)
 
 
