@@ -97,6 +97,17 @@ def test_orphans_stay_out_of_backups_and_are_removed_but_other_files_are_not(new
         assert all(path.exists() for path in [*own, *(service.data_dir / name for name in stored)])
 
 
+def test_an_archives_interim_files_go_after_a_crash_but_those_that_a_late_rank_needs_stay(new_service):
+    with new_service("--no-worker") as service:
+        whole, group = service.upload(TRACE)["id"], service.upload(rank_trace(0), group="job", rank=0)["id"]
+        service.stop()
+        left = plant(service.data_dir, *(f"runs/{whole}/{name}" for name in ("ranks.json", "rank-0.input-0")))
+        service.start()
+        until(lambda: not any(path.exists() for path in left), "the interim files to go")
+    assert (service.data_dir / f"runs/{group}/rank-0.result").exists()
+    assert (service.data_dir / f"runs/{whole}/upload").exists()
+
+
 @pytest.mark.parametrize("is_marked", [True, False], ids=["of this release", "of an earlier one"])
 def test_files_are_kept_when_the_service_starts_on_another_database(tmp_path, is_marked):
     with Service(tmp_path, "--no-worker") as service:

@@ -17,6 +17,7 @@ from backspan.server.ingest.queue import Task
 from backspan.server.ingest.reading import do_task
 from backspan.server.services import Services, Tokens
 from backspan.server.settings import Settings
+from backspan.server.ingest.queue import runs_being_read
 from backspan.server.storage import orphans
 from backspan.server.storage.backup import restore_backup, write_backup
 from support.archives import zip_of
@@ -140,5 +141,5 @@ def test_the_code_of_a_job_with_no_source_is_kept_only_until_it_ends(services, w
     assert set(backed_up(services, tmp_path)) == kept
     later = orphans.now() + timedelta(hours=2)
     monkeypatch.setattr(orphans, "now", lambda: later)
-    orphans.remove_orphans(services.database, services.blobs, later, threading.Event())
+    orphans.remove_orphans(services.database, services.blobs, runs_being_read, later, threading.Event())
     assert {f"jobs/{path.name}" for path in (tmp_path / "jobs").iterdir()} == kept

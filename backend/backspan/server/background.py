@@ -10,6 +10,7 @@ from backspan.server.alerts.regressions import check_new_runs
 from backspan.server.alerts.sender import Sender
 from backspan.server.ingest.lease import release_all
 from backspan.server.ingest.pool import Pool
+from backspan.server.ingest.queue import runs_being_read
 from backspan.server.jobs.attempts import expire_leases
 from backspan.server.runs.retention import prune
 from backspan.server.services import Services
@@ -26,7 +27,7 @@ def running_chores(services: Services) -> Iterator[None]:
     outages: tuple[type[Exception], ...] = (*UNAVAILABLE, OSError)
     chores: list[tuple[Callable[[threading.Event], object], float, threading.Event | None]] = [
         (lambda stop: expire_leases(services), min(settings.lease_s / 4, 2), None),
-        (partial(remove_orphans, services.database, services.blobs, now()), _HOUR_S, None),
+        (partial(remove_orphans, services.database, services.blobs, runs_being_read, now()), _HOUR_S, None),
     ]
     if services.database.is_sqlite:
         with services.reserve.released(only_if_full=True):

@@ -72,6 +72,12 @@ def _tasks(session: Session, limit: int, wanted: ColumnElement[bool]) -> dict[Ta
     return tasks
 
 
+def runs_being_read(session: Session) -> set[str]:
+    """Return the ids of the runs that are due, or whose ranks' results are kept for a further rank to join."""
+    has_reads = exists().where(RankReadRecord.run_id == RunRecord.id)
+    return set(session.scalars(select(RunRecord.id).where(_IS_NEW | _IS_OUTDATED | has_reads)))
+
+
 def forget_ranks(session: Session, run_id: str) -> None:
     """Cancel the tasks of the run's ranks, and forget their results. Lock the run first."""
     session.execute(delete(RankReadRecord).where(RankReadRecord.run_id == run_id))

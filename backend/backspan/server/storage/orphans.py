@@ -8,12 +8,12 @@ knew none.
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from sqlalchemy import JSON, Connection, column, inspect, select, table
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from backspan.server.storage.blobs import KINDS, Blobs
 from backspan.server.storage.database import Base, Database, new_id, now
@@ -83,14 +83,27 @@ def restoring(blobs: Blobs) -> Iterator[None]:
     blobs.delete(blobs.root / _OWNERS / "restore")
 
 
-def remove_orphans(database: Database, blobs: Blobs, started_at: datetime, stop: threading.Event) -> None:
+def remove_orphans(
+    database: Database,
+    blobs: Blobs,
+    runs_being_read: Callable[[Session], set[str]],
+    started_at: datetime,
+    stop: threading.Event,
+) -> None:
+    """`runs_being_read` returns the ids of the runs that still need their interim files."""
     # On SQLite only this process stores files, so a file from before its start cannot still be waiting for its row.
     before = max(started_at, now() - _GRACE) if database.is_sqlite else now() - _GRACE
     old = [blob for blob, written_at in _stored(blobs) if written_at < before]
     owners = _owners(blobs)
     with database.read() as session:
         identity, references = session.scalar(select(IdentityRecord.id)), References(session.connection())
-    orphans = [blob for blob in old if blob.relative_to(blobs.root) not in references]
+        being_read = runs_being_read(session)
+    orphans = [
+        blob
+        for blob in old
+        if blob.relative_to(blobs.root) not in references
+        or (blobs.is_interim(blob) and blob.parent.name not in being_read)
+    ]
     if orphans and owners != {identity}:
         _log.warning(
             "%d stored files belong to nothing in this database, and are kept because they may be another's. If no "
