@@ -86,9 +86,19 @@ def test_after_a_session_has_ended_the_next_user_gets_no_draft(page, team):
     write_job(page)
     page.context.clear_cookies()
     expect(page.get_by_label("Password")).to_be_visible()
-    assert "code_of_ada" not in stored_text(page)
     give_password(page, "bob")
     expect_no_job_draft(page)
+
+
+def test_after_a_session_has_ended_the_same_user_gets_the_script_back(page, team):
+    sign_in(page, f"{team.url}/jobs/new", "ada")
+    write_job(page)
+    page.context.clear_cookies()
+    expect(page.get_by_text("Your session has ended")).to_be_visible()
+    assert "hush" not in stored_text(page)
+    page.reload()
+    give_password(page, "ada")
+    expect(page.get_by_role("textbox", name="Script")).to_contain_text("code_of_ada")
 
 
 def test_signing_out_in_another_tab_ends_the_edits_of_a_rerun(page, team):

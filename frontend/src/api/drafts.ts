@@ -1,5 +1,7 @@
 // Keeps unsent form input for the life of the tab. `identity.ts` deletes it when the user changes or signs out.
 const PREFIX = "backspan.draft.";
+// No form loads these. They wait for the user whose session has ended.
+const ASIDE = "backspan.aside.";
 
 const inMemory = new Map<string, unknown>();
 const tooLarge = new Set<string>();
@@ -23,6 +25,24 @@ export function saveDraft<T>(name: string, draft: T, storable: Partial<T>): void
 }
 
 export const hasUnstoredDrafts = () => tooLarge.size > 0;
+
+function rename(from: string, to: string): void {
+  for (const [key, text] of Object.entries<string>(sessionStorage)) {
+    if (!key.startsWith(from)) continue;
+    const renamed = to + key.slice(from.length);
+    sessionStorage.removeItem(key);
+    if (sessionStorage.getItem(renamed) === null) sessionStorage.setItem(renamed, text);
+  }
+}
+
+export const setDraftsAside = () => rename(PREFIX, ASIDE);
+
+/** Bring back the drafts that were set aside. One that was written in the meantime stays. */
+export const restoreDrafts = () => rename(ASIDE, PREFIX);
+
+export function dropDraftsAside(): void {
+  for (const key of Object.keys(sessionStorage)) if (key.startsWith(ASIDE)) sessionStorage.removeItem(key);
+}
 
 /** Delete all that Backspan has in the tab's storage, including drafts that earlier releases kept under other keys. */
 export function dropStoredDrafts(): void {

@@ -1,7 +1,7 @@
 // Detects a change of user or a sign-out in any tab, and clears the previous user's data.
 import { OFFLINE_REPORT } from "../offline/report";
 import { api, ApiError, dataOf } from "./client";
-import { closeDrafts, dropStoredDrafts } from "./drafts";
+import { closeDrafts, dropDraftsAside, dropStoredDrafts, restoreDrafts, setDraftsAside } from "./drafts";
 import { PREFIX } from "./prefix";
 import type { Schemas } from "./schemas";
 import { forgetToken, storedToken } from "./token";
@@ -10,7 +10,7 @@ type Me = Schemas["Me"];
 
 /** This `sessionStorage` key names the user who owns the tab's drafts. */
 const OWNER = "backspan.owner";
-/** This `sessionStorage` key is set from the end of a session until the next sign-in. */
+/** This `sessionStorage` key names the user whose session has ended, until the next sign-in. */
 const ENDED = "backspan.session-ended";
 /** These `localStorage` keys hold the times of the last sign-in and sign-out. Writing one notifies the other tabs. */
 const SIGNED_IN = "backspan.signed-in";
@@ -19,6 +19,9 @@ const SIGNED_OUT = "backspan.signed-out";
 /** The identity includes the last sign-out's time, so that a tab which was suspended then also drops its drafts. */
 const identityOf = ({ via, name }: Pick<Me, "via" | "name">) =>
   JSON.stringify([via, name, localStorage.getItem(SIGNED_OUT)]);
+
+const hasSignedOutSince = (identity: string) =>
+  (JSON.parse(identity) as unknown[]).at(-1) !== localStorage.getItem(SIGNED_OUT);
 
 let shownTo: string | undefined;
 
@@ -34,16 +37,22 @@ function adopt(me: Me): void {
   // On an open service a visitor fills in a job's form, and then gives the token that submitting it needs.
   const inherited = [identity, identityOf({ via: "nobody", name: null })];
   const owner = sessionStorage.getItem(OWNER);
-  if (!inherited.includes(owner ?? "")) dropStoredDrafts();
+  if (!inherited.includes(owner ?? "")) {
+    if (me.via === "nobody" && owner && !hasSignedOutSince(owner)) {
+      setDraftsAside();
+      sessionStorage.setItem(ENDED, owner);
+    } else dropStoredDrafts();
+  }
+  if (me.via !== "nobody") {
+    if (sessionStorage.getItem(ENDED) === identity) restoreDrafts();
+    else dropDraftsAside();
+    sessionStorage.removeItem(ENDED);
+  }
   if (owner !== identity) {
     sessionStorage.setItem(OWNER, identity);
     localStorage.setItem(SIGNED_IN, String(Date.now()));
   }
-  if (me.via !== "nobody") sessionStorage.removeItem(ENDED);
-  if (shownTo !== undefined && !inherited.includes(shownTo)) {
-    if (me.via === "nobody") sessionStorage.setItem(ENDED, "true");
-    reloadPage();
-  }
+  if (shownTo !== undefined && !inherited.includes(shownTo)) reloadPage();
   shownTo = identity;
 }
 
