@@ -85,6 +85,23 @@ def test_python_beside_an_asynchronous_collective_is_not_a_wait_for_it(tmp_path)
     assert hidden_us < 20_000 < 70_000 < beside_us
 
 
+def test_python_that_a_collective_hides_limits_the_step_once_the_collective_is_quick(tmp_path):
+    body = """
+    for _ in range(100):
+        model(torch.ones(8)).sum().backward()
+        time.sleep(0.5 * rank)  # late
+        work = torch.distributed.all_reduce(torch.ones(8), async_op=True)
+        time.sleep(0.2 * (1 - rank))  # first
+        time.sleep(0.1 * (1 - rank))  # second
+        work.wait()
+        optimizer.step()
+    """
+    script, read = two_ranks(tmp_path, body)
+    for marks, step_us in (("late", 300_000), ("late second", 200_000), ("late first", 100_000)):
+        answer = what_if(read.schedule, parse_scales([f"train.py:{script.line(mark)}=0" for mark in marks.split()]))
+        assert step_us - 30_000 < answer.predicted_us < step_us + 90_000
+
+
 def with_late_threads(read, random):
     """Return a reader of the same rank, as if a busy machine had held up the threads that run its collectives."""
 

@@ -24,3 +24,34 @@ def test_a_wait_is_found_although_its_collectives_end_was_recorded_late(tmp_path
     causes = {row.name: row.us for row in read_run([path]).reports[0].critical_path}
     assert causes["communication"] == pytest.approx(200_000, abs=1000)
     assert causes["host"] == pytest.approx(30_000, abs=1000)
+
+
+def pause_after_a_collective(tmp_path, async_op):
+    """The collective takes 100 ms of a pause of 200. The arguments are as torch 2.13 records them."""
+    call = span("c10d::allreduce_", 1, 1.1)
+    if async_op is not None:
+        call["args"] = {
+            "Input Dims": [[[8]], [], [], [], [], []],
+            "Input type": ["TensorList", "", "", "", "Scalar", "Scalar"],
+            "Concrete Inputs": ["", "", "", "", str(async_op), "-1"],
+        }
+    events = [
+        span("ProfilerStep#1", 0, 230, "user_annotation"),
+        call,
+        span("gloo:all_reduce", 1.05, 101, "user_annotation", thread=2),
+        span("aten::add", 201, 230),
+    ]
+    (path := tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
+    return read_run([path]).reports[0]
+
+
+@pytest.mark.parametrize(
+    ("async_op", "waited_us", "is_doubted"), [(False, 100_000, False), (True, 0, False), (None, 100_000, True)]
+)
+def test_a_stock_trace_tells_a_wait_from_python_by_the_calls_argument_or_says_that_it_cannot(
+    tmp_path, async_op, waited_us, is_doubted
+):
+    report = pause_after_a_collective(tmp_path, async_op)
+    causes = {row.name: row.us for row in report.critical_path}
+    assert causes.get("communication", 0) == pytest.approx(waited_us, abs=1000)
+    assert any("Up to 43%" in note for note in report.critical_notes) == is_doubted

@@ -13,11 +13,10 @@ from backspan.errors import InputError
 from backspan.masking import MASK
 from backspan.remote import job_code
 from backspan.server.app import create_app
-from backspan.server.ingest.queue import Task
+from backspan.server.ingest.queue import Task, runs_being_read
 from backspan.server.ingest.reading import do_task
 from backspan.server.services import Services, Tokens
 from backspan.server.settings import Settings
-from backspan.server.ingest.queue import runs_being_read
 from backspan.server.storage import orphans
 from backspan.server.storage.backup import restore_backup, write_backup
 from support.archives import zip_of

@@ -96,6 +96,8 @@ class RankSteps:
     guessed_overhead: float = 0.0
     # How many waits of one stream for another were inferred from times.
     inferred_waits: int = 0
+    # The share of the steps that counts as a wait for a collective, but may be Python that ran beside it.
+    guessed_waits: float = 0.0
     # Whether some collectives are not tied to other ranks, so that their time includes any wait for those.
     has_lone_collectives: bool = False
     # Whether its workers set the pace of the unprofiled steps. `unprofiled_ns` is then without the wait for them.

@@ -2,6 +2,8 @@
 
 from backspan.model.schedule import Schedule
 
+_NOTABLE_SHARE = 0.05
+
 
 def assumptions(schedule: Schedule, rank: int) -> list[str]:
     steps, found = schedule.ranks[rank], []
@@ -9,6 +11,12 @@ def assumptions(schedule: Schedule, rank: int) -> list[str]:
         found.append(
             "Waits between streams were inferred from times, since the trace does not record them all. `backspan run` "
             "records them, and so does torch's profiler with `enable_cuda_sync_events`."
+        )
+    if (share := max(one.guessed_waits for one in schedule.ranks)) >= _NOTABLE_SHARE:
+        found.append(
+            f"Up to {share:.0%} of a rank's steps counts as waiting for collectives only because no op ran meanwhile. "
+            "With `async_op=True` some of it may be Python instead. `backspan run` tells them apart where the "
+            "script's own line calls `wait`."
         )
     if steps.has_lone_collectives:
         which = (

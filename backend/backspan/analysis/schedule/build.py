@@ -79,7 +79,8 @@ def build_schedule(attribution: Attribution) -> RankSchedule:
     streams = Streams(work)
     recorded = RecordedWaits(recording, recording.device_waits, streams) if recording.device_waits else None
     finder = DeviceWaitFinder(attribution, work, streams, recorded)
-    waits = HostWaits.join([finder.waits(), find_thread_waits(attribution, work)])
+    on_threads = find_thread_waits(attribution, work)
+    waits = HostWaits.join([finder.waits(), on_threads.waits])
     _delay_slow_launches(recording, work, waits)
     streams = Streams(work)
     in_steps = (waits.from_ns >= steps.start_ns[0]) & (np.maximum(waits.from_ns, waits.until_ns) <= steps.end_ns[-1])
@@ -92,7 +93,7 @@ def build_schedule(attribution: Attribution) -> RankSchedule:
     linker.add_work(work, streams, stream_waits, is_collective)
     linker.add_steps(attribution.ledger.steps, work, events.end_ns[work.event])
     placed = linker.link(waits, finder.queue_limits())
-    parts, sources = find_parts(attribution, placed, work, waits, loader)
+    parts, sources = find_parts(attribution, placed, work, waits, loader, on_threads.lines_before)
 
     most_overhead_ns = parts.overhead_ns[placed.tasks.step[parts.task] != NONE].sum()
     rank = RankSteps(
@@ -104,6 +105,7 @@ def build_schedule(attribution: Attribution) -> RankSchedule:
         has_workers=loader.has_workers,
         guessed_overhead=float(min(guessed_cost_us(recording).sum() * 1e3 / max(most_overhead_ns, 1), 1)),
         inferred_waits=inferred,
+        guessed_waits=on_threads.guessed_ns / max(int((steps.end_ns - steps.start_ns).sum()), 1),
         has_lone_collectives=bool((is_collective & (work.step != NONE)).any() or own_collectives(attribution).total_ns),
         is_paced=loader.unhindered_ns is not None,
         has_other_waits=loader.has_other_waits,

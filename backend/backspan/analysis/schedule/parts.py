@@ -11,6 +11,7 @@ from backspan.analysis.schedule.host_waits import HostWaits
 from backspan.analysis.schedule.loader import Loader
 from backspan.analysis.schedule.tasks import Placed
 from backspan.analysis.schedule.work import QueuedWork, own_collectives
+from backspan.model.captured import Marks
 from backspan.model.columns import NONE, Columns, Ints, distinct, pick, rows_of, unset
 from backspan.model.recording import Kind
 from backspan.model.schedule import Cause, Parts
@@ -38,9 +39,10 @@ def _most_overhead_ns(attribution: Attribution) -> int:
 
 
 def find_parts(
-    attribution: Attribution, placed: Placed, work: QueuedWork, waits: HostWaits, loader: Loader
+    attribution: Attribution, placed: Placed, work: QueuedWork, waits: HostWaits, loader: Loader, beside: Marks | None
 ) -> tuple[Parts, Sources]:
-    finder = _PartFinder(attribution)
+    """`beside` has the lines that are known to have run beside collectives."""
+    finder = _PartFinder(attribution, beside)
     found = [
         finder.of_host(placed),
         finder.of_work(placed, work),
@@ -55,7 +57,8 @@ def find_parts(
 
 
 class _PartFinder:
-    def __init__(self, attribution: Attribution) -> None:
+    def __init__(self, attribution: Attribution, beside: Marks | None) -> None:
+        self._beside = beside
         self._attribution, self._recording = attribution, attribution.structure.recording
         self._events, self._marks = self._recording.events, attribution.gap_marks
         self._host = attribution.host_ledger.charges
@@ -93,7 +96,7 @@ class _PartFinder:
     def of_host(self, placed: Placed) -> tuple[Parts, Sources]:
         points_ns, events, frames = placed.host_end_ns, self._events, self._recording.frames
         edges_ns = [points_ns, placed.waiting.end_ns, self._start_ns]
-        time_ns = distinct(np.concatenate(edges_ns + ([self._marks.time_ns] if self._marks else [])))
+        time_ns = distinct(np.concatenate(edges_ns + [one.time_ns for one in (self._marks, self._beside) if one]))
         time_ns = time_ns[(time_ns >= points_ns[0]) & (time_ns <= points_ns[-1])]
         own = ~placed.waiting.cover(time_ns[:-1])
         start_ns, end_ns = time_ns[:-1][own], time_ns[1:][own]
@@ -104,6 +107,10 @@ class _PartFinder:
             is_call = (sources.event != NONE) | own_collectives(self._attribution).cover(start_ns)
             parts.cause[is_shared & is_call] = Cause.COMMUNICATION
             self._label_overlap(parts, rows_of(is_shared & ~is_call), end_ns)
+            if beside := self._beside:
+                mark = beside.at(start_ns)
+                rows = rows_of(is_shared & ~is_call & (pick(beside.site, mark) != NONE))
+                parts.site[rows], parts.module[rows] = beside.site[mark[rows]], beside.module[mark[rows]]
         # Half of an event's cost falls just before it, and half inside it.
         begun_ns = np.sort(
             np.append(events.start_ns[events.kind <= Kind.LAUNCH], frames.start_ns if frames else start_ns[:0]),

@@ -20,6 +20,7 @@ _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.\w+)*")
 _PRIVATE = re.compile(r"_[a-z]")
 _OPERATOR = re.compile(r"[-+*/@%<>]")
 _TEXT_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|#.*""")
+_WAIT = re.compile(r"\bwait(_tensor|_all)?\(")
 
 
 def python_callee(frame: FrameType) -> str:
@@ -55,6 +56,10 @@ def _public(module: object, name: str) -> str:
     )
     full = ".".join(filter(None, (_PUBLIC_NAMES.get(package, package), *inner, name)))
     return "" if package == "backspan" else _PUBLIC_NAMES.get(full, full)
+
+
+def calls_wait(text: str) -> bool:
+    return bool(_WAIT.search(_TEXT_OR_COMMENT.sub("", text)))
 
 
 def array_use(text: str, names: dict[str, Any]) -> str | None:

@@ -5,13 +5,14 @@ import gc
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
 from time import perf_counter_ns
 from types import CodeType, FrameType
 from typing import Any
 
 from backspan.capture.hooks.suspend import suspension
 from backspan.capture.hooks.torch_internals import never_compiled
-from backspan.capture.lines.callee_names import array_use, built_in_callee, python_callee
+from backspan.capture.lines.callee_names import array_use, built_in_callee, calls_wait, python_callee
 from backspan.capture.lines.labels import CodeLine
 from backspan.capture.lines.tracer import LineTracer, Tracer
 from backspan.capture.lines.user_code import UserFiles
@@ -48,19 +49,18 @@ class CallObserver(Observer):
         timed = [_timed_call(key, steps) for key in dict.fromkeys(key for step in steps for key in step)]
         timed.sort(key=lambda call: -max(call.duration_ns))
         kept = [call for call in timed[:_MOST_CALLS] if max(call.duration_ns) >= _LEAST_NS]
-        observed.python = PythonCalls(kept, self._array_uses(timer, variables))
+        lines = self._lines_run(timer, variables)
+        uses = [(site, use) for site, text in lines.items() if (use := array_use(text, variables[site.file]))]
+        observed.python = PythonCalls(kept, uses, [site for site, text in lines.items() if calls_wait(text)])
 
-    def _array_uses(self, timer: "_CallTimer", variables: dict[str, dict[str, Any]]) -> list[tuple[Site, str]]:
+    def _lines_run(self, timer: "_CallTimer", files: Iterable[str]) -> dict[Site, str]:
+        """Return the text of each line of these files that ran in the detail steps."""
         marked = set(timer.tracer.window.marks)
         sites = [site for (site, _, _), label in self.parts.labels.ids.items() if site and label in marked]
         sites += [site for step in timer.steps for site, _, in_loader in step if in_loader]
-        texts = {name: file.text.split("\n") for name in variables if (file := self.parts.files[name])}
-        uses = []
-        for site in dict.fromkeys(sites):
-            text = "".join(texts.get(site.filename, [])[site.line - 1 : site.line])
-            if text and (use := array_use(text, variables[site.filename])):
-                uses.append((Site(*site), use))
-        return uses
+        texts = {name: file.text.split("\n") for name in files if (file := self.parts.files[name])}
+        lines = {Site(*site): "".join(texts.get(site.filename, [])[site.line - 1 : site.line]) for site in sites}
+        return {site: text for site, text in lines.items() if text}
 
 
 def _timed_call(key: _Key, steps: list[dict[_Key, list[int]]]) -> TimedCall:

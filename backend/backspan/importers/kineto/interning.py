@@ -305,6 +305,9 @@ class Interner:
 def _kept(name: str) -> Kept:
     if _COMMUNICATES.match(name):
         return Kept.ALL
+    # The values tell whether the call was asynchronous. `monitored_barrier_` has another truth value.
+    if name.startswith("c10d::") and name != "c10d::monitored_barrier_":
+        return Kept.TENSORS_AND_VALUES
     if not TORCH_KINDS[OpKind.BUILT_IN](name) or TORCH_KINDS[OpKind.DISPATCH_ONLY](name):
         return Kept.NOTHING
     return Kept.TENSORS if _IGNORES_VALUES.match(name) else Kept.TENSORS_AND_VALUES

@@ -27,3 +27,5 @@ class PythonCalls:
     timed: list[TimedCall] = field(default_factory=list)
     # The lines that name an array, or a function on arrays, whose use the interpreter does not report as a call.
     array_uses: list[tuple[Site, str]] = field(default_factory=list)
+    # The lines that call a `wait`, as for an asynchronous collective. A trace does not show those calls.
+    waits: list[Site] = field(default_factory=list)
