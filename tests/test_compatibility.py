@@ -7,7 +7,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from backspan.pipeline import build_report
+from backspan.analysis.replay.targets import parse_scales
+from backspan.analysis.replay.what_if import what_if
+from backspan.pipeline import build_report, read_run
 from support.commands import until
 from support.recordings import load
 from support.service import PASSWORD, Service
@@ -123,6 +125,18 @@ def test_the_first_schedules_watches_and_destinations_still_open(tmp_path):
     # The kernel of 500 µs hid an all-reduce of 100.
     assert answer["base_us"] - answer["predicted_us"] == pytest.approx(400, abs=20)
     assert (finding["kind"], finding["line"], destination["name"]) == ("periodic_stall", 20, "hook")
+
+
+@pytest.mark.slow
+def test_a_renamed_project_and_the_lines_that_wait_for_a_collective_still_open(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parent / "fixtures/renamed-1/data.zip") as archive:
+        archive.extractall(tmp_path / "data")
+    with Service(tmp_path, "--no-worker") as service:
+        (run,) = service.owner.get("/runs", params={"project": "before"}).json()["items"]
+    assert (run["project"], run["top_finding"]) == ("after", "One rank holds up the others")
+    # Rank 1 sleeps for 300 ms on line 8, which hid 200 ms of Python on rank 0.
+    schedule = read_run([tmp_path / "data/runs" / run["id"] / "upload"]).schedule
+    assert what_if(schedule, parse_scales(["a.py:8=0"])).predicted_us == pytest.approx(200_000, rel=0.05)
 
 
 def test_the_first_notes_on_memory_still_open():

@@ -1,12 +1,14 @@
 """The process beside a watched script, a turn at a time."""
 
+import json
 import os
+from dataclasses import asdict
 from unittest.mock import Mock
 
 import psutil
 
 from backspan.watching.agent import Agent
-from backspan.watching.folder import WatchFolder
+from backspan.watching.folder import WatchFolder, encode_report
 from support.watched import simulated_report
 
 
@@ -21,3 +23,10 @@ def test_the_link_is_printed_once_although_another_rank_reports_before_rank_0(tm
         agent._take_turn(is_over=False)
         printed.append(capfd.readouterr().err)
     assert printed == ["", "backspan: watching at http://server/watches/1\n", "", ""]
+
+
+def test_a_report_is_the_same_json_whether_or_not_its_ranges_were_encoded_before():
+    report = simulated_report(name='é "quoted"')
+    expected = json.loads(json.dumps(asdict(report)))
+    assert any(expected["history"].values())
+    assert [json.loads(encode_report(report)) for _ in range(2)] == [expected, expected]
