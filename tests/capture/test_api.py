@@ -1,5 +1,6 @@
 """`backspan.profile`, in this process."""
 
+import gc
 import sys
 import threading
 import time
@@ -88,6 +89,30 @@ def test_recordings_are_freed_while_the_loop_goes_on(tmp_path, recordings):
         assert held == 3
         assert not recordings
     assert profile.report().steps.count == 5
+
+
+@pytest.mark.parametrize("starts_a_thread", [False, True])
+@pytest.mark.slow
+def test_the_programs_variables_are_freed_when_their_function_returns(tmp_path, starts_a_thread):
+    """Otherwise a tensor would count as memory in later steps, and a loader would take 5 s to end its workers."""
+    weight, kept = torch.ones(4, requires_grad=True), []
+
+    def step(profile):
+        hidden = weight * 2
+        if starts_a_thread:
+            threading.Thread().start()
+        hidden.sum().backward()
+        profile.step()
+        return weakref.ref(hidden)
+
+    gc.disable()
+    try:
+        with backspan.profile(tmp_path / "loop.backspan") as profile:
+            while profile.path is None:
+                kept.append(step(profile)() is not None)
+    finally:
+        gc.enable()
+    assert not any(kept), kept
 
 
 @pytest.mark.parametrize("steps", [11, 25])

@@ -62,7 +62,8 @@ class TraceSlot:
         if _open.slot is not self:
             return
         _open.slot, self.is_open = None, False
-        for frame in _stack(sys._getframe()):
+        # A variable that held this frame would form a cycle, which keeps the variables of all its callers alive.
+        for frame in _stack(sys._getframe(1)):
             _restore_trace(frame)
         if sys.gettrace() is self._installed:
             sys.settrace(self.other_trace)

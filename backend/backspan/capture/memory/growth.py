@@ -44,7 +44,7 @@ class GrowthObserver(Observer):
 
     def detail_boundary(self) -> None:
         if self._followed is None:
-            frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+            frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
             grown = grown_since(find_holders(frames, self.parts.files), self.parts.earlier_lengths)
             self._followed = [_Followed(holder) for holder in grown[:_MOST_FOLLOWED]]
         for one in self._followed:
