@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from backspan.cli.parameters import DEFAULT_PORT, DataDir
+from backspan.cli.startup import fast_imports
 from backspan.errors import InputError
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
@@ -38,7 +39,8 @@ def serve(
     pass_env: PassEnv = None,
 ) -> None:
     """Start the dashboard, the API and one local worker."""
-    from backspan.cli.embedded import run_service
+    with fast_imports():
+        from backspan.cli.embedded import run_service
 
     given = {
         "data_dir": data_dir,

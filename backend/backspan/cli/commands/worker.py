@@ -8,6 +8,7 @@ import typer
 
 from backspan.cli import parameters as p
 from backspan.cli.commands.serve import PassEnv
+from backspan.cli.startup import fast_imports
 from backspan.errors import InputError
 
 
@@ -25,12 +26,13 @@ def worker(
     pass_env: PassEnv = None,
 ) -> None:
     """Run a team's jobs on this host, one on each GPU. Jobs are not sandboxed."""
-    from backspan.daemon.logs import start_logging
-    from backspan.remote.broker import Broker
-    from backspan.remote.client import Client
-    from backspan.remote.worker_client import WorkerClient
-    from backspan_worker.celery_worker import run_worker
-    from backspan_worker.host import WorkerHost
+    with fast_imports():
+        from backspan.daemon.logs import start_logging
+        from backspan.remote.broker import Broker
+        from backspan.remote.client import Client
+        from backspan.remote.worker_client import WorkerClient
+        from backspan_worker.celery_worker import run_worker
+        from backspan_worker.host import WorkerHost
 
     if not broker:
         raise InputError("Name the server's Redis in BACKSPAN_BROKER_URL. `backspan serve` alone has its own worker.")
@@ -43,9 +45,10 @@ def worker(
 
 def ingest(data_dir: p.DataDir = None) -> None:
     """Read a team's uploads. It takes the server's settings, and several can run at once."""
-    from backspan.daemon.logs import start_logging
-    from backspan.server.ingest.service import run_ingest_service
-    from backspan.server.settings import Settings
+    with fast_imports():
+        from backspan.daemon.logs import start_logging
+        from backspan.server.ingest.service import run_ingest_service
+        from backspan.server.settings import Settings
 
     start_logging(logging.INFO)
     run_ingest_service(Settings.load(data_dir=data_dir))

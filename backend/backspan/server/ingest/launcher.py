@@ -47,6 +47,7 @@ def main() -> None:
 
 
 def _preload() -> None:
+    gc.disable()
     for name in _PRELOADED:
         package = importlib.import_module(f"backspan.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
@@ -55,6 +56,7 @@ def _preload() -> None:
     pq.write_table(pa.table({"first": pa.array([0])}), io.BytesIO(), compression="zstd")
     # The collector would otherwise touch these objects in each child, and so copy their pages.
     gc.freeze()
+    gc.enable()
 
 
 def _fork(work: Callable[[], int], closing: socket.socket) -> int:
