@@ -26,18 +26,21 @@ export function saveDraft<T>(name: string, draft: T, storable: Partial<T>): void
 
 export const hasUnstoredDrafts = () => tooLarge.size > 0;
 
-function rename(from: string, to: string): void {
+/** Move drafts to another prefix, and return whether any moved. One that is already there stays. */
+function rename(from: string, to: string): boolean {
+  let hasMoved = false;
   for (const [key, text] of Object.entries<string>(sessionStorage)) {
     if (!key.startsWith(from)) continue;
     const renamed = to + key.slice(from.length);
     sessionStorage.removeItem(key);
-    if (sessionStorage.getItem(renamed) === null) sessionStorage.setItem(renamed, text);
+    if (sessionStorage.getItem(renamed) !== null) continue;
+    sessionStorage.setItem(renamed, text);
+    hasMoved = true;
   }
+  return hasMoved;
 }
 
 export const setDraftsAside = () => rename(PREFIX, ASIDE);
-
-/** Bring back the drafts that were set aside. One that was written in the meantime stays. */
 export const restoreDrafts = () => rename(ASIDE, PREFIX);
 
 export function dropDraftsAside(): void {

@@ -20,8 +20,11 @@ const SIGNED_OUT = "backspan.signed-out";
 const identityOf = ({ via, name }: Pick<Me, "via" | "name">) =>
   JSON.stringify([via, name, localStorage.getItem(SIGNED_OUT)]);
 
-const hasSignedOutSince = (identity: string) =>
-  (JSON.parse(identity) as unknown[]).at(-1) !== localStorage.getItem(SIGNED_OUT);
+/** Whether its user may sign in again for their drafts. Several tokens can have one name. */
+function mayReturn(identity: string): boolean {
+  const [via, , signedOut] = JSON.parse(identity) as unknown[];
+  return via !== "token" && signedOut === localStorage.getItem(SIGNED_OUT);
+}
 
 let shownTo: string | undefined;
 
@@ -38,21 +41,22 @@ function adopt(me: Me): void {
   const inherited = [identity, identityOf({ via: "nobody", name: null })];
   const owner = sessionStorage.getItem(OWNER);
   if (!inherited.includes(owner ?? "")) {
-    if (me.via === "nobody" && owner && !hasSignedOutSince(owner)) {
-      setDraftsAside();
+    if (me.via === "nobody" && owner && mayReturn(owner)) setDraftsAside();
+    else dropStoredDrafts();
+    if (me.via === "nobody" && owner && (shownTo !== undefined || mayReturn(owner)))
       sessionStorage.setItem(ENDED, owner);
-    } else dropStoredDrafts();
   }
+  // On an open service a form may be showing already, which would overwrite a restored draft.
+  const hasRestored = sessionStorage.getItem(ENDED) === identity && restoreDrafts();
   if (me.via !== "nobody") {
-    if (sessionStorage.getItem(ENDED) === identity) restoreDrafts();
-    else dropDraftsAside();
+    dropDraftsAside();
     sessionStorage.removeItem(ENDED);
   }
   if (owner !== identity) {
     sessionStorage.setItem(OWNER, identity);
     localStorage.setItem(SIGNED_IN, String(Date.now()));
   }
-  if (shownTo !== undefined && !inherited.includes(shownTo)) reloadPage();
+  if (shownTo !== undefined && (hasRestored || !inherited.includes(shownTo))) reloadPage();
   shownTo = identity;
 }
 

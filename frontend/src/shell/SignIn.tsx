@@ -26,7 +26,7 @@ export function SignIn() {
       <Title>Sign in</Title>
       {hasSessionEnded() && (
         <p className="notice" role="status">
-          Your session has ended. Anything that you had not yet saved was not stored.
+          Your session has ended. Anything that you had not yet saved has not reached the service.
         </p>
       )}
       {me?.has_users && (

@@ -1,0 +1,1 @@
+import{Tn as e,Yn as t,ri as n}from"./index-_dORHLG-.js";var r=n();function i({title:n,action:i,change:a,onClose:o,children:s}){return r.jsxs(e,{title:n,onClose:o,onSubmit:()=>a.mutate(),action:r.jsx(`button`,{className:`danger`,disabled:a.isPending,children:i}),children:[s,r.jsx(t,{error:a.error})]})}export{i as t};

@@ -1,1 +1,0 @@
-import{ai as e,oi as t,ri as n}from"./index-CylYU-UZ.js";var r=t(e(),1),i=n();function a({title:e,startsOpen:t,children:n}){let[a]=r.useState(t);return i.jsxs(`details`,{open:a,children:[i.jsx(`summary`,{children:e}),n]})}export{a as t};

@@ -1,1 +1,0 @@
-import{ri as e}from"./index-CylYU-UZ.js";var t=e();function n({tokens:e}){return e.map(({text:e,className:n},r)=>n?t.jsx(`span`,{className:n,children:e},r):e)}export{n as t};

@@ -1,0 +1,1 @@
+import{ri as e}from"./index-_dORHLG-.js";var t=e();function n({tokens:e}){return e.map(({text:e,className:n},r)=>n?t.jsx(`span`,{className:n,children:e},r):e)}export{n as t};

@@ -1,1 +1,0 @@
-import{_t as e,ri as t}from"./index-CylYU-UZ.js";var n=t();function r({watch:{top_finding:t}}){return t?n.jsx(`small`,{className:`two-lines`,title:t,children:n.jsx(`b`,{className:`slower`,children:n.jsx(e,{children:t})})}):null}export{r as t};

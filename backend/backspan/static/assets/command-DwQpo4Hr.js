@@ -1,1 +1,0 @@
-import{Et as e,Nn as t}from"./index-CylYU-UZ.js";function n(t){return e([...t.is_module?[`-m`]:[],t.target,...t.args])}function r({started_at:e,finished_at:n}){return e&&n?t((Date.parse(n)-Date.parse(e))*1e3):``}function i(e){return e.decision?.result===`undecided`?`undecided`:e.out_of_memory?`out_of_memory`:e.status}export{r as n,i as r,n as t};

@@ -1,2 +1,0 @@
-import{Ot as e}from"./index-CylYU-UZ.js";var t=e=>Object.fromEntries(e.split(`
-`).flatMap(n));function n(e){if(/^\s*(#|$)/.test(e))return[];let t=/^\s*export\s+([^=\s].*)/.exec(e)?.[1],n=t?r(t,`Environment`):[e],i=n.findIndex(e=>e.startsWith(`#`));return(i<0?n:n.slice(0,i)).map(t=>{let[,n,r]=/^\s*([^=\s]+)\s*=(.*)$/s.exec(t)??[];if(!n)throw Error(`Environment: each line must be NAME=value, and "${e}" is not.`);return[n,r]})}function r(t,n){try{return e(t)}catch(e){throw Error(`${n}: ${e.message}.`,{cause:e})}}export{r as n,t};
