@@ -111,8 +111,16 @@ def remove_orphans(
             *(len(orphans), identity, _OWNERS),
         )
         return
+
+    def is_needed_again(blob: Path) -> bool:
+        """A run that has become due since the listing writes its interim files under the same names."""
+        if not blobs.is_interim(blob):
+            return False
+        with database.read() as session:
+            return blob.parent.name in runs_being_read(session)
+
     for blob in orphans:
-        if not stop.is_set():
+        if not (stop.is_set() or is_needed_again(blob)):
             blobs.delete(blob)
             _log.info("Removed %s, which nothing refers to", blob.relative_to(blobs.root))
 
