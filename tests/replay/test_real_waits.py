@@ -100,6 +100,32 @@ def test_python_that_a_collective_hides_limits_the_step_once_the_collective_is_q
     for marks, step_us in (("late", 300_000), ("late second", 200_000), ("late first", 100_000)):
         answer = what_if(read.schedule, parse_scales([f"train.py:{script.line(mark)}=0" for mark in marks.split()]))
         assert step_us - 30_000 < answer.predicted_us < step_us + 90_000
+        assert not any("ran Python" in note for note in answer.notes)
+
+
+def test_each_of_several_waits_is_one_and_so_is_a_librarys_before_an_unrelated_wait(tmp_path):
+    body = """
+    import operator
+    (ready := threading.Event()).set()
+    for _ in range(100):
+        works = []
+        for _ in range(2):
+            time.sleep(0.15 * rank)  # late
+            works.append(torch.distributed.all_reduce(torch.ones(8), async_op=True))
+        model(torch.ones(8)).sum().backward()
+        for work in works:
+            work.wait()
+        time.sleep(0.15 * rank)  # last
+        work = torch.distributed.all_reduce(torch.ones(8), async_op=True)
+        operator.methodcaller("wait")(work)
+        optimizer.step()
+        ready.wait()
+    """
+    script, read = two_ranks(tmp_path, body)
+    answer = what_if(read.schedule, parse_scales([f"train.py:{script.line(mark)}=0" for mark in ("late", "last")]))
+    assert answer.base_us > 440_000
+    assert answer.predicted_us < 120_000
+    assert any("ran Python" in note for note in answer.notes)
 
 
 def with_late_threads(read, random):

@@ -46,12 +46,12 @@ def pause_after_a_collective(tmp_path, async_op):
 
 
 @pytest.mark.parametrize(
-    ("async_op", "waited_us", "is_doubted"), [(False, 100_000, False), (True, 0, False), (None, 100_000, True)]
+    ("async_op", "waited_us", "is_doubted"), [(False, 100_000, False), (True, 0, True), (None, 100_000, True)]
 )
-def test_a_stock_trace_tells_a_wait_from_python_by_the_calls_argument_or_says_that_it_cannot(
+def test_a_stock_trace_says_that_it_cannot_tell_a_wait_from_python_unless_the_call_is_known_to_block(
     tmp_path, async_op, waited_us, is_doubted
 ):
     report = pause_after_a_collective(tmp_path, async_op)
     causes = {row.name: row.us for row in report.critical_path}
     assert causes.get("communication", 0) == pytest.approx(waited_us, abs=1000)
-    assert any("Up to 43%" in note for note in report.critical_notes) == is_doubted
+    assert any("up to 43%" in note for note in report.critical_notes) == is_doubted

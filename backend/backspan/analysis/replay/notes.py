@@ -14,9 +14,9 @@ def assumptions(schedule: Schedule, rank: int) -> list[str]:
         )
     if (share := max(one.guessed_waits for one in schedule.ranks)) >= _NOTABLE_SHARE:
         found.append(
-            f"Up to {share:.0%} of a rank's steps counts as waiting for collectives only because no op ran meanwhile. "
-            "With `async_op=True` some of it may be Python instead. `backspan run` tells them apart where the "
-            "script's own line calls `wait`."
+            f"For up to {share:.0%} of a rank's steps no op ran beside a collective, and the trace does not show "
+            "whether the host waited for it or ran Python. `backspan run` tells them apart where the script's own "
+            "line calls `wait`."
         )
     if steps.has_lone_collectives:
         which = (

@@ -8,7 +8,7 @@ from backspan.analysis.attribution.build import Attribution
 from backspan.analysis.intervals import Intervals
 from backspan.analysis.schedule.work import QueuedWork, host_lanes, on_threads
 from backspan.model.captured import Marks
-from backspan.model.columns import NONE, Columns, Ints, Mask, distinct, pick, rows_of
+from backspan.model.columns import NONE, Columns, Ints, Mask, distinct, pick, rows_of, unset
 from backspan.model.locations import Site
 from backspan.model.recording import Kind, Recording
 
@@ -18,23 +18,21 @@ LATE_PARTS = 10
 
 @dataclass
 class CollectiveCalls(Columns):
-    # Whether the host may stay in a wait until the collective has ended.
+    # Whether the call may return only when its collective has ended, and whether the recording shows that it does.
     may_block: Mask
-    # How long Python runs, in the pause in which the collective ends, before any wait for it begins.
+    is_blocking: Mask
+    # For an asynchronous call, how many times an op begins or ends between it and the line that waits. Otherwise -1.
+    edges_to_wait: Ints
+    # How long Python runs between the last of those and that line, and when it began in the last traced step.
     beside_ns: Ints
-    # When that pause began in the last traced step.
     traced_ns: Ints
-    # Whether the recording shows all this. Otherwise it is assumed.
-    is_known: Mask
 
 
 def describe_calls(attribution: Attribution, calls: QueuedWork) -> CollectiveCalls:
     """Use the last traced step where it has as many calls as a step, and otherwise the calls' recorded arguments."""
     is_async, is_sync = _async_argument(attribution.structure.recording, calls.launch)
-    # DDP's own calls are asynchronous too, but no Python runs beside them.
-    in_backward = attribution.structure.activities.backward.cover(calls.launch_ns)
     beside_ns, traced_ns = np.zeros((2, len(calls)), np.int64)
-    found = CollectiveCalls(in_backward | ~is_async, beside_ns, traced_ns, in_backward | is_sync)
+    found = CollectiveCalls(~is_async, is_sync, unset(len(calls)), beside_ns, traced_ns)
     if attribution.detail and (marks := attribution.detail.recording.marks):
         traced = _of_last_traced_step(attribution, marks)
         for step in distinct(calls.step).tolist():
@@ -42,6 +40,10 @@ def describe_calls(attribution: Attribution, calls: QueuedWork) -> CollectiveCal
                 rows = rows[np.argsort(calls.launch_ns[rows], kind="stable")]
                 for name, column in vars(traced).items():
                     getattr(found, name)[rows] = column
+    # DDP's own calls are asynchronous too, but no Python runs beside them.
+    in_backward = attribution.structure.activities.backward.cover(calls.launch_ns)
+    found.may_block |= in_backward
+    found.is_blocking |= in_backward
     return found
 
 
@@ -83,24 +85,27 @@ def _of_last_traced_step(attribution: Attribution, marks: Marks) -> CollectiveCa
     halfway_ns = (calls.start_ns + calls.end_ns) // 2
     is_sync = pick(marks.site, marks.at(calls.launch_ns)) == pick(marks.site, marks.at(halfway_ns))
 
-    ending_ns = calls.end_ns - (calls.end_ns - calls.start_ns) // LATE_PARTS
-    edges_ns = op_edges_ns(detailed)
-    after = np.clip(np.searchsorted(edges_ns, ending_ns, "right"), 1, len(edges_ns) - 1)
-    from_ns, until_ns = edges_ns[after - 1], edges_ns[after]
     waiting = _waiting_lines(marks, set(attribution.structure.recording.observed.python.waits))
-    wait = np.searchsorted(waiting.end_ns, ending_ns, "right")
+    wait = np.searchsorted(waiting.end_ns, calls.end_ns - (calls.end_ns - calls.start_ns) // LATE_PARTS, "right")
+    wait_ns = np.append(waiting.start_ns, NONE)[wait]
     # With no `wait` of the program's own, a library waits somewhere.
-    has_wait = wait < len(waiting.start_ns)
-    wait_ns = np.clip(np.append(waiting.start_ns, 0)[wait], from_ns, until_ns)
-    beside_ns = np.maximum(_untraced_ns(marks, wait_ns) - _untraced_ns(marks, from_ns), 0) * (has_wait & ~is_sync)
-    return CollectiveCalls(is_sync | has_wait & (wait_ns < until_ns), beside_ns, from_ns, is_sync | has_wait)
+    has_wait = ~is_sync & (wait_ns >= calls.launch_ns)
+    edges_ns = op_edges_ns(detailed)
+    paused_ns = pick(edges_ns, np.searchsorted(edges_ns, wait_ns, "right") - 1)
+    edges = np.where(has_wait, edges_between(edges_ns, calls.launch_ns, wait_ns), NONE)
+    beside_ns = np.maximum(_untraced_ns(marks, wait_ns) - _untraced_ns(marks, paused_ns), 0)
+    return CollectiveCalls(is_sync, is_sync, edges, beside_ns * has_wait, paused_ns)
 
 
 def op_edges_ns(attribution: Attribution) -> Ints:
-    """Return the times at which a step or an op of the host began or ended."""
+    """Return the times at which a step or an op of the host began or ended, in order."""
     events, steps = attribution.structure.recording.events, attribution.structure.recording.steps
     is_op = (events.kind == Kind.OP) & host_lanes(attribution)[events.lane]
-    return distinct(np.concatenate([events.start_ns[is_op], events.end_ns[is_op], steps.start_ns, steps.end_ns]))
+    return np.sort(np.concatenate([events.start_ns[is_op], events.end_ns[is_op], steps.start_ns, steps.end_ns]))
+
+
+def edges_between(edges_ns: Ints, after_ns: Ints, until_ns: Ints) -> Ints:
+    return np.searchsorted(edges_ns, until_ns, "right") - np.searchsorted(edges_ns, after_ns, "right")
 
 
 def _waiting_lines(marks: Marks, sites: set[Site]) -> Intervals:

@@ -20,7 +20,7 @@ _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.\w+)*")
 _PRIVATE = re.compile(r"_[a-z]")
 _OPERATOR = re.compile(r"[-+*/@%<>]")
 _TEXT_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|#.*""")
-_WAIT = re.compile(r"\bwait(_tensor|_all)?\(")
+_WAIT = re.compile(r"\bwait(_all)?\(")
 
 
 def python_callee(frame: FrameType) -> str:
