@@ -55,3 +55,20 @@ def test_a_stock_trace_says_that_it_cannot_tell_a_wait_from_python_unless_the_ca
     causes = {row.name: row.us for row in report.critical_path}
     assert causes.get("communication", 0) == pytest.approx(waited_us, abs=1000)
     assert any("up to 43%" in note for note in report.critical_notes) == is_doubted
+
+
+def test_a_collective_that_was_called_before_the_steps_is_in_none_of_those_that_are_replayed(tmp_path):
+    for rank in range(2):
+        events = [span("c10d::allreduce_", -1, -0.9), span("gloo:all_reduce", 1, 2, "user_annotation", thread=2)]
+        for step, ms in enumerate(range(0, 400, 100)):
+            events += [
+                span(f"ProfilerStep#{step}", ms, ms + 100, "user_annotation"),
+                span("aten::mm", ms + 3, ms + 10 + 80 * rank),
+                span("c10d::allreduce_", ms + 10 + 80 * rank, ms + 10.1 + 80 * rank),
+                span("gloo:all_reduce", ms + 10.05 + 80 * rank, ms + 95, "user_annotation", thread=2),
+                span("aten::add", ms + 95, ms + 100),
+            ]
+        trace = {"traceEvents": events, "distributedInfo": {"rank": rank, "world_size": 2}}
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps(trace))
+    schedule = read_run([tmp_path]).schedule
+    assert [steps.shared for steps in schedule.ranks] == [[0, 1, 2, 3]] * 2

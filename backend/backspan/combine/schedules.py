@@ -90,6 +90,8 @@ def _note_ties(whole: Schedule, ties: list[_Tie]) -> bool:
     tied, lone = np.flatnonzero(is_tied), np.flatnonzero(is_lone)
     for index, steps in enumerate(whole.ranks):
         shared = distinct(tasks.step[tied[tasks.rank[tied] == index]])
+        # A collective can run in a step although it was called before the first, or after the last.
+        shared = shared[shared != NONE]
         own = lone[tasks.rank[parts.task[lone]] == index]
         own = own[np.isin(tasks.step[parts.task[own]], shared)]
         steps.shared, steps.has_lone_collectives = shared.tolist(), bool(len(own))
