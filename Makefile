@@ -21,11 +21,12 @@ test: install chromium test-frontend
 test-quick: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "not (slow or browser or services or julia or gpu)" $(ARGS)
 
-# The system's Chromium if there is one or root can install it; else Playwright's own.
+# The system's Chromium if there is one or root can install it; else Playwright's own. The headless shell is the quickest.
 chromium: install
-	@if [ -n "$$CHROMIUM" ] || command -v chromium >/dev/null || command -v google-chrome >/dev/null; then :; \
+	@if [ -n "$$CHROMIUM" ] || command -v chromium-headless-shell >/dev/null || command -v chromium >/dev/null \
+		|| command -v google-chrome >/dev/null; then :; \
 	elif [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ] && apt-get update -qq \
-		&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; then :; \
+		&& DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium-headless-shell fonts-dejavu-core; then :; \
 	else $(BIN)/playwright install chromium; fi
 
 # What the tests marked `services` and `julia` start. It needs root on Debian, and micromamba.

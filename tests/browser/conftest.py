@@ -15,7 +15,8 @@ expect.set_options(timeout=20_000)
 @pytest.fixture(scope="package")
 def browser():
     """The system's Chromium, or else Playwright's own. With neither the tests fail."""
-    executable = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    installed = map(shutil.which, ("chromium-headless-shell", "chromium", "google-chrome"))
+    executable = os.environ.get("CHROMIUM") or next(filter(None, installed), None)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=executable)
 
