@@ -99,7 +99,10 @@ def test_orphans_stay_out_of_backups_and_are_removed_but_other_files_are_not(new
 
 def test_an_archives_interim_files_go_after_a_crash_but_those_that_a_late_rank_needs_stay(new_service):
     with new_service("--no-worker") as service:
-        whole, group = service.upload(TRACE)["id"], service.upload(rank_trace(0), group="job", rank=0, world_size=1)["id"]
+        whole, group = (
+            service.upload(TRACE)["id"],
+            service.upload(rank_trace(0), group="job", rank=0, world_size=1)["id"],
+        )
         service.stop()
         left = plant(service.data_dir, *(f"runs/{whole}/{name}" for name in ("ranks.json", "rank-0.input-0")))
         service.start()
