@@ -96,7 +96,7 @@ class RankSteps:
     guessed_overhead: float = 0.0
     # How many waits of one stream for another were inferred from times.
     inferred_waits: int = 0
-    # The share of the steps that counts as a wait for a collective, but may be Python that ran beside it.
+    # The share of the steps in which the host may have waited for a collective or run Python beside it.
     guessed_waits: float = 0.0
     # Whether some collectives are not tied to other ranks, so that their time includes any wait for those.
     has_lone_collectives: bool = False

@@ -52,15 +52,14 @@ def lines_beside(attribution: Attribution, calls: CollectiveCalls, paused_ns: In
     if not (attribution.detail and (marks := attribution.detail.recording.marks) and calls.beside_ns.any()):
         return None
     untraced_ns = np.maximum.accumulate(_untraced_ns(marks, marks.time_ns))
+    first, began_ns = marks.at(calls.traced_ns), _untraced_ns(marks, calls.traced_ns)
     # Several collectives can end in one pause.
     order = np.lexsort((-calls.beside_ns, paused_ns))
     times_ns, rows = [], []
     for call in order[np.unique(paused_ns[order], return_index=True)[1]].tolist():
         if beside_ns := calls.beside_ns[call]:
-            traced_ns = calls.traced_ns[call : call + 1]
-            began_ns = _untraced_ns(marks, traced_ns)[0]
-            ran = np.arange(marks.at(traced_ns)[0], np.searchsorted(untraced_ns, began_ns + beside_ns))
-            times_ns.append(paused_ns[call] + np.append(np.maximum(untraced_ns[ran] - began_ns, 0), beside_ns))
+            ran = np.arange(first[call], np.searchsorted(untraced_ns, began_ns[call] + beside_ns))
+            times_ns.append(paused_ns[call] + np.append(np.maximum(untraced_ns[ran] - began_ns[call], 0), beside_ns))
             rows.append(np.append(ran, NONE))
     time_ns, row = np.concatenate(times_ns), np.concatenate(rows)
     order = np.argsort(time_ns, kind="stable")
