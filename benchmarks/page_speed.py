@@ -83,7 +83,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="keep the service's data here, and use it again")
     options = parser.parse_args()
-    executable = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    installed = map(shutil.which, ("chromium", "google-chrome", "chromium-headless-shell"))
+    executable = os.environ.get("CHROMIUM") or next(filter(None, installed), None)
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         os.environ["XDG_CONFIG_HOME"] = scratch
         with serving(options.keep or Path(scratch, "data")) as client:

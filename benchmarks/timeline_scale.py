@@ -108,7 +108,8 @@ def main() -> None:
             run_ids = {size: store(client, size, Path(scratch, "trace.json")) for size in SIZES}
             for run_id in run_ids.values():
                 print(f"{client.get(f'/runs/{run_id}/timeline').json()['span_count']:,} spans")
-        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
+        installed = shutil.which("chromium") or shutil.which("chromium-headless-shell")
+        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or installed)
         for _ in range(options.repeats):
             for size, run_id in run_ids.items():
                 with serving(folder) as client:
